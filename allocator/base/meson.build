@@ -1,0 +1,1 @@
+cucache_sources += files('types.cc')

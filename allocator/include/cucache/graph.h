@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+
+#include "cucache/export.h"
+
+namespace cucache {
+
+class CuMemoryAllocator;
+namespace detail {
+class GraphMemory;
+}
+
+// Keeps the addresses that a CUDA graph has baked in.
+//
+//   cucache::GraphScope scope;
+//   cudaStreamBeginCapture(...);  ... Malloc, launch, Free ...
+//   cudaStreamEndCapture(...);
+//   scope.Close();
+//   ... launch the graph, as often as you like ...
+//   scope.Release();  // or let the destructor
+//
+// While the scope is open, it takes every block that the opening thread
+// allocates or frees, and every block that any thread allocates, frees or
+// records on a capturing stream. Meanwhile no allocator does anything that
+// could ruin a capture. A scope must not outlive its allocator.
+class CUCACHE_API GraphScope {
+ public:
+  GraphScope();
+  explicit GraphScope(CuMemoryAllocator& allocator);
+  GraphScope(GraphScope&&) noexcept;
+  GraphScope& operator=(GraphScope&&) noexcept;
+  ~GraphScope();
+
+  // The capture has ended: later calls are ordinary ones. The scope's blocks
+  // serve no one else, even once freed.
+  void Close() noexcept;
+  // The graph will not be launched again. Launches in flight are waited for
+  // before their memory is reused.
+  void Release() noexcept;
+
+ private:
+  CuMemoryAllocator* allocator_;
+  std::shared_ptr<detail::GraphMemory> memory_;
+};
+
+}  // namespace cucache

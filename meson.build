@@ -1,0 +1,89 @@
+project(
+  'cucache',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'],
+)
+
+cxx = meson.get_compiler('cpp')
+fs = import('fs')
+pkgconfig = import('pkgconfig')
+threads_dep = dependency('threads')
+dl_dep = cxx.find_library('dl', required: false)
+
+# Meson's own CUDA dependency rejects toolkits that were assembled from wheels,
+# and prefers the static runtime, so the toolkit is located here.
+nvcc = find_program(
+  get_option('cuda_root') == '' ? 'nvcc' : get_option('cuda_root') / 'bin/nvcc',
+  required: false,
+)
+cuda_roots = [get_option('cuda_root')]
+if get_option('cuda_root') == ''
+  cuda_roots = [
+    run_command('sh', '-c', 'printf %s "$CUDA_HOME"', check: true).stdout(),
+    nvcc.found() ? fs.parent(fs.parent(nvcc.full_path())) : '',
+    '/usr/local/cuda',
+  ]
+endif
+cuda_root = ''
+foreach root : cuda_roots
+  if cuda_root == '' and root != '' and fs.is_file(root / 'include/cuda_runtime_api.h')
+    cuda_root = root
+  endif
+endforeach
+have_cuda = get_option('cuda').require(
+  cuda_root != '',
+  error_message: 'no CUDA toolkit was found; set -Dcuda_root',
+).allowed()
+
+cuda_headers_dep = declare_dependency()
+cudart_dep = declare_dependency()
+if have_cuda
+  cuda_libdir = cuda_root / (fs.is_dir(cuda_root / 'lib64') ? 'lib64' : 'lib')
+  cuda_include_args = []
+  foreach folder : ['include', 'include/cccl']
+    if cuda_root / folder != '/usr/include' and fs.is_dir(cuda_root / folder)
+      cuda_include_args += '-isystem' + cuda_root / folder
+    endif
+  endforeach
+  cuda_headers_dep = declare_dependency(compile_args: cuda_include_args)
+  cudart_dep = declare_dependency(
+    dependencies: [cuda_headers_dep, cxx.find_library('cudart', dirs: cuda_libdir)],
+  )
+endif
+
+# Tests and benchmarks include each other's helpers from the top of the tree.
+root_inc = include_directories('.')
+
+subdir('allocator')
+subdir('allocator/adapters')
+subdir('allocator/trace')
+subdir('matrix')
+subdir('tools/cli')
+
+catch2_dep = dependency(
+  'catch2',
+  'Catch2',
+  required: get_option('tests').disable_auto_if(meson.is_subproject()),
+)
+benchmark_dep = dependency(
+  'benchmark',
+  required: get_option('benchmarks').disable_auto_if(meson.is_subproject()),
+)
+if have_cuda and (catch2_dep.found() or benchmark_dep.found())
+  subdir('test/standin')
+  subdir('tools/probe')
+endif
+if catch2_dep.found()
+  subdir('test')
+endif
+if benchmark_dep.found()
+  subdir('bench')
+endif
+
+summary({
+  'CUDA toolkit': have_cuda ? cuda_root : 'none: simulated device only',
+  'tests': catch2_dep.found(),
+  'benchmarks': benchmark_dep.found(),
+})

@@ -15,11 +15,11 @@ dl_dep = cxx.find_library('dl', required: false)
 # Meson's own CUDA dependency rejects toolkits that were assembled from wheels,
 # and prefers the static runtime, so the toolkit is located here.
 nvcc = find_program(
-  get_option('cuda_root') == '' ? 'nvcc' : get_option('cuda_root') / 'bin/nvcc',
+  get_option('toolkit') == '' ? 'nvcc' : get_option('toolkit') / 'bin/nvcc',
   required: false,
 )
-cuda_roots = [get_option('cuda_root')]
-if get_option('cuda_root') == ''
+cuda_roots = [get_option('toolkit')]
+if get_option('toolkit') == ''
   cuda_roots = [
     run_command('sh', '-c', 'printf %s "$CUDA_HOME"', check: true).stdout(),
     nvcc.found() ? fs.parent(fs.parent(nvcc.full_path())) : '',
@@ -34,7 +34,7 @@ foreach root : cuda_roots
 endforeach
 have_cuda = get_option('cuda').require(
   cuda_root != '',
-  error_message: 'no CUDA toolkit was found; set -Dcuda_root',
+  error_message: 'no CUDA toolkit was found; set -Dtoolkit',
 ).allowed()
 
 cuda_headers_dep = declare_dependency()

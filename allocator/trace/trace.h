@@ -1,0 +1,92 @@
+// A trace in memory, whichever tool wrote it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cucache/types.h"
+
+namespace cucache::trace {
+
+enum class Op : std::uint8_t {
+  kAlloc,
+  kFree,
+  kUse,  // RecordStream.
+};
+
+// Values of Event::stream. Other streams are numbered from 1, in order of first
+// use, and each belongs to one device.
+inline constexpr std::uint32_t kDefaultStream = 0;
+inline constexpr std::uint32_t kSynchronous = ~std::uint32_t{0};
+
+inline constexpr int kMaxDevices = 64;
+
+// What a request adds to the bytes live: rows padded to 512 bytes if there are
+// several, and the whole rounded up to 256.
+constexpr std::uint64_t LiveBytes(std::uint64_t bytes, std::uint64_t rows) {
+  return rows > 1 ? (bytes + 511) / 512 * 512 * rows
+                  : (bytes + 255) / 256 * 256;
+}
+
+// Every name is resolved to a small index, so that a replay looks nothing up.
+// A free or a use repeats its block's bytes, rows, pool and tag.
+struct Event {
+  std::uint64_t bytes = 0;  // Of one row.
+  std::uint32_t rows = 1;   // More than one means MallocPitch.
+  // Below Trace::slots, and shared by no two blocks that are live together.
+  std::uint32_t slot = 0;
+  std::uint32_t stream = kDefaultStream;
+  std::uint32_t thread = 0;  // Numbered in order of first use.
+  std::uint32_t tag = 0;     // Into Trace::tags.
+  std::uint8_t pool = 0;     // Into Trace::pools.
+  std::uint8_t alignment_log2 = 0;
+  Op op = Op::kAlloc;
+
+  std::uint64_t live_bytes() const { return LiveBytes(bytes, rows); }
+  friend bool operator==(const Event&, const Event&) = default;
+};
+
+// A kind of memory on a device.
+struct TracePool {
+  int device = 0;
+  MemoryKind kind = MemoryKind::kDevice;
+  std::uint64_t peak_live_bytes = 0;
+  std::size_t peak_event = 0;  // The first after which that much is live.
+
+  // What the allocator that wrote the file had reserved at most, if it says,
+  // and the most that blocks older than the recording took of that.
+  std::uint64_t peak_reserved_bytes = 0;
+  std::uint64_t older_bytes = 0;
+  // The bytes that it had reserved, from each of these events on.
+  struct Reserved {
+    std::size_t event = 0;
+    std::uint64_t bytes = 0;
+  };
+  std::vector<Reserved> reserved;
+};
+
+struct Trace {
+  std::string name;    // The file's, fit to print.
+  std::string format;  // "cucache trace", "PyTorch snapshot" and so on.
+  std::vector<Event> events;
+  std::vector<Event> leftovers;  // A free for each block live at the end.
+  std::vector<TracePool> pools;
+  std::vector<std::string> tags{""};
+  std::vector<int> stream_devices{0};  // By Event::stream.
+  std::uint32_t slots = 0;
+  std::uint32_t threads = 1;
+
+  std::uint64_t peak_live_bytes = 0;  // The sum of the pools' peaks.
+  std::uint64_t dropped_frees = 0;    // Of blocks older than the recording.
+  std::vector<std::string> comments;  // From the top of a CSV file.
+  std::vector<std::string> warnings;  // For the user, each a whole sentence.
+};
+
+// Hears now and then what long work is doing, and the share of it that is done.
+using Progress = std::function<void(std::string_view stage, double share)>;
+
+}  // namespace cucache::trace

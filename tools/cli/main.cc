@@ -1,0 +1,95 @@
+// The cucache command: parses the arguments, runs one subcommand and turns its
+// outcome into an exit status.
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+#include <new>
+
+#include "cucache/error.h"
+#include "tools/cli/command.h"
+
+namespace cucache::cli {
+namespace {
+
+std::vector<Command> AllCommands() {
+  std::vector<Command> commands;
+  return commands;
+}
+
+void AddArgument(const Argument& argument, CLI::App& parser) {
+  const auto set = [&argument](const std::string& text) {
+    try {
+      argument.set(text);
+    } catch (const Error& error) {
+      const std::size_t comma = argument.names.rfind(',');
+      throw InvalidArgument(argument.names.substr(comma + 1) + ": " +
+                            error.what());
+    }
+  };
+  if (argument.value.empty() && argument.names.starts_with('-')) {
+    parser.add_flag_callback(
+        argument.names, [set] { set(""); }, argument.help);
+  } else {
+    parser.add_option_function<std::string>(argument.names, set, argument.help)
+        ->type_name(argument.value)
+        ->multi_option_policy(argument.names.starts_with('-')
+                                  ? CLI::MultiOptionPolicy::TakeLast
+                                  : CLI::MultiOptionPolicy::Throw)
+        ->required(argument.required);
+  }
+}
+
+int Run(int argc, char** argv) {
+  const std::vector<Command> commands = AllCommands();
+  CLI::App app("Tools of cucache, a caching allocator for CUDA.", "cucache");
+  app.set_version_flag("--version", "cucache " CUCACHE_VERSION);
+  app.footer(
+      "Exit status: 0 for success, 1 if the work does not fit, 2 for bad "
+      "input or usage.");
+  app.require_subcommand(0, 1);
+  for (const Command& command : commands) {
+    CLI::App& parser = *app.add_subcommand(command.name, command.help);
+    for (const Argument& argument : command.arguments) {
+      AddArgument(argument, parser);
+    }
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    throw InvalidArgument(error.what() +
+                          std::string("\nRun with --help for the usage."));
+  }
+  for (const Command& command : commands) {
+    if (app.got_subcommand(command.name)) return command.run();
+  }
+  std::cerr << app.help();
+  return kBadInput;
+}
+
+int Complain(const char* message, int status) {
+  std::cerr << "cucache: " << message << "\n";
+  return status;
+}
+
+}  // namespace
+}  // namespace cucache::cli
+
+int main(int argc, char** argv) {
+  namespace cli = cucache::cli;
+  // A write past the file size limit is then an error like a full disk.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    const int status = cli::Run(argc, argv);
+    if (std::cout.flush() && std::ferror(stdout) == 0) return status;
+    return cli::Complain("cannot write to standard output", cli::kBadInput);
+  } catch (const cucache::OutOfMemory& error) {
+    return cli::Complain(error.what(), cli::kDoesNotFit);
+  } catch (const std::bad_alloc&) {
+    return cli::Complain("the input is too large for this computer's memory",
+                         cli::kBadInput);
+  } catch (const std::exception& error) {
+    return cli::Complain(error.what(), cli::kBadInput);
+  }
+}

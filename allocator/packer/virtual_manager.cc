@@ -1,0 +1,266 @@
+#include "cucache/virtual_manager.h"
+
+#include <algorithm>
+#include <bit>
+#include <ostream>
+#include <set>
+#include <string>
+
+#include "packer/estate.h"
+#include "packer/instance.h"
+#include "packer/layout.h"
+
+namespace cucache {
+namespace {
+
+using detail::Estate;
+using detail::Home;
+using detail::Layout;
+using detail::PlanLayout;
+using detail::RealBlocks;
+using detail::Tenant;
+using detail::Tenants;
+
+constexpr std::size_t kMaxAlignment = std::size_t{1} << 30;
+
+std::shared_ptr<Estate> NewEstate(CuMemoryAllocator& allocator,
+                                  StreamRef stream, PackStrategy strategy) {
+  if (stream.form() == StreamRef::Form::kSynchronous) {
+    throw InvalidArgument(
+        "a virtual manager serves one stream, and Synchronous() names none");
+  }
+  return std::make_shared<Estate>(
+      Estate{allocator, stream, allocator.DeviceOf(stream), strategy});
+}
+
+void CheckDependency(const Tenant* tenant, const Estate& estate) {
+  if (tenant == nullptr || !tenant->alive()) {
+    throw InvalidArgument(
+        "a dependency is dead: its virtual buffer was dropped, moved from or "
+        "never allocated");
+  }
+  if (tenant->estate->device != estate.device) {
+    throw InvalidArgument(
+        "a dependency belongs to another manager, on device " +
+        std::to_string(tenant->estate->device) + "; this one serves device " +
+        std::to_string(estate.device));
+  }
+  if (tenant->estate.get() != &estate) {
+    throw InvalidArgument("a dependency belongs to another manager");
+  }
+}
+
+bool Covers(const Tenant& tenant, const void* pointer) {
+  const auto& [block, offset] = tenant.home;
+  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  return block && address - (block->address() + offset) < tenant.bytes;
+}
+
+std::size_t RealBytes(const Estate& estate) {
+  std::size_t bytes = 0;
+  for (const auto& block : estate.Blocks()) bytes += block->size();
+  return bytes;
+}
+
+// Moves the tenants only if that leaves a block empty.
+void SqueezeInPlace(const Estate& estate, const Tenants& tenants,
+                    const PlanProblem& problem) {
+  const RealBlocks blocks = estate.Blocks();
+  if (blocks.size() < 2) return;
+  const std::vector<Home> homes = Squeeze(problem, blocks);
+  std::set<const detail::RealBlock*> used;
+  for (const Home& home : homes) used.insert(home.block.get());
+  if (used.size() == blocks.size()) return;
+  for (std::size_t i = 0; i < homes.size(); ++i) tenants[i]->MoveTo(homes[i]);
+}
+
+// Blocks for the layout: those held that are just right, and else new ones.
+// Empty if there is no room. Packing is not worth a spill, so it asks first.
+RealBlocks GatherBlocks(Estate& estate, const Layout& layout) {
+  RealBlocks held = estate.Blocks();
+  RealBlocks blocks;
+  for (const Layout::Block& wanted : layout.blocks) {
+    const auto same = std::ranges::find_if(held, [&](const auto& block) {
+      return block && block->size() == wanted.bytes &&
+             block->address() % wanted.alignment == 0;
+    });
+    if (same != held.end()) {
+      blocks.push_back(std::move(*same));
+      continue;
+    }
+    if (!estate.allocator.CanAllocate(wanted.bytes, estate.device)) return {};
+    try {
+      blocks.push_back(estate.NewBlock(wanted.bytes, wanted.alignment));
+    } catch (const OutOfMemory&) {
+      return {};
+    }
+  }
+  return blocks;
+}
+
+void MoveIn(const Tenants& tenants, const Layout& layout,
+            const RealBlocks& blocks) noexcept {
+  for (std::size_t i = 0; i < tenants.size(); ++i) {
+    const auto [block, offset] = layout.places[i];
+    tenants[i]->MoveTo({blocks[block], offset});
+  }
+}
+
+void Count(std::size_t bytes, VirtualStats::Sizes& sizes) {
+  if (__builtin_add_overflow(sizes.total_bytes, bytes, &sizes.total_bytes)) {
+    throw SizeOverflow("the sum of the virtual buffers' sizes overflows");
+  }
+  ++sizes.count;
+  ++sizes.histogram[bytes];
+}
+
+// Sizes that print alike share a line.
+void Print(const char* what, const VirtualStats::Sizes& sizes,
+           std::ostream& out) {
+  out << what << ": " << std::to_string(sizes.count) << ", "
+      << FormatBytes(sizes.total_bytes) << " in all\n";
+  for (auto row = sizes.histogram.rbegin(); row != sizes.histogram.rend();) {
+    const std::string size = FormatBytes(row->first);
+    std::size_t count = 0;
+    for (; row != sizes.histogram.rend() && FormatBytes(row->first) == size;
+         ++row) {
+      count += row->second;
+    }
+    out << "  " << std::to_string(count) << " x " << size << '\n';
+  }
+}
+
+}  // namespace
+
+VirtualManager::VirtualManager(CuMemoryAllocator& allocator, StreamRef stream,
+                               PackStrategy strategy)
+    : estate_(NewEstate(allocator, stream, strategy)) {}
+VirtualManager::VirtualManager(StreamRef stream, PackStrategy strategy)
+    : VirtualManager(DefaultAllocator(), stream, strategy) {}
+VirtualManager::VirtualManager(PackStrategy strategy)
+    : VirtualManager(StreamRef(), strategy) {}
+VirtualManager::~VirtualManager() = default;
+
+// If anything throws, the buffer's destructor undoes what was done.
+VirtualBuffer VirtualManager::Admit(std::size_t bytes,
+                                    std::optional<Lifetime> lifetime,
+                                    const Dependencies& dependencies,
+                                    std::size_t alignment) {
+  if (bytes > static_cast<std::size_t>(detail::kMaxHeight)) {
+    throw SizeOverflow("a virtual buffer of " + std::to_string(bytes) +
+                       " bytes is too large; is the size negative?");
+  }
+  if (std::popcount(alignment) > 1 || alignment > kMaxAlignment) {
+    throw InvalidArgument("the alignment " + std::to_string(alignment) +
+                          " is not a power of two up to 1 GiB");
+  }
+  const auto tenant = std::make_shared<Tenant>();
+  tenant->estate = estate_;
+  tenant->id = estate_->next_id++;
+  tenant->bytes = bytes;
+  tenant->alignment = std::max(alignment, kMinAlignment);
+  tenant->lifetime = lifetime;
+  VirtualBuffer buffer(tenant);
+  estate_->tenants.emplace(tenant->id, tenant);
+
+  const auto link = [&](Tenant& other) {
+    tenant->neighbours.insert(&other);
+    other.neighbours.insert(tenant.get());
+  };
+  for (const auto& other : dependencies.tenants_) {
+    CheckDependency(other.get(), *estate_);
+    link(*other);
+  }
+  for (const void* address : dependencies.addresses_) {
+    for (const auto& [id, other] : estate_->tenants) {
+      if (Covers(*other, address)) link(*other);
+    }
+  }
+  return buffer;
+}
+
+VirtualBuffer VirtualManager::Allocate(std::size_t bytes,
+                                       const Dependencies& dependencies,
+                                       std::size_t alignment) {
+  VirtualBuffer buffer = Admit(bytes, std::nullopt, dependencies, alignment);
+  if (bytes == 0) return buffer;
+  Tenant& tenant = *buffer.tenant_;
+  Home home = FindRoom(tenant);
+  if (!home.block) {
+    home.block = estate_->NewBlock(tenant.footprint(), tenant.alignment);
+  }
+  tenant.MoveTo(std::move(home));
+  return buffer;
+}
+
+VirtualBuffer VirtualManager::Declare(std::size_t bytes, Lifetime lifetime,
+                                      const Dependencies& dependencies,
+                                      std::size_t alignment) {
+  if (lifetime.last < lifetime.first) {
+    throw InvalidArgument(
+        "a lifetime's last step, " + std::to_string(lifetime.last) +
+        ", is before its first, " + std::to_string(lifetime.first));
+  }
+  return Admit(bytes, lifetime, dependencies, alignment);
+}
+
+void VirtualManager::Commit(const PlanBudget& budget) {
+  const Tenants tenants =
+      estate_->Select([](const Tenant& tenant) { return tenant.waiting(); });
+  const Layout layout = PlanLayout(ToProblem(tenants), strategy(), budget);
+  RealBlocks blocks;
+  for (const Layout::Block& wanted : layout.blocks) {
+    blocks.push_back(estate_->NewBlock(wanted.bytes, wanted.alignment));
+  }
+  MoveIn(tenants, layout, blocks);
+}
+
+// Blocks are kept, freed and taken on the one stream, so its order puts every
+// use of a new address after every use of an old one.
+bool VirtualManager::Pack(const PlanBudget& budget) {
+  const Tenants tenants = estate_->Select(
+      [](const Tenant& tenant) { return tenant.home.block != nullptr; });
+  const PlanProblem problem = ToProblem(tenants);
+  const Layout layout = PlanLayout(problem, strategy(), budget);
+  if (strategy() == PackStrategy::kOffset) {
+    SqueezeInPlace(*estate_, tenants, problem);
+  }
+  if (layout.Total() >= RealBytes(*estate_)) return true;
+  const RealBlocks blocks = GatherBlocks(*estate_, layout);
+  if (blocks.empty()) return false;
+  MoveIn(tenants, layout, blocks);
+  return true;
+}
+
+VirtualStats VirtualManager::GetStats() const {
+  VirtualStats stats;
+  for (const auto& block : estate_->Blocks()) {
+    Count(block->size(), stats.real_blocks);
+  }
+  const Tenants tenants = estate_->Select([](const Tenant&) { return true; });
+  bool lifetimes = false;
+  for (const auto& tenant : tenants) {
+    Count(tenant->bytes, stats.virtual_buffers);
+    lifetimes |= tenant->lifetime.has_value();
+  }
+  if (lifetimes) stats.lower_bound = PlanLowerBound(ToProblem(tenants));
+  return stats;
+}
+
+CuMemoryAllocator& VirtualManager::allocator() const {
+  return estate_->allocator;
+}
+StreamRef VirtualManager::stream() const { return estate_->stream; }
+int VirtualManager::device() const { return estate_->device; }
+PackStrategy VirtualManager::strategy() const { return estate_->strategy; }
+
+std::ostream& operator<<(std::ostream& out, const VirtualStats& stats) {
+  Print("virtual buffers", stats.virtual_buffers, out);
+  Print("real blocks", stats.real_blocks, out);
+  if (stats.lower_bound) {
+    out << "lower bound: " << FormatBytes(*stats.lower_bound) << '\n';
+  }
+  return out;
+}
+
+}  // namespace cucache

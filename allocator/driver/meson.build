@@ -1,0 +1,18 @@
+# The stand-in libcudart takes its own copy of these.
+simulator_sources = files(
+  'driver.cc',
+  'sim/address_space.cc',
+  'sim/calls.cc',
+  'sim/capture.cc',
+  'sim/environment.cc',
+  'sim/memory.cc',
+  'sim/race_detector.cc',
+  'sim/simulator.cc',
+  'sim/simulator_memory.cc',
+  'sim/simulator_work.cc',
+  'sim/streams.cc',
+  'sim/streams_capture.cc',
+  'sim/virtual_memory.cc',
+  'sim/work.cc',
+)
+cucache_sources += simulator_sources + files('backends.cc')

@@ -9,7 +9,7 @@
 #include "cucache/simulator.h"
 #include "driver/sim/environment.h"
 
-#if CUCACHE_HAVE_CUDA && __has_include("driver/cuda/cuda_driver.h")
+#if CUCACHE_HAVE_CUDA
 #include "driver/cuda/cuda_driver.h"
 #endif
 
@@ -33,7 +33,7 @@ std::shared_ptr<Driver> SimDriver() {
 }
 
 std::shared_ptr<Driver> CudaDriver() {
-#if CUCACHE_HAVE_CUDA && __has_include("driver/cuda/cuda_driver.h")
+#if CUCACHE_HAVE_CUDA
   static const auto& driver =
       *new std::shared_ptr<Driver>(detail::MakeCudaDriver());
   return driver;

@@ -16,3 +16,10 @@ simulator_sources = files(
   'sim/work.cc',
 )
 cucache_sources += simulator_sources + files('backends.cc')
+if have_cuda
+  cucache_sources += files(
+    'cuda/annotations.cc',
+    'cuda/cuda_driver.cc',
+    'cuda/runtime.cc',
+  )
+endif

@@ -1,0 +1,47 @@
+# A libcudart for machines with no GPU; standin.h says how to use it. It is
+# never installed.
+cudart_major = cxx.get_define(
+  'CUDART_VERSION',
+  prefix: '#include <cuda_runtime_api.h>',
+  dependencies: cuda_headers_dep,
+).to_int() / 1000
+standin_exports = configure_file(
+  input: 'exports.map.in',
+  output: 'exports.map',
+  configuration: {'major': cudart_major},
+)
+standin_dir = meson.current_build_dir()
+
+# It takes its own copy of the simulator from the library's objects, and the
+# version script hides that copy.
+standin_lib = shared_library(
+  'cudart',
+  'driver_api.cc',
+  'memory.cc',
+  'runtime.cc',
+  'streams.cc',
+  meson.project_source_root() / 'allocator/base/types.cc',
+  objects: cucache_objects.extract_objects(simulator_sources),
+  include_directories: [root_inc, public_inc, internal_inc],
+  cpp_args: ['-fno-semantic-interposition'],
+  dependencies: [cuda_headers_dep, threads_dep, dl_dep],
+  link_args: [
+    '-Wl,--version-script=' + standin_dir / 'exports.map',
+    '-Wl,-Bsymbolic-functions',
+    '-Wl,-z,nodelete',
+  ],
+  link_depends: standin_exports,
+  soversion: cudart_major,
+)
+
+standin_dep = declare_dependency(
+  include_directories: [root_inc, public_inc],
+  dependencies: [cudart_dep, dl_dep],
+  # UBSan would not take the stand-in's Simulator for the one in libcucache.
+  compile_args: get_option('b_sanitize').contains('undefined') ? ['-fno-sanitize=vptr'] : [],
+  # LD_LIBRARY_PATH comes before a RUNPATH, but after an RPATH.
+  link_args: '-Wl,--enable-new-dtags',
+)
+
+standin_env = environment()
+standin_env.prepend('LD_LIBRARY_PATH', standin_dir)

@@ -70,6 +70,13 @@ struct Machine {
                            : calls.Enter(call);
   }
 
+  // Needs the lock.
+  Status Unmap(void* address, std::size_t bytes) {
+    const Status status = memory.Unmap(address, bytes);
+    if (!Failed(status) && options.checked) races.Retire(address, bytes);
+    return status;
+  }
+
   const SimulatorOptions options;
   Calls calls;
   std::atomic<DeviceSet> contexts = 0;

@@ -118,11 +118,7 @@ Status Simulator::GrantAccess(int device, void* address, std::size_t bytes) {
 
 Status Simulator::Unmap(int device, void* address, std::size_t bytes) {
   Machine& m = *machine_;
-  return m.Run(Call::kUnmap, device, [&] {
-    const Status status = m.memory.Unmap(address, bytes);
-    if (!Failed(status) && m.options.checked) m.races.Retire(address, bytes);
-    return status;
-  });
+  return m.Run(Call::kUnmap, device, [&] { return m.Unmap(address, bytes); });
 }
 
 }  // namespace cucache

@@ -1,0 +1,360 @@
+#include "driver/cuda/cuda_driver.h"
+
+#include <vector>
+
+#include "driver/cuda/annotations.h"
+#include "driver/cuda/runtime.h"
+#include "driver/status_text.h"
+
+namespace cucache::detail::cuda {
+namespace {
+
+// The four ways to make a CUDA call, from the cheapest up.
+
+// For a call that needs no context.
+template <typename Call>
+Status Plain(Call call) {
+  const Status status = Runtime::Ready();
+  return Failed(status) ? status : ToStatus(call());
+}
+
+template <typename Call>
+Status OnDevice(int device, Call call) {
+  return Plain([&] {
+    DeviceGuard guard;
+    const Status status = guard.Enter(device);
+    return Failed(status) ? status : ToStatus(call());
+  });
+}
+
+// A created stream names its own device, so any context will do. A thread with
+// none borrows `device`'s, or if that is unknown (-1) any that exists.
+template <typename Call>
+Status OnStream(int device, StreamHandle stream, Call call) {
+  return Plain([&] {
+    if (!IsDefaultStream(stream)) {
+      if (!Runtime::ThreadLacksContext()) return ToStatus(call());
+      for (int i = 0; device < 0 && i < Runtime::devices(); ++i) {
+        if (Runtime::HasContext(i)) device = i;
+      }
+    }
+    return OnDevice(device, call);
+  });
+}
+
+// For a call that a graph capture would forbid.
+template <typename Call>
+Status Relaxed(int device, Call call) {
+  return OnDevice(device, [&] {
+    const RelaxedCapture relaxed;
+    return ToStatus(call());
+  });
+}
+
+template <typename Call>
+Status Virtual(int device, Call call) {
+  return Relaxed(device, [&] {
+    const EntryPoints& api = Runtime::api();
+    return api.virtual_memory ? ToStatus(call(api)) : Status::kNotSupported;
+  });
+}
+
+// Null must mean the legacy stream however this file is compiled.
+cudaStream_t Explicit(StreamHandle stream) {
+  return stream == nullptr ? LegacyStream() : stream;
+}
+
+CUdeviceptr DevicePointer(void* address) {
+  return reinterpret_cast<CUdeviceptr>(address);
+}
+
+CUmemAllocationProp MemoryOn(int device) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  return properties;
+}
+
+Status FindStreamDevice(cudaStream_t stream, int* device) {
+#if CUDART_VERSION >= 12080
+  return ToStatus(cudaStreamGetDevice(stream, device));
+#else
+  const EntryPoints& api = Runtime::api();
+  if (!api.contexts) return Status::kNotSupported;
+  CUcontext previous = nullptr;
+  CUcontext owner = nullptr;
+  CUresult result = api.get_current(&previous);
+  if (result == CUDA_SUCCESS) result = api.stream_context(stream, &owner);
+  if (result == CUDA_SUCCESS) result = api.set_current(owner);
+  if (result != CUDA_SUCCESS) return ToStatus(result);
+  result = api.context_device(device);
+  api.set_current(previous);
+  return ToStatus(result);
+#endif
+}
+
+class CudaDriver final : public Driver {
+ public:
+  Backend backend() const override { return Backend::kCuda; }
+
+  std::string Describe(Status status) const override {
+    const int code = static_cast<int>(status);
+    std::string text = StatusText(status);
+    if (text == StatusText(Status::kUnknown) && !Failed(Runtime::Ready())) {
+      text = cudaGetErrorString(static_cast<cudaError_t>(code));
+    } else if (code == cudaErrorStubLibrary) {
+      text = "the NVIDIA driver is a stub library";
+    }
+    text += " (CUDA error " + std::to_string(code) + ")";
+    if (status == Status::kInsufficientDriver || status == Status::kNoDevice ||
+        code == cudaErrorStubLibrary) {
+      text += "; without a GPU, set CUCACHE_BACKEND=sim to simulate one";
+    }
+    return text;
+  }
+
+  Status DeviceCount(int* count) override {
+    return Runtime::CountDevices(count);
+  }
+  Status CurrentDevice(int* device) override {
+    return Plain([&] { return cudaGetDevice(device); });
+  }
+  Status SetDevice(int device) override {
+    return Plain([&] { return cudaSetDevice(device); });
+  }
+  Status GetDeviceInfo(int device, DeviceInfo* info) override {
+    cudaDeviceProp found{};
+    const Status status =
+        Plain([&] { return cudaGetDeviceProperties(&found, device); });
+    if (Failed(status)) return status;
+    *info = {.name = found.name,
+             .total_bytes = found.totalGlobalMem,
+             .texture_alignment = found.textureAlignment,
+             .compute_major = found.major,
+             .compute_minor = found.minor,
+             .managed_memory = found.managedMemory != 0,
+             .concurrent_managed_access = found.concurrentManagedAccess != 0};
+    return status;
+  }
+  Status MemoryInfo(int device, std::size_t* free_bytes,
+                    std::size_t* total_bytes) override {
+    return Relaxed(device,
+                   [&] { return cudaMemGetInfo(free_bytes, total_bytes); });
+  }
+  bool HasContext(int device) override {
+    return Failed(Runtime::Ready()) || Runtime::HasContext(device);
+  }
+  Status CheckContext() override { return Plain(Runtime::CheckContext); }
+  Status SynchronizeDevice(int device) override {
+    return Relaxed(device, cudaDeviceSynchronize);
+  }
+
+  Status Allocate(int device, MemoryKind kind, std::size_t bytes,
+                  void** pointer) override {
+    return Relaxed(device, [&] {
+      if (kind == MemoryKind::kDevice) return cudaMalloc(pointer, bytes);
+      return kind == MemoryKind::kManaged
+                 ? cudaMallocManaged(pointer, bytes, cudaMemAttachGlobal)
+                 : cudaHostAlloc(pointer, bytes,
+                                 cudaHostAllocPortable | cudaHostAllocMapped);
+    });
+  }
+  Status AllocatePitch(int device, std::size_t row_bytes, std::size_t rows,
+                       void** pointer, std::size_t* pitch) override {
+    return Relaxed(device, [&] {
+      return cudaMallocPitch(pointer, pitch, row_bytes, rows);
+    });
+  }
+  Status Release(int device, MemoryKind kind, void* pointer) override {
+    return Relaxed(device, [&] {
+      return kind == MemoryKind::kPinned ? cudaFreeHost(pointer)
+                                         : cudaFree(pointer);
+    });
+  }
+
+  Status Copy(int device, void* to, const void* from, std::size_t bytes,
+              StreamHandle stream) override {
+    return OnDevice(device, [&] {
+      return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault,
+                             Explicit(stream));
+    });
+  }
+  Status Copy2D(int device, void* to, std::size_t to_pitch, const void* from,
+                std::size_t from_pitch, std::size_t row_bytes, std::size_t rows,
+                StreamHandle stream) override {
+    return OnDevice(device, [&] {
+      return cudaMemcpy2DAsync(to, to_pitch, from, from_pitch, row_bytes, rows,
+                               cudaMemcpyDefault, Explicit(stream));
+    });
+  }
+  Status Fill(int device, void* to, unsigned char value, std::size_t bytes,
+              StreamHandle stream) override {
+    return OnDevice(device, [&] {
+      return cudaMemsetAsync(to, value, bytes, Explicit(stream));
+    });
+  }
+
+  Status CreateStream(int device, StreamHandle* stream) override {
+    return Relaxed(device, [&] {
+      return cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
+    });
+  }
+  Status DestroyStream(int device, StreamHandle stream) override {
+    return Relaxed(device, [&] { return cudaStreamDestroy(stream); });
+  }
+  Status StreamId(StreamHandle stream, std::uint64_t* id) override {
+    unsigned long long found = 0;
+    const Status status =
+        OnStream(-1, stream, [&] { return cudaStreamGetId(stream, &found); });
+    if (!Failed(status)) *id = found;
+    return status;
+  }
+  Status StreamDevice(StreamHandle stream, int* device) override {
+    return OnStream(-1, stream,
+                    [&] { return FindStreamDevice(stream, device); });
+  }
+  Status QueryCapture(int device, StreamHandle stream,
+                      CaptureInfo* info) override {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+    const Status status =
+        OnStream(IsDefaultStream(stream) ? device : -1, stream, [&] {
+          return cudaStreamGetCaptureInfo(Explicit(stream), &capture, &id);
+        });
+    const bool barred = status == Status::kCaptureImplicit;
+    if (Failed(status) && !barred) return status;
+    const bool active = !barred && capture == cudaStreamCaptureStatusActive;
+    *info = {barred || capture != cudaStreamCaptureStatusNone, active ? id : 0};
+    return Status::kSuccess;
+  }
+  Status SynchronizeStream(int device, StreamHandle stream) override {
+    return Relaxed(device,
+                   [&] { return cudaStreamSynchronize(Explicit(stream)); });
+  }
+
+  Status CreateEvent(int device, EventHandle* event) override {
+    return Relaxed(device, [&] {
+      return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+    });
+  }
+  Status DestroyEvent(int device, EventHandle event) override {
+    return Relaxed(device, [&] { return cudaEventDestroy(event); });
+  }
+  Status RecordEvent(int device, EventHandle event,
+                     StreamHandle stream) override {
+    return OnStream(device, stream,
+                    [&] { return cudaEventRecord(event, Explicit(stream)); });
+  }
+  Status QueryEvent(int device, EventHandle event) override {
+    return Relaxed(device, [&] { return cudaEventQuery(event); });
+  }
+  Status SynchronizeEvent(int device, EventHandle event) override {
+    return Relaxed(device, [&] { return cudaEventSynchronize(event); });
+  }
+  Status WaitEvent(int device, StreamHandle stream,
+                   EventHandle event) override {
+    return OnStream(device, stream, [&] {
+      return cudaStreamWaitEvent(Explicit(stream), event, 0);
+    });
+  }
+
+  Status MappingGranularity(int device, std::size_t* bytes) override {
+    return Virtual(device, [&](const EntryPoints& api) {
+      CUdevice handle = 0;
+      int supported = 0;
+      CUresult result = api.device_get(&handle, device);
+      if (result != CUDA_SUCCESS) return result;
+      result = api.device_attribute(
+          &supported, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+          handle);
+      if (result != CUDA_SUCCESS) return result;
+      if (supported == 0) return CUDA_ERROR_NOT_SUPPORTED;
+      const CUmemAllocationProp properties = MemoryOn(device);
+      return api.granularity(bytes, &properties,
+                             CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    });
+  }
+  Status ReserveAddresses(int device, std::size_t bytes,
+                          void** address) override {
+    return Virtual(device, [&](const EntryPoints& api) {
+      CUdeviceptr start = 0;
+      const CUresult result = api.reserve(&start, bytes, 0, 0, 0);
+      if (result == CUDA_SUCCESS) *address = reinterpret_cast<void*>(start);
+      return result;
+    });
+  }
+  Status FreeAddresses(int device, void* address, std::size_t bytes) override {
+    return Virtual(device, [&](const EntryPoints& api) {
+      return api.free_addresses(DevicePointer(address), bytes);
+    });
+  }
+  Status CreatePhysical(int device, std::size_t bytes,
+                        PhysicalHandle* handle) override {
+    return Virtual(device, [&](const EntryPoints& api) {
+      const CUmemAllocationProp properties = MemoryOn(device);
+      CUmemGenericAllocationHandle made = 0;
+      const CUresult result = api.create(&made, bytes, &properties, 0);
+      if (result == CUDA_SUCCESS) *handle = made;
+      return result;
+    });
+  }
+  Status ReleasePhysical(int device, PhysicalHandle handle) override {
+    return Virtual(device,
+                   [&](const EntryPoints& api) { return api.release(handle); });
+  }
+  Status Map(int device, void* address, std::size_t bytes,
+             PhysicalHandle handle) override {
+    return Virtual(device, [&](const EntryPoints& api) {
+      return api.map(DevicePointer(address), bytes, 0, handle, 0);
+    });
+  }
+  Status GrantAccess(int device, void* address, std::size_t bytes) override {
+    return Virtual(device, [&](const EntryPoints& api) {
+      std::vector<CUmemAccessDesc> grants;
+      for (int user = 0; user < Runtime::devices(); ++user) {
+        int allowed = 1;
+        if (user != device) {
+          const Status status =
+              ToStatus(cudaDeviceCanAccessPeer(&allowed, user, device));
+          if (Failed(status)) return status;
+        }
+        if (allowed == 0) continue;
+        grants.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, user},
+                          CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+      }
+      return ToStatus(api.set_access(DevicePointer(address), bytes,
+                                     grants.data(), grants.size()));
+    });
+  }
+  Status Unmap(int device, void* address, std::size_t bytes) override {
+    return Virtual(device, [&](const EntryPoints& api) {
+      return api.unmap(DevicePointer(address), bytes);
+    });
+  }
+
+  // A tool that is attached goes when CUDA does.
+  void AnnounceHeap(void* heap, std::size_t bytes) override {
+    if (!Failed(Runtime::Ready())) annotations_.AnnounceHeap(heap, bytes);
+  }
+  void RetractHeap(void* heap) override {
+    if (!Failed(Runtime::Ready())) annotations_.RetractHeap(heap);
+  }
+  void AnnounceBlock(void* heap, void* block, std::size_t bytes) override {
+    if (!Failed(Runtime::Ready())) {
+      annotations_.AnnounceBlock(heap, block, bytes);
+    }
+  }
+  void RetractBlock(void* block) override {
+    if (!Failed(Runtime::Ready())) annotations_.RetractBlock(block);
+  }
+
+ private:
+  Annotations annotations_;
+};
+
+}  // namespace
+}  // namespace cucache::detail::cuda
+
+std::shared_ptr<cucache::Driver> cucache::detail::MakeCudaDriver() {
+  return std::make_shared<cuda::CudaDriver>();
+}

@@ -1,0 +1,115 @@
+"""Gathers what tools/gpu-check runs into a folder that can be moved.
+
+Usage: pack.py BUILD_DIR PACK_DIR PATTERN
+
+    bin/ lib/ data/   programs, their libraries, and files that they are given
+    cuda/ standin/    the real libcudart, and the stand-ins for CUDA's libraries
+    jobs/             a script for each test and benchmark in Meson's suite 'gpu'
+"""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+SOURCE = Path(__file__).resolve().parents[2]
+# Every machine has the first group. The second is too large to carry, and comes
+# with the toolkit on a machine with a GPU.
+NOT_CARRIED = re.compile(
+    r"(ld-linux|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so)"
+    r"|lib(cublas|cublasLt|cuda|nvJitLink)\.so"
+)
+STANDIN_SETTING = re.compile(r"CUCACHE_(SIM|STANDIN)_")
+
+
+class Pack:
+    def __init__(self, build: Path, folder: Path) -> None:
+        self.build = build
+        self.folder = folder
+
+    def carry(self, file: Path, place: str) -> str:
+        """Copies a file with the libraries it needs. Returns a word for bash."""
+        target = self.folder / place
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, target)
+            with file.open("rb") as contents:
+                if contents.read(4) == b"\x7fELF":
+                    subprocess.run(["strip", target], check=True)
+                    self.carry_libraries(file)
+        return '"$PACK"/' + shlex.quote(place)
+
+    def carry_libraries(self, file: Path) -> None:
+        listing = subprocess.run(
+            ["ldd", file],
+            check=False,
+            capture_output=True,
+            text=True,
+            env={"PATH": "/usr/bin:/bin"},
+        ).stdout
+        for name, path in re.findall(r"^\s*(\S+) => (/.*) \(0x", listing, re.MULTILINE):
+            if not NOT_CARRIED.match(name):
+                where = "cuda" if name.startswith("libcudart.") else "lib"
+                self.carry(Path(path), f"{where}/{name}")
+
+    def carry_standins(self, folder: Path) -> None:
+        for pattern in ("libcudart.so.*", "libcublas.so.*"):
+            for file in folder.glob(pattern):
+                if file.is_file() and self.build in file.resolve().parents:
+                    self.carry(file, f"standin/{file.name}")
+
+    def word(self, text: str) -> str:
+        """An argument or a setting, with any file of ours that it names carried."""
+        flag, value = "", text
+        if match := re.fullmatch(r"(--[\w-]+=)(.+)", text):
+            flag, value = match.groups()
+        path = (self.build / value).resolve()
+        if path == SOURCE / "bench/traces":
+            return flag + '"$PACK"/traces'
+        for root, place in ((self.build, "bin"), (SOURCE, "data")):
+            if root in path.parents and path.is_file():
+                return flag + self.carry(path, f"{place}/{path.relative_to(root)}")
+        return shlex.quote(text)
+
+    def add_job(self, name: str, job: dict[str, Any]) -> None:
+        lines = []
+        for key, value in job["env"].items():
+            if key == "LD_LIBRARY_PATH":
+                for folder in value.split(":"):
+                    self.carry_standins(Path(folder))
+            elif STANDIN_SETTING.match(key):
+                setting = f"export {key}={self.word(value)}"
+                lines.append(f'[[ -z "$SIMULATED" ]] || {setting}')
+            else:
+                lines.append(f"export {key}={self.word(value)}")
+        lines.append("exec " + " ".join(map(self.word, job["cmd"])))
+        (self.folder / "jobs" / f"{name}.sh").write_text("\n".join(lines) + "\n")
+
+
+def main() -> None:
+    build, folder = (Path(argument).resolve() for argument in sys.argv[1:3])
+    pack = Pack(build, folder)
+    (folder / "jobs").mkdir(parents=True)
+    pack.carry(build / "tools/probe/cucache-probe", "bin/cucache-probe")
+    pack.carry(SOURCE / "tools/gpu-check", "gpu-check")
+    pack.carry_standins(build / "test/standin")
+    if (SOURCE / "bench/traces").is_dir():
+        shutil.copytree(SOURCE / "bench/traces", folder / "traces")
+    for kind in ("test", "benchmark"):
+        listing = subprocess.check_output(["meson", "introspect", f"--{kind}s", build])
+        for job in json.loads(listing):
+            name = re.sub(r"[^\w.-]", "-", f"{kind}-{job['name']}")
+            tagged = any(suite.endswith(":gpu") for suite in job["suite"])
+            if tagged and re.search(sys.argv[3], name):
+                pack.add_job(name, job)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, re.error, subprocess.CalledProcessError) as error:
+        sys.exit(f"gpu-check: cannot pack: {error}")

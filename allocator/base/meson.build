@@ -1,1 +1,1 @@
-cucache_sources += files('types.cc')
+cucache_sources += files('messages.cc', 'options.cc', 'tags.cc', 'types.cc')

@@ -4,8 +4,8 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <cstdio>
 
+#include "base/messages.h"
 #include "cucache/error.h"
 
 namespace cucache {
@@ -48,11 +48,7 @@ std::string FormatBytes(std::size_t bytes) {
   double value = static_cast<double>(bytes) / 1024;
   std::size_t unit = 0;
   for (; value >= 1024; ++unit) value /= 1024;
-  std::array<char, 16> digits{};
-  char* end = std::to_chars(digits.begin(), digits.end(), value,
-                            std::chars_format::fixed, 2)
-                  .ptr;
-  return std::string(digits.begin(), end) + " " + kUnits.at(unit);
+  return detail::FormatNumber(value, 2) + " " + kUnits.at(unit);
 }
 
 std::size_t ParseBytes(std::string_view text) {

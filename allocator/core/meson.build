@@ -1,0 +1,1 @@
+cucache_sources += files('arena.cc', 'eviction.cc', 'lock.cc', 'structures.cc')

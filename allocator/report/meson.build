@@ -1,0 +1,1 @@
+cucache_sources += files('output_file.cc', 'recorder.cc', 'usage_report.cc')

@@ -33,8 +33,7 @@ class Engine;
 struct Request {
   std::size_t bytes = 0;  // Of one row.
   std::size_t rows = 1;   // Several rows are padded to the device's pitch.
-  // A power of two up to 1 GiB, or 0; at least 256 is always given. `direct`
-  // refuses what cudaMalloc does not happen to give.
+  // A power of two up to 1 GiB, or 0; at least 256 is always given.
   std::size_t alignment = 0;
   MemoryKind kind = MemoryKind::kDevice;
   // -1 is the stream's device, or the allocator's if there is no stream.
@@ -143,6 +142,8 @@ class CUCACHE_API CuMemoryAllocator {
   const std::shared_ptr<Driver>& driver() const;
   // The device that would serve a Malloc on `stream` from this thread.
   int DeviceOf(StreamRef stream = {});
+  // The multiple to which MallocPitch pads rows, and aligns their block.
+  std::size_t PitchAlignment(int device = -1);
 
  private:
   friend class detail::Engine;

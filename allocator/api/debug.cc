@@ -1,0 +1,80 @@
+#include "api/debug.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "pool/capture_gate.h"
+
+namespace cucache::detail {
+namespace {
+
+constexpr unsigned char kGuardByte = 0xA5;
+
+bool MayUseLegacyStream(const CaptureGate::Pass& pass, Driver& driver,
+                        const Pool& pool) {
+  return pass && CheckNotCapturing(driver, pool.device(), LegacyStream()) ==
+                     Status::kSuccess;
+}
+
+// The work is queued and its memory is about to change hands, so a wait that
+// fails is tried again.
+Status Finish(Driver& driver, const Pool& pool) {
+  const Status status = driver.SynchronizeStream(pool.device(), LegacyStream());
+  if (status == Status::kSuccess) return status;
+  return driver.SynchronizeDevice(pool.device());
+}
+
+// Managed memory goes through the device too: on some systems the host must not
+// touch it while any kernel runs.
+Status Fill(Driver& driver, const Pool& pool, void* to, int value,
+            std::size_t bytes) {
+  if (value < 0 || bytes == 0) return Status::kSuccess;
+  if (pool.kind() == MemoryKind::kPinned) {
+    std::memset(to, value, bytes);
+    return Status::kSuccess;
+  }
+  const Status status =
+      driver.Fill(pool.device(), to, static_cast<unsigned char>(value), bytes,
+                  LegacyStream());
+  if (status != Status::kSuccess) return status;
+  return Finish(driver, pool);
+}
+
+}  // namespace
+
+bool Dress(Driver& driver, const Pool& pool, const CuAllocatorOptions& options,
+           void* block, std::size_t bytes) {
+  const CaptureGate::Pass pass;
+  if (!MayUseLegacyStream(pass, driver, pool)) return false;
+  driver.Check(Fill(driver, pool, block, options.fill_on_allocate, bytes),
+               "fill a new block");
+  driver.Check(Fill(driver, pool, static_cast<char*>(block) + bytes, kGuardByte,
+                    options.guard_bytes),
+               "write a block's guard bytes");
+  return true;
+}
+
+std::optional<std::size_t> Undress(Driver& driver, const Pool& pool,
+                                   const CuAllocatorOptions& options,
+                                   void* block, std::size_t bytes) {
+  const CaptureGate::Pass pass;
+  if (!MayUseLegacyStream(pass, driver, pool)) return std::nullopt;
+  std::optional<std::size_t> damage;
+  if (options.guard_bytes != 0) {
+    std::vector<unsigned char> guard(options.guard_bytes);
+    if (driver.Copy(pool.device(), guard.data(),
+                    static_cast<char*>(block) + bytes, guard.size(),
+                    LegacyStream()) == Status::kSuccess &&
+        Finish(driver, pool) == Status::kSuccess) {
+      const auto bad = std::find_if(guard.begin(), guard.end(), [](int byte) {
+        return byte != kGuardByte;
+      });
+      if (bad != guard.end()) damage = bad - guard.begin();
+    }
+  }
+  Fill(driver, pool, block, options.fill_on_free, bytes);
+  return damage;
+}
+
+}  // namespace cucache::detail

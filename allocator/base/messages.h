@@ -1,0 +1,25 @@
+// Pieces of text that errors, warnings and reports share.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace cucache::detail {
+
+// One line on stderr.
+void Warn(std::string_view message) noexcept;
+
+// "0x7f0012000000".
+std::string FormatPointer(const void* pointer);
+
+// With that many decimals, whatever the locale.
+std::string FormatNumber(double value, int decimals);
+
+// A user's text in double quotes, valid as JSON and harmless on a terminal.
+// Bytes that are not UTF-8 are written as the characters of the same value.
+std::string Quote(std::string_view text);
+
+// `path` with each %p replaced by the process id.
+std::string ExpandPath(std::string_view path);
+
+}  // namespace cucache::detail

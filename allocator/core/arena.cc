@@ -1,0 +1,80 @@
+#include "core/arena.h"
+
+#include <iterator>
+
+namespace cucache::detail {
+
+std::vector<Block*> FreeSpans::List(std::size_t size) const {
+  std::vector<Block*> spans;
+  for (const Bins& bins : zones) {
+    bins.ForEach(size, [&](Block* span) { spans.push_back(span); });
+  }
+  return spans;
+}
+
+Block* Arena::AddRegion(Address address, std::size_t size, Zone zone) {
+  if (spare_ == nullptr) AddRecords();
+  Block* block = spare_;
+  regions_[address] = {size, block};
+  spare_ = block->chain;
+  *block = {};
+  block->address = address;
+  block->size = size;
+  block->state = Block::kClaimed;
+  block->zone = zone;
+  return block;
+}
+
+void Arena::RemoveRegion(Block* whole) {
+  regions_.erase(whole->address);
+  whole->chain = spare_;
+  spare_ = whole;
+}
+
+const Arena::Region* Arena::RegionAt(Address address) const {
+  const auto after = regions_.upper_bound(address);
+  if (after == regions_.begin()) return nullptr;
+  const auto& [start, region] = *std::prev(after);
+  return address - start < region.size ? &region : nullptr;
+}
+
+void Arena::AddRecords() {
+  Slab& slab = *slabs_.emplace_back(std::make_unique<Slab>());
+  for (auto record = slab.rbegin(); record != slab.rend(); ++record) {
+    record->chain = spare_;
+    spare_ = &*record;
+  }
+}
+
+std::size_t Arena::host_bytes() const {
+  constexpr std::size_t kMapNode = 64;
+  return slabs_.size() * sizeof(Slab) + slabs_.capacity() * sizeof(void*) +
+         regions_.size() * kMapNode;
+}
+
+void Arena::Clear() { *this = Arena(); }
+
+void Arena::SelfCheck() const {
+  std::size_t records = 0;
+  Address next = 0;
+  for (const auto& [start, region] : regions_) {
+    Require(start >= next, "regions do not overlap");
+    next = start;
+    const Block* left = nullptr;
+    for (const Block* block = region.first; block; block = block->right) {
+      Require(block->address == next && block->size > 0 && block->left == left,
+              "blocks tile their region");
+      Require(left == nullptr || left->state != Block::kFree ||
+                  block->state != Block::kFree || left->owner != block->owner,
+              "an owner's adjacent spans are merged");
+      next = block->end();
+      left = block;
+      ++records;
+    }
+    Require(next == start + region.size, "blocks fill their region");
+  }
+  for (const Block* spare = spare_; spare; spare = spare->chain) ++records;
+  Require(records == slabs_.size() * Slab().size(), "no record is lost");
+}
+
+}  // namespace cucache::detail

@@ -1,0 +1,78 @@
+// The record kept for each range of device addresses, whatever its state.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace cucache::detail {
+
+using Address = std::uintptr_t;
+
+inline constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+// No request may reach this, so sums and roundings of sizes cannot wrap.
+inline constexpr std::size_t kMaxRequest = std::size_t{1} << 47;
+
+// `unit` is a power of two.
+constexpr std::size_t RoundUp(std::size_t value, std::size_t unit) {
+  return (value + unit - 1) & ~(unit - 1);
+}
+
+// Small blocks are kept in regions of their own, where they cannot pin or
+// divide the large ones' memory.
+enum Zone : std::uint8_t { kSmallZone, kLargeZone };
+inline constexpr int kZones = 2;
+
+constexpr Zone ZoneOf(std::size_t size) {
+  return size > kMiB ? kLargeZone : kSmallZone;
+}
+
+// A node of a circular list.
+struct Link {
+  Link* next;
+  Link* prev;
+};
+
+struct Block : Link {
+  enum State : std::uint8_t {
+    kLive,     // The user's. In the pointer table.
+    kNoted,    // Live, with a note that Free must read.
+    kCached,   // In an MRU bucket, and still in the pointer table.
+    kFree,     // A free span of the arena.
+    kClaimed,  // In no list: in transit, or waiting for streams or a graph.
+    kHole,     // Reserved addresses with no memory behind them.
+  };
+
+  Address address;
+  std::size_t size;
+  // The lane that took it, if live; the lane that has it, if cached or free.
+  std::uint64_t owner;
+  union {
+    std::size_t used;        // Live: the request, as bytes in use count it.
+    std::uint64_t freed_at;  // Cached: the pool's count of frees.
+    std::uint64_t stamp;     // Free: its last use on the owner's timeline.
+  };
+  Block* chain;  // The next in its slot of the pointer table.
+  std::uint32_t tag;
+  std::uint16_t bin;
+  State state;
+  Zone zone;
+  Block* left;  // Neighbours by address; null at the ends of a region.
+  Block* right;
+
+  Address end() const { return address + size; }
+  bool live() const { return state <= kNoted; }
+
+  // The bytes to skip so as to start at a multiple of `alignment`.
+  std::size_t Padding(std::size_t alignment) const {
+    return -address & (alignment - 1);
+  }
+  bool Fits(std::size_t bytes, std::size_t alignment) const {
+    return Padding(alignment) + bytes <= size;
+  }
+};
+
+// Throws Error: a self-check found that `invariant` does not hold.
+void Require(bool holds, const char* invariant);
+
+}  // namespace cucache::detail

@@ -1,0 +1,47 @@
+// Freed blocks, kept whole for the next request of their size.
+#pragma once
+
+#include "core/bins.h"
+#include "core/block.h"
+
+namespace cucache::detail {
+
+class MruCache : public Bins {
+ public:
+  void Put(Block* block, std::uint64_t now) {
+    block->state = Block::kCached;
+    block->freed_at = now;
+    Push(block);
+  }
+
+  // The hit: the bin's most recently freed block, if it is exactly right.
+  Block* Take(std::size_t size, std::size_t alignment) {
+    Block* block = Newest(BinOf(size));
+    if (block == nullptr || block->size != size) return nullptr;
+    if (alignment > 256 && block->Padding(alignment) != 0) return nullptr;
+    Remove(block);
+    return block;
+  }
+
+  // The smallest of from `size` to `most` bytes, among the `depth` most recent
+  // blocks of the first bin that has one. It stays in the cache.
+  Block* FindNear(std::size_t size, std::size_t most, std::size_t alignment,
+                  int depth) const {
+    Block* best = nullptr;
+    for (unsigned bin = BinOf(size); bin <= BinOf(most) && !best; ++bin) {
+      Block* block = Newest(bin);
+      for (int left = depth; block != nullptr && left > 0; --left) {
+        if (block->size >= size && block->size <= most &&
+            block->Padding(alignment) == 0 &&
+            (best == nullptr || block->size < best->size)) {
+          if (block->size == size) return block;
+          best = block;
+        }
+        block = Older(bin, block);
+      }
+    }
+    return best;
+  }
+};
+
+}  // namespace cucache::detail

@@ -1,0 +1,253 @@
+#include "pool/heap.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace cucache::detail {
+namespace {
+
+// A cache that keeps everything scatters long-lived blocks through the arena.
+// At a miss, a lane's cache is cut to this fraction of the peak in use.
+constexpr std::size_t kCacheShare = 64;
+
+// How far down a bin a miss looks for a block of the right size.
+constexpr int kSplitDepth = 4;
+constexpr int kWholeDepth = 64;
+
+std::size_t Scale(std::size_t bytes, double factor) {
+  return static_cast<std::size_t>(static_cast<double>(bytes) * factor);
+}
+
+}  // namespace
+
+std::size_t Heap::LargestFor(std::size_t size) const {
+  // Within the factor, so that live blocks alone never pass it.
+  return size + Scale(size, std::min(policy_.memory_factor - 1, 0.25));
+}
+
+inline Block* Heap::TakeNear(Lane& lane, std::size_t size,
+                             std::size_t alignment) {
+  Block* block =
+      policy_.splits
+          ? lane.cache.FindNear(size, size, alignment, kSplitDepth)
+          : lane.cache.FindNear(size, LargestFor(size), alignment, kWholeDepth);
+  if (block == nullptr) return nullptr;
+  lane.cache.Remove(block);
+  CountHit(block, size);
+  return block;
+}
+
+inline Block* Heap::TakeSpan(Lane& lane, std::size_t size,
+                             std::size_t alignment) {
+  Block* span =
+      lane.spans.Find(ZoneOf(size), size, alignment, FreeSpans::kQuick);
+  if (span == nullptr) return nullptr;
+  return Admit(arena_.Cut(lane.spans, span, size, alignment), size);
+}
+
+Block* Heap::Take(Lane& lane, std::size_t size, std::size_t alignment) {
+  if (Block* block = TakeNear(lane, size, alignment)) return block;
+  if (!policy_.splits) return TakeNear(idle_, size, alignment);
+  BoundCache(lane);
+  for (;;) {
+    if (Block* block = TakeSpan(lane, size, alignment)) return block;
+    if (lane.cache.empty()) break;
+    MergeCache(lane);
+  }
+  return &lane == &idle_ ? nullptr : Take(idle_, size, alignment);
+}
+
+inline void Heap::Evicted(Lane& lane, Block* block) {
+  cached_ -= block->size;
+  ++evictions_[Log2(block->size)];
+  table_.Remove(block);
+  arena_.Merge(lane.spans, block, lane.now());
+}
+
+void Heap::MergeFrom(Lane& lane, std::size_t size) {
+  lane.cache.ForEach(size, [&](Block* block) {
+    lane.cache.Remove(block);
+    Evicted(lane, block);
+  });
+}
+
+inline void Heap::BoundCache(Lane& lane) {
+  const std::size_t budget = peak_in_use_ / kCacheShare;
+  if (lane.cache.bytes() <= budget) return;
+  // A block as large as the budget must go, whatever its age.
+  MergeFrom(lane, budget);
+  if (lane.cache.bytes() <= budget) return;
+  // Rounds are large, so that they are rare.
+  const std::size_t least = std::max(Scale(peak_in_use_, policy_.delete_factor),
+                                     lane.cache.bytes() - budget / 2);
+  round_.Start(frees_);
+  round_.Add(lane.cache);
+  for (std::size_t evicted = 0; evicted < least && !lane.cache.empty();) {
+    Block* victim = round_.Next();
+    evicted += victim->size;
+    Evicted(lane, victim);
+  }
+}
+
+void Heap::MergeCache(Lane& lane) { MergeFrom(lane, 0); }
+
+void Heap::MergeCaches() {
+  ForEachLane([&](Lane& lane) { MergeCache(lane); });
+}
+
+void Heap::Evict(std::size_t bytes) {
+  bytes = std::max(bytes, Scale(peak_in_use_, policy_.delete_factor));
+  round_.Start(frees_);
+  ForEachLane([&](Lane& lane) { round_.Add(lane.cache); });
+  for (std::size_t evicted = 0; evicted < bytes && cached_ > 0;) {
+    Block* victim = round_.Next();
+    evicted += victim->size;
+    Evicted(*FindLane(victim->owner), victim);
+  }
+}
+
+void Heap::Offer(const Need& need) {
+  ForEachLane([&](Lane& lane) {
+    if (Block* block = lane.cache.FindNear(need.size, LargestFor(need.size),
+                                           need.alignment, kWholeDepth)) {
+      lane.cache.Remove(block);
+      Evicted(lane, block);
+    }
+  });
+}
+
+Block* Heap::FindSpan(Lane& lane, const Need& need, bool any_zone) const {
+  const auto find = [&](Zone zone) {
+    return lane.spans.Find(zone, need.size, need.alignment,
+                           FreeSpans::kExhaustive);
+  };
+  const Zone zone = ZoneOf(need.size);
+  Block* span = find(zone);
+  if (span == nullptr && (any_zone || !policy_.splits)) {
+    span = find(zone == kSmallZone ? kLargeZone : kSmallZone);
+  }
+  if (span == nullptr || policy_.splits) return span;
+  const bool suits = Arena::IsWholeRegion(span) &&
+                     span->size <= LargestFor(need.size) &&
+                     span->Padding(need.alignment) == 0;
+  return suits ? span : nullptr;
+}
+
+Block* Heap::Claim(Lane& lane, Block* span, const Need& need) {
+  const std::size_t size =
+      policy_.splits ? need.size : span->size - span->Padding(need.alignment);
+  return arena_.Cut(lane.spans, span, size, need.alignment);
+}
+
+Lane* Heap::FindLane(std::uint64_t id) {
+  if (id == 0) return &idle_;
+  const auto found = lanes_.find(id);
+  return found == lanes_.end() ? nullptr : found->second.get();
+}
+
+Lane& Heap::LaneOf(const Actor& actor) {
+  if (Lane* lane = FindLane(actor.id)) return *lane;
+  ++lanes_made_;
+  return *lanes_.emplace(actor.id, std::make_unique<Lane>(actor)).first->second;
+}
+
+void Heap::Transfer(Lane& from, Block* span, Lane& to) {
+  const std::uint64_t stamp = to.timeline == from.timeline ? span->stamp : 0;
+  from.spans.Remove(span);
+  arena_.Merge(to.spans, span, stamp);
+}
+
+Heap::Litter Heap::Sweep(Timeline& defaults, const Lane* keep, bool from_keep) {
+  Litter litter;
+  for (auto next = pending_.begin(); next != pending_.end();) {
+    const auto entry = next++;
+    if (std::all_of(entry->after.begin(), entry->after.end(),
+                    [](const Dependency& work) { return work.finished(); })) {
+      arena_.Merge(idle_.spans, entry->block, 0);
+      litter.pending.splice(litter.pending.end(), pending_, entry);
+    }
+  }
+
+  const auto exited = [](const Lane& lane) {
+    return lane.thread && lane.thread->exited;
+  };
+  Lane* heir = nullptr;
+  if (std::any_of(lanes_.begin(), lanes_.end(),
+                  [&](const auto& entry) { return exited(*entry.second); })) {
+    heir = &LaneOf({defaults.id(), &defaults});
+  }
+
+  for (auto next = lanes_.begin(); next != lanes_.end();) {
+    const auto entry = next++;
+    Lane& lane = *entry->second;
+    if (&lane == keep && !from_keep) continue;
+    const Timeline& timeline = *lane.timeline;
+    const bool orphan = heir != nullptr && exited(lane);
+    const bool raw = timeline.role() == Role::kRaw;
+    // A dead Stream's lane stays while its work does, since the Free of a block
+    // that it took must find its timeline.
+    const bool spent =
+        (raw || timeline.closed()) && timeline.Finished(timeline.now());
+    if (orphan || (spent && policy_.splits) || timeline.closed()) {
+      MergeCache(lane);
+    }
+    for (Block* span : lane.spans.List()) {
+      if (timeline.Finished(span->stamp)) {
+        Transfer(lane, span, idle_);
+      } else if (orphan) {
+        Transfer(lane, span, *heir);
+      }
+    }
+    if ((orphan || spent || raw) && lane.bytes() == 0 && &lane != keep) {
+      litter.lanes.push_back(std::move(entry->second));
+      lanes_.erase(entry);
+    }
+  }
+  return litter;
+}
+
+void Heap::Absorb(Lane& lane, const Need& need) {
+  if (&lane == &idle_ || lane.spans.bytes() == 0) return;
+  const auto usable = [&](const Block* block) {
+    return lane.spans.Has(block) || idle_.spans.Has(block);
+  };
+  for (Block* first : idle_.spans.List()) {
+    if (lane.spans.Has(first->left)) first = first->left;
+    if (usable(first->left)) continue;  // Its run starts at another idle span.
+    std::vector<Block*> gains;
+    std::size_t bytes = 0;
+    for (Block* span = first; usable(span); span = span->right) {
+      if (idle_.spans.Has(span)) gains.push_back(span);
+      bytes += span->size;
+      if (bytes >= first->Padding(need.alignment) + need.size) {
+        for (Block* gain : gains) Transfer(idle_, gain, lane);
+        return;
+      }
+    }
+  }
+}
+
+void Heap::CountObtained(std::size_t bytes, std::size_t footprint) {
+  obtained_ += bytes;
+  held_ += footprint;
+  peak_held_ = std::max(peak_held_, held_);
+}
+
+void Heap::CountReturned(std::size_t bytes, std::size_t footprint) {
+  obtained_ -= bytes;
+  held_ -= footprint;
+}
+
+void Heap::Clear() {
+  arena_.ForEachBlock([&](const Block& block) { forgotten_ += block.live(); });
+  ForEachLane([](Lane& lane) {
+    lane.cache.Clear();
+    for (Bins& bins : lane.spans.zones) bins.Clear();
+  });
+  pending_.clear();
+  table_.Clear();
+  arena_.Clear();
+  in_use_ = cached_ = obtained_ = held_ = 0;
+}
+
+}  // namespace cucache::detail

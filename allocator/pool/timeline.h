@@ -1,0 +1,127 @@
+// How far a stream's work has got, known with as few CUDA calls as possible.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "cucache/driver.h"
+
+namespace cucache::detail {
+
+// Who allocates and frees. An id is unique in the process, and its low bits are
+// its role.
+enum class Role : std::uint8_t {
+  kIdle,      // Nobody: memory that no work is using.
+  kThread,    // One thread's default stream.
+  kDefaults,  // All default streams of a device, legacy and per-thread.
+  kStream,    // A cucache::Stream.
+  kRaw,       // A cudaStream_t, usable only during the call that supplies it.
+  kDevice,    // Any stream of a device: all that is known of the work.
+};
+std::uint64_t NewId(Role role);
+constexpr Role RoleOf(std::uint64_t id) { return static_cast<Role>(id & 7); }
+constexpr std::uint64_t SerialOf(std::uint64_t id) { return id >> 3; }
+
+// Memory is stamped with now() when it is freed, which costs no CUDA call. A
+// mark is an event that follows all work up to some stamp. Marks are made late,
+// when another user wants the memory, except on raw streams. A stamp that no
+// mark covers, for whatever reason, is settled by waiting for the whole device.
+//
+// Thread-safe. Never call it with a heap's lock held, except the inline
+// members.
+class Timeline : public std::enable_shared_from_this<Timeline> {
+ public:
+  // `stream` is kept only for Role::kStream.
+  Timeline(std::shared_ptr<Driver> driver, int device, Role role,
+           StreamHandle stream = nullptr);
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+  ~Timeline();
+
+  std::uint64_t id() const { return id_; }
+  Role role() const { return RoleOf(id_); }
+  int device() const { return device_; }
+  const std::shared_ptr<Driver>& driver() const { return driver_; }
+
+  std::uint64_t now() const { return now_.load(); }
+  // As far as Poll or Wait has seen.
+  bool Finished(std::uint64_t stamp) const { return stamp <= done_.load(); }
+  // Its Stream has died, so now() has stopped.
+  bool closed() const { return closed_.load(); }
+
+  // For a raw stream, in Free: advances now() and marks it.
+  void MarkRaw(StreamHandle stream);
+  // Marks now() if that can be done without harming a capture.
+  void MarkLate();
+  // Learns which marks have passed. With `mark`, then makes a new one unless an
+  // older is still outstanding.
+  void Poll(bool mark);
+
+  // Makes `stream` of `device` wait for the work up to `*stamp`, and raises
+  // `*stamp` to all that it now follows. kNotSupported if no mark can cover it.
+  Status Fence(std::uint64_t* stamp, int device, StreamHandle stream);
+  // Makes the host wait. kCaptureUnsupported if that could harm a capture.
+  Status Wait(std::uint64_t stamp);
+
+  // The Stream is dying: marks it a last time. Returns false if the stream has
+  // already gone with its device.
+  bool Close();
+
+  // Before a reset of `device`, when its work has finished: every timeline on
+  // it drops its events and its stream.
+  static void AbandonAll(const Driver& driver, int device);
+  // Guards the list of all timelines; for fork.
+  static std::mutex& RegistryMutex();
+
+ private:
+  struct Mark {
+    EventHandle event;
+    std::uint64_t stamp;
+  };
+  // With this many outstanding, the newest is moved instead. A stream that
+  // never catches up still shows progress through the older ones.
+  static constexpr std::size_t kMaxMarks = 4;
+
+  // These hold mutex_.
+  Status Record(StreamHandle stream, std::uint64_t stamp);
+  Status RecordLate();
+  Status Cover(std::uint64_t stamp, Mark* mark);
+  void Query();
+  void DestroyEvents();
+
+  Status WaitForDevice();
+  // Starts a new stamp, if this timeline still can, and returns the last.
+  std::uint64_t Advance();
+  void Finish(std::uint64_t stamp);
+
+  const std::shared_ptr<Driver> driver_;
+  const int device_;
+  const std::uint64_t id_;
+  std::atomic<std::uint64_t> now_;
+  std::atomic<std::uint64_t> done_{0};
+  std::atomic<bool> closed_{false};
+
+  std::mutex mutex_;         // Never held while the host waits.
+  StreamHandle stream_;      // Null unless it can be marked late.
+  std::vector<Mark> marks_;  // Outstanding, oldest first.
+  // Events are only ever recorded later on the same stream, so one that is
+  // reused while another thread waits for it makes that wait longer, not wrong.
+  std::vector<EventHandle> spare_events_;
+};
+
+// Work that must finish, or be followed, before some memory is used again.
+struct Dependency {
+  std::shared_ptr<Timeline> timeline;
+  std::uint64_t stamp;
+
+  bool finished() const { return timeline->Finished(stamp); }
+};
+
+// kSuccess if a call on `stream` is known to harm no capture now, and
+// kCaptureUnsupported if it would.
+Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream);
+
+}  // namespace cucache::detail

@@ -1,0 +1,82 @@
+// Writes an allocator's calls as a trace, in format 1 of docs/traces.md.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "core/lock.h"
+#include "pool/lane.h"
+#include "report/output_file.h"
+
+namespace cucache::detail {
+
+class Recorder {
+ public:
+  enum class Op : std::uint8_t { kAlloc, kFree, kUse };
+
+  struct Event {
+    Op op = Op::kAlloc;
+    MemoryKind kind = MemoryKind::kDevice;
+    int device = 0;
+    std::uint32_t tag = 0;
+    std::uint64_t actor = 0;
+    std::uint64_t thread = 0;
+    std::size_t bytes = 0;
+    std::size_t rows = 1;
+    std::size_t alignment = 0;
+    Address address = 0;  // The trace's id for the block.
+  };
+
+  // One call, recorded if and when a pool says that it happened. Does nothing
+  // with a null recorder.
+  class Entry final : public Witness {
+   public:
+    Entry(Recorder* recorder, const Event& event)
+        : recorder_(recorder), event_(event) {}
+    Entry(const Entry&) = delete;
+    Entry& operator=(const Entry&) = delete;
+    // The file is written here, when no pool's lock is held.
+    ~Entry() {
+      if (due_) recorder_->Flush();
+    }
+
+    Witness* witness() { return recorder_ != nullptr ? this : nullptr; }
+    void Saw(Address address) noexcept override;
+
+   private:
+    Recorder* recorder_;
+    Event event_;
+    bool due_ = false;
+  };
+
+  explicit Recorder(const std::string& path);
+  ~Recorder() { Flush(); }
+
+  void Flush() noexcept;
+  // At exit: nothing later will flush, so each event is written at once.
+  void StopBatching() noexcept;
+
+ private:
+  // A crash loses at most this many events.
+  static constexpr std::size_t kBatch = 512;
+
+  // Both hold write_mutex_.
+  char* Format(const Event& event, char* out);
+  const std::string& TagCell(std::uint32_t tag);
+
+  Lock lock_;  // Guards the next three.
+  std::vector<Event> events_;
+  std::size_t batch_ = kBatch;
+  bool lost_ = false;
+
+  std::mutex write_mutex_;  // Guards the rest, and keeps batches in order.
+  std::vector<Event> writing_;
+  std::vector<std::string> tag_cells_;
+  std::string text_;
+  OutputFile file_;
+  bool failed_ = false;
+};
+
+}  // namespace cucache::detail

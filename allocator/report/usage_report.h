@@ -1,0 +1,29 @@
+// The usage report and the out-of-memory message.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cucache/options.h"
+#include "cucache/stats.h"
+
+namespace cucache::detail {
+
+struct Usage {
+  Backend backend = Backend::kDefault;
+  std::vector<CuAllocatorStats> pools;
+  std::vector<BlockInfo> live;
+};
+
+std::string FormatText(const Usage& usage);
+std::string FormatJson(const Usage& usage);
+
+// To "stderr", "stdout" or a file, as JSON if its name ends so. If the file
+// cannot be written, the report goes to stderr.
+void WriteReport(const Usage& usage, const std::string& destination);
+
+// Why `bytes` did not fit in `pool`, whose blocks are `live`, and what to try.
+std::string DescribeExhaustion(std::size_t bytes, const CuAllocatorStats& pool,
+                               const std::vector<BlockInfo>& live);
+
+}  // namespace cucache::detail

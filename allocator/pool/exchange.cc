@@ -37,12 +37,12 @@ std::vector<Dependency> Exchange::Outstanding(const Lane* keep, bool spans) {
   }
   if (!spans) return all;
   heap_.ForEachLane([&](const Lane& lane) {
-    if (&lane == keep || lane.timeline == nullptr) return;
-    // These can be dropped once finished, whether or not they have spans.
-    if (lane.timeline->role() == Role::kRaw || lane.timeline->closed()) {
-      if (lane.bytes() > 0 || lane.timeline->closed()) {
-        add(lane.timeline, lane.now());
-      }
+    const Timeline* timeline = lane.timeline.get();
+    if (&lane == keep || timeline == nullptr) return;
+    // A lane that can be dropped waits for all its work, cached blocks' too.
+    if (timeline->closed() ||
+        (timeline->role() == Role::kRaw && lane.bytes() > 0)) {
+      add(lane.timeline, timeline->now());
       return;
     }
     std::uint64_t latest = 0;
@@ -72,7 +72,7 @@ void Exchange::Collect(const Lane* keep, bool mark_defaults) {
 }
 
 Status Exchange::Wait(const Dependency& work) {
-  if (work.timeline == nullptr || work.finished()) return Status::kSuccess;
+  if (work.finished()) return Status::kSuccess;
   ++waits_;
   return work.timeline->Wait(work.stamp);
 }

@@ -91,7 +91,7 @@ Height LowestGap(const Item& item, std::span<std::span<const Extent>> lists,
         }
       }
       list = list.subspan(passed);
-      work += 2 + passed;
+      work += 6 + 3 * passed;
     }
   }
   return offset;
@@ -104,7 +104,8 @@ std::vector<int> LargestFirst(const Instance& instance) {
   std::iota(order.begin(), order.end(), 0);
   const auto key = [&](int i) {
     const Item& item = instance.items[i];
-    return std::tuple(!item.pinned(), -item.size, item.begin - item.end, i);
+    return std::tuple(!item.pinned(), -item.size, item.begin - item.end,
+                      item.begin, i);
   };
   std::sort(order.begin(), order.end(),
             [&](int a, int b) { return key(a) < key(b); });
@@ -113,8 +114,9 @@ std::vector<int> LargestFirst(const Instance& instance) {
 
 FirstFitResult FirstFit(const Instance& instance, const std::vector<int>& order,
                         const std::vector<Extent>& walls) {
-  constexpr std::uint64_t kWorkPerItem = 600;
-  constexpr std::uint64_t kWorkPerNeighbour = 12;
+  constexpr std::uint64_t kWorkPerItem = 300;
+  constexpr std::uint64_t kWorkPerList = 100;
+  constexpr std::uint64_t kWorkPerNeighbour = 20;
   FirstFitResult result{Offsets(instance.items.size(), -1)};
   Offsets& offsets = result.offsets;
   Occupancy occupancy(instance.loads.size());
@@ -135,7 +137,8 @@ FirstFitResult FirstFit(const Instance& instance, const std::vector<int>& order,
     occupancy.Collect(item, lists);
     offsets[i] = LowestGap(item, lists, result.work);
     occupancy.Take(item, {offsets[i], offsets[i] + item.size});
-    result.work += kWorkPerItem + kWorkPerNeighbour * item.neighbours.size();
+    result.work += kWorkPerItem + kWorkPerList * lists.size() +
+                   kWorkPerNeighbour * item.neighbours.size();
   }
   return result;
 }

@@ -66,9 +66,26 @@ int CutSlices(const PlanProblem& problem, std::vector<Item>& items) {
   return slices;
 }
 
+Height CommonUnit(const std::vector<Item>& items) {
+  Height unit = 0;
+  for (const Item& item : items) {
+    unit = std::gcd(unit, std::gcd(item.size, std::max<Height>(item.pin, 0)));
+  }
+  // Rounding a multiple of the unit up to an alignment gives another only if
+  // one of the two divides the other.
+  for (Height before = 0; before != unit;) {
+    before = unit;
+    for (const Item& item : items) {
+      if (unit % item.alignment != 0) unit = std::gcd(unit, item.alignment);
+    }
+  }
+  return std::max<Height>(unit, 1);
+}
+
 }  // namespace
 
-Instance::Instance(const PlanProblem& problem) : items(CheckedItems(problem)) {
+Instance::Instance(const PlanProblem& problem)
+    : items(CheckedItems(problem)), unit(CommonUnit(items)) {
   loads.resize(CutSlices(problem, items) + 1);
   for (const Item& item : items) {
     loads[item.begin] += item.size;

@@ -51,6 +51,7 @@ struct Instance {
   std::vector<Item> items;
   std::vector<Height> loads;  // The bytes live in each slice.
   Height lower_bound = 0;
+  Height unit = 0;  // Some smallest plan has only multiples of this.
   bool has_neighbours = false;
 };
 

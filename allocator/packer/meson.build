@@ -2,5 +2,7 @@ cucache_sources += files(
   # The planner, which knows nothing of devices.
   'instance.cc',
   'first_fit.cc',
+  'skyline.cc',
+  'timeline.cc',
   'planner.cc',
 )

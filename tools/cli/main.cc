@@ -8,12 +8,14 @@
 
 #include "cucache/error.h"
 #include "tools/cli/command.h"
+#include "tools/cli/pack_command.h"
 
 namespace cucache::cli {
 namespace {
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
+  commands.push_back(PackCommand());
   return commands;
 }
 

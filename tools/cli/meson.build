@@ -4,8 +4,11 @@ if not have_command
   subdir_done()
 endif
 
-cli_sources = files(
+# The packer's benchmark reads its inputs with this too.
+pack_table_source = files('pack_table.cc')
+cli_sources = pack_table_source + files(
   'command.cc',
+  'pack_command.cc',
 )
 
 # CLI11 runs once for each process, and is slow to optimise.

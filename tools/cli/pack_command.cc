@@ -1,0 +1,136 @@
+#include "tools/cli/pack_command.h"
+
+#include <fmt/format.h>
+
+#include <iostream>
+#include <memory>
+
+#include "cucache/error.h"
+#include "tools/cli/pack_table.h"
+#include "trace/text.h"
+#include "trace/trace.h"
+
+namespace cucache::cli {
+namespace {
+
+// Without a limit the budget is in steps, so that the plan repeats. A capacity
+// gets more, as the search ends once it is met and a miss is a failure.
+constexpr std::uint64_t kDefaultSteps = 1'000'000;
+constexpr std::uint64_t kDefaultStepsToFit = 10'000'000;
+
+struct PackArguments {
+  std::string input;
+  std::string output;
+  std::optional<std::size_t> capacity;
+  std::optional<double> seconds;
+  std::optional<std::uint64_t> steps;
+  std::uint64_t seed = 0;
+  std::optional<int> device;
+
+  PlanBudget Budget() const {
+    PlanBudget budget{capacity ? kDefaultStepsToFit : kDefaultSteps};
+    if (seconds) budget = {PlanBudget::kNoLimit, *seconds};
+    if (steps) budget.steps = *steps;
+    budget.seed = seed;
+    return budget;
+  }
+};
+
+std::string WhyNoFit(const Plan& plan, std::size_t capacity) {
+  if (plan.fit == Plan::Fit::kNotFound) {
+    return fmt::format(
+        "time ran out before a plan within {} bytes was found or ruled out. "
+        "The best takes {}, and the bound is {}; raise --time-limit or --steps",
+        capacity, plan.total, plan.lower_bound);
+  }
+  return fmt::format(
+      "it is proved that no plan fits in {} bytes: {}. The best found takes {}",
+      capacity,
+      plan.lower_bound > capacity
+          ? fmt::format("the lower bound is {}", plan.lower_bound)
+          : "the search ruled out every one",
+      plan.total);
+}
+
+std::string Summary(const Plan& plan) {
+  const double ratio = plan.lower_bound == 0
+                           ? 1
+                           : static_cast<double>(plan.total) /
+                                 static_cast<double>(plan.lower_bound);
+  return fmt::format(
+      "buffers  {}\ntotal    {} ({})\nbound    {} ({})\nratio    {:.4f}{}\n",
+      plan.offsets.size(), plan.total, FormatBytes(plan.total),
+      plan.lower_bound, FormatBytes(plan.lower_bound), ratio,
+      plan.optimal ? " (optimal)" : "");
+}
+
+int Pack(const PackArguments& arguments) {
+  trace::OutputFile out(arguments.output, arguments.input);
+  PackTable table = ReadPackTable(arguments.input, arguments.device);
+  for (const std::string& warning : table.warnings) {
+    std::cerr << "cucache: " << table.name << ": " << warning << "\n";
+  }
+  table.problem.capacity = arguments.capacity;
+  Plan plan;
+  try {
+    plan = PlanOffsets(table.problem, arguments.Budget());
+  } catch (const InvalidArgument& error) {
+    throw InvalidArgument(table.name + ": " + error.what());
+  }
+  if (plan.fit != Plan::Fit::kFits) {
+    std::cerr << "cucache: " << table.name << ": "
+              << WhyNoFit(plan, arguments.capacity.value_or(0)) << "\n";
+    return kDoesNotFit;
+  }
+  WritePackTable(table, plan.offsets, out);
+  out.Commit();
+  const bool table_on_stdout =
+      arguments.output == "-" || arguments.output == "/dev/stdout";
+  (table_on_stdout ? std::cerr : std::cout) << Summary(plan);
+  return kSuccess;
+}
+
+double ParseSeconds(const std::string& text) {
+  const double seconds = ParseNumber(text);
+  if (seconds < 0) throw InvalidArgument(trace::Quoted(text) + " is negative");
+  return seconds;
+}
+
+}  // namespace
+
+Command PackCommand() {
+  using Text = const std::string&;
+  constexpr std::uint64_t kAny = PlanBudget::kNoLimit;
+  const auto given = std::make_shared<PackArguments>();
+  return {
+      "pack",
+      "Assign offsets to buffers with known lifetimes",
+      {
+          {"FILE", "",
+           "A CSV file with the columns id, lower, upper and size; or a trace",
+           [given](Text text) { given->input = text; }, true},
+          {"-o,--output", "OUT.csv", "The same table, with offsets",
+           [given](Text text) { given->output = text; }, true},
+          {"--capacity", "SIZE",
+           "Stop at the first plan that fits this; exit 1 without one",
+           [given](Text text) { given->capacity = ParseBytes(text); }},
+          {"--time-limit", "SECONDS",
+           "Search for this long; the first plan is always finished",
+           [given](Text text) { given->seconds = ParseSeconds(text); }},
+          {"--steps", "N",
+           fmt::format("Search for N steps, which repeats exactly (default {}; "
+                       "{} with --capacity; no limit with --time-limit)",
+                       kDefaultSteps, kDefaultStepsToFit),
+           [given](Text text) { given->steps = ParseCount(text, 0, kAny); }},
+          {"--seed", "N", "Of the search (default 0)",
+           [given](Text text) { given->seed = ParseCount(text, 0, kAny); }},
+          {"--device", "N", "Pack this device's blocks of a trace",
+           [given](Text text) {
+             given->device = ParseCount(text, 0, trace::kMaxDevices - 1);
+           }},
+      },
+      [given] { return Pack(*given); },
+  };
+}
+
+}  // namespace cucache::cli

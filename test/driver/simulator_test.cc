@@ -79,6 +79,12 @@ TEST_CASE_METHOD(Rig, "work runs only when waited for", "[simulator]") {
   CHECK(*p == 1);
   OK(sim.SynchronizeDevice(0));
   CHECK(*p == 2);
+  // A device is not idle while one of its streams waits for another's work.
+  OK(sim.Fill(0, p, 3, 1, a));
+  OK(sim.RecordEvent(0, event, a));
+  OK(sim.WaitEvent(1, nullptr, event));
+  OK(sim.SynchronizeDevice(1));
+  CHECK(*p == 3);
 }
 
 TEST_CASE_METHOD(Rig, "unordered uses are races", "[simulator]") {

@@ -192,12 +192,11 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDevice(int* device) {
-  // Peers call this on every operation, so it is kept inline.
-  return Plain([&](Gpu& gpu) {
-    const Status status = gpu.machine().calls.Enter(Call::kCurrentDevice);
-    if (!Failed(status)) *device = gpu.thread().device;
-    return status;
-  });
+  if (const auto* thread = standin::Instant(Call::kCurrentDevice)) {
+    *device = thread->device;
+    return cudaSuccess;
+  }
+  return Plain([=](Gpu& gpu) { return gpu.CurrentDevice(device); });
 }
 
 cudaError_t cudaSetDevice(int device) {

@@ -64,7 +64,7 @@ Status WithGpu(Body body) {
 
 // A runtime call that needs no context.
 template <typename Body>
-cudaError_t Plain(Body body) {
+[[gnu::noinline]] cudaError_t Plain(Body body) {
   const auto error = static_cast<cudaError_t>(WithGpu(body));
   if (error != cudaSuccess && error != cudaErrorNotReady) last_error = error;
   return error;
@@ -73,7 +73,7 @@ cudaError_t Plain(Body body) {
 // Any other runtime call: it creates the current device's context.
 template <typename Body>
 cudaError_t InContext(Body body) {
-  return Plain([&](Gpu& gpu) {
+  return Plain([body](Gpu& gpu) {
     const int device = gpu.thread().device;
     gpu.machine().CreateContext(device);
     return body(gpu, device);
@@ -83,13 +83,22 @@ cudaError_t InContext(Body body) {
 // One that a graph capture may forbid.
 template <typename Body>
 cudaError_t Unsafe(Body body) {
-  return InContext([&](Gpu& gpu, int device) {
+  return InContext([body](Gpu& gpu, int device) {
     const Status status = gpu.RefuseIfUnsafe();
     return Failed(status) ? status : body(gpu, device);
   });
 }
 
-// One with nothing to simulate.
+// The timing mode's short cut for calls that peers make on every operation: the
+// thread's record if the call is thereby done, and otherwise null.
+inline sim::Thread* Instant(Call call) {
+  Gpu* gpu = running.load(std::memory_order_acquire);
+  return gpu != nullptr && !gpu->machine().options.checked
+             ? gpu->machine().calls.TryEnter(call)
+             : nullptr;
+}
+
+// A call with nothing to simulate.
 inline cudaError_t Ignored() {
   return InContext([](Gpu& gpu, int) { return gpu.Note(); });
 }

@@ -124,20 +124,16 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return InContext(
       [&](Gpu& gpu, int device) { return gpu.DestroyEvent(device, event); });
 }
-// Peers record and query on every operation, so timing takes a short cut.
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return InContext([&](Gpu& gpu, int device) {
-    return gpu.machine().options.checked
-               ? gpu.RecordEvent(device, event, stream)
-               : gpu.machine().calls.Enter(Call::kRecordEvent);
+  if (standin::Instant(Call::kRecordEvent)) return cudaSuccess;
+  return InContext([=](Gpu& gpu, int device) {
+    return gpu.RecordEvent(device, event, stream);
   });
 }
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  return Unsafe([&](Gpu& gpu, int device) {
-    return gpu.machine().options.checked
-               ? gpu.QueryEvent(device, event)
-               : gpu.machine().calls.Enter(Call::kQueryEvent);
-  });
+  if (standin::Instant(Call::kQueryEvent)) return cudaSuccess;
+  return Unsafe(
+      [=](Gpu& gpu, int device) { return gpu.QueryEvent(device, event); });
 }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return Unsafe([&](Gpu& gpu, int device) {

@@ -25,6 +25,12 @@ struct alignas(64) Thread {
   CaptureMode mode = CaptureMode::kGlobal;
   bool foreign_context = false;
   std::array<std::atomic<std::uint64_t>, kCallKinds> calls{};
+
+  void Count(Call call) {
+    std::atomic<std::uint64_t>& count = calls[static_cast<int>(call)];
+    count.store(count.load(std::memory_order_relaxed) + 1,
+                std::memory_order_relaxed);
+  }
 };
 
 class Calls {
@@ -33,10 +39,17 @@ class Calls {
 
   Thread& thread() { return cache_.owner == id_ ? *cache_.thread : Register(); }
 
+  // Enters a call if that takes no more than counting it, and otherwise does
+  // nothing and returns null.
+  Thread* TryEnter(Call call) {
+    if (cache_.owner != id_ || armed_.load(std::memory_order_relaxed))
+      return nullptr;
+    cache_.thread->Count(call);
+    return cache_.thread;
+  }
+
   Status Enter(Call call) {
-    std::atomic<std::uint64_t>& count = thread().calls[static_cast<int>(call)];
-    count.store(count.load(std::memory_order_relaxed) + 1,
-                std::memory_order_relaxed);
+    thread().Count(call);
     return armed_.load(std::memory_order_relaxed) ? Intercept(call)
                                                   : Status::kSuccess;
   }

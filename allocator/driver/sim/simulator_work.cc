@@ -107,11 +107,12 @@ Status NewStream(Machine& m, int device, StreamKind kind,
 template <typename Body>
 Status Inspect(Machine& m, Call call, StreamHandle handle, Body body) {
   if (const Status status = m.calls.Enter(call); Failed(status)) return status;
-  if (!m.options.checked && !IsDefaultStream(handle)) {
-    body(*reinterpret_cast<const SimStream*>(handle));
+  const detail::sim::Thread& thread = m.calls.thread();
+  if (!m.options.checked && handle != PerThreadStream()) {
+    body(IsDefaultStream(handle) ? m.streams.legacy(thread.device)
+                                 : *reinterpret_cast<const SimStream*>(handle));
     return Status::kSuccess;
   }
-  const detail::sim::Thread& thread = m.calls.thread();
   const std::lock_guard lock(m.mutex);
   SimStream* stream = m.streams.Find(handle, thread.device, thread);
   if (stream == nullptr) return Status::kInvalidHandle;

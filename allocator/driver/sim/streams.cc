@@ -85,6 +85,9 @@ Status Streams::Wait(Stream& stream, const Event& event) {
     return WaitInCapture(stream, event);
   }
   Act(stream, [&](Position& end) { work_.Join(end, event.position); });
+  if (event.device != stream.device) {
+    work_.Join(devices_[stream.device].awaited, event.position);
+  }
   return Status::kSuccess;
 }
 
@@ -123,6 +126,7 @@ Status Streams::SynchronizeDevice(int device) {
     return status;
   }
   work_.FinishDevice(device);
+  work_.Finish(devices_[device].awaited);
   return Status::kSuccess;
 }
 
@@ -146,12 +150,16 @@ void Streams::ResetDevice(int device) {
 void Streams::FollowLegacy(Stream& stream) {
   Device& device = devices_[stream.device];
   if (stream.kind == StreamKind::kLegacy) {
-    for (const auto& [id, end] : device.blocking) work_.Join(stream.end, end);
+    work_.JoinAll(stream.end, device.blocking);
+    device.fence.reset();
     device.blocking.clear();
     ++device.legacy_actions;
   } else if (stream.kind == StreamKind::kBlocking &&
              stream.legacy_seen != device.legacy_actions) {
-    work_.Join(stream.end, device.legacy.end);
+    // The legacy stream has waited for all that this one follows, so every
+    // blocking stream can share one list of predecessors.
+    if (!device.fence) work_.Join(device.fence.emplace(), device.legacy.end);
+    stream.end.after = device.fence->after;
     stream.legacy_seen = device.legacy_actions;
   }
 }

@@ -4,6 +4,7 @@
 
 #include <list>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "driver/sim/calls.h"
@@ -70,6 +71,8 @@ class Streams {
   Status RefuseIfCapturing(int device);
   Status RefuseIfUnsafe(const Thread& thread);
 
+  // Needs no lock: its id and device change only when the device is reset.
+  const Stream& legacy(int device) const { return devices_[device].legacy; }
   std::size_t live_streams() const { return streams_.live(); }
   std::size_t live_events() const { return events_.live(); }
 
@@ -77,11 +80,14 @@ class Streams {
   struct Device {
     Stream legacy;
     std::uint64_t legacy_actions = 0;
-    // Where each blocking stream that has acted since the last of those stands.
+    std::optional<Position>
+        fence;  // Just after the last of those, once needed.
+    // Where each blocking stream that has acted since then stands.
     // The stream, or its thread, may be gone.
     std::map<std::uint64_t, Position> blocking;
     std::size_t sweep_at = 0;
     std::map<std::uint64_t, Stream> per_thread;
+    Position awaited;  // Other devices' work that its streams wait for.
   };
 
   Stream NewStream(int device, StreamKind kind);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <unordered_set>
 
 namespace cucache::detail::sim {
 namespace {
@@ -41,13 +42,33 @@ void WorkQueue::Join(Position& end, const Position& other) const {
   const bool nothing_new = (other.after == end.after || !other.after) &&
                            (Finished(other.last) || end.Follows(other.last));
   if (nothing_new) return;
+  std::vector<Ticket> tickets = Predecessors(other);
+  tickets.insert(std::ranges::lower_bound(tickets, other.last, Before),
+                 other.last);
+  Merge(end, tickets);
+}
+
+void WorkQueue::JoinAll(Position& end,
+                        const std::map<std::uint64_t, Position>& others) const {
+  if (others.empty()) return;
+  std::vector<Ticket> tickets;
+  std::unordered_set<const void*> seen;  // Most share their predecessors.
+  for (const auto& [timeline, other] : others) {
+    tickets.push_back(other.last);
+    if (seen.insert(other.after.get()).second) {
+      std::ranges::copy(Predecessors(other), std::back_inserter(tickets));
+    }
+  }
+  std::ranges::sort(tickets, Before);
+  Merge(end, tickets);
+}
+
+void WorkQueue::Merge(Position& end, const std::vector<Ticket>& sorted) const {
   std::vector<Ticket> joined;
-  std::ranges::merge(Predecessors(end), Predecessors(other),
-                     std::back_inserter(joined), Before);
-  joined.insert(std::ranges::lower_bound(joined, other.last, Before),
-                other.last);
-  const auto repeats = std::ranges::unique(joined, {}, &Ticket::timeline);
-  joined.erase(repeats.begin(), repeats.end());
+  std::ranges::merge(Predecessors(end), sorted, std::back_inserter(joined),
+                     Before);
+  const auto same = [](Ticket a, Ticket b) { return a.timeline == b.timeline; };
+  joined.erase(std::unique(joined.begin(), joined.end(), same), joined.end());
   std::erase_if(joined, [&](Ticket work) { return Finished(work); });
   end.after = std::make_shared<const std::vector<Ticket>>(joined);
 }

@@ -7,6 +7,7 @@
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -39,8 +40,12 @@ class WorkQueue {
   void Push(Position& end, int device, std::function<void()> body);
   // Orders whatever is later queued at `end` after `other`.
   void Join(Position& end, const Position& other) const;
+  void JoinAll(Position& end,
+               const std::map<std::uint64_t, Position>& others) const;
 
-  bool Finished(Ticket work) const { return !items_.contains(work.number); }
+  bool Finished(Ticket work) const {
+    return work.number < oldest_ || !items_.contains(work.number);
+  }
   bool Finished(const Position& position) const;
   void Finish(const Position& position);
   void FinishDevice(int device);
@@ -58,6 +63,7 @@ class WorkQueue {
   static constexpr std::size_t kMaxItems = 1 << 16;
   static constexpr std::size_t kMaxTimelines = 1 << 10;
 
+  void Merge(Position& end, const std::vector<Ticket>& sorted) const;
   void Collect(Ticket through, std::vector<std::uint64_t>& numbers) const;
   void Run(std::uint64_t number);
   void RunOldest();

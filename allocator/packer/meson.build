@@ -5,4 +5,9 @@ cucache_sources += files(
   'skyline.cc',
   'timeline.cc',
   'planner.cc',
+  # The manager.
+  'estate.cc',
+  'layout.cc',
+  'virtual_buffer.cc',
+  'virtual_manager.cc',
 )

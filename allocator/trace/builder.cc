@@ -13,8 +13,6 @@ namespace {
 constexpr std::uint64_t kMaxLiveBytes = std::uint64_t{1} << 53;
 constexpr std::uint64_t kMaxRows = ~std::uint32_t{0};
 constexpr std::uint64_t kMaxAlignment = std::uint64_t{1} << 30;
-// Event indices and slots are 32 bits wide.
-constexpr std::uint64_t kMostEvents = 4'000'000'000;
 
 void CheckRequest(const Call& call) {
   if (call.rows > kMaxRows || call.bytes > kMaxLiveBytes ||
@@ -102,6 +100,7 @@ bool TraceBuilder::Use(const Call& call) {
 }
 
 void TraceBuilder::AllocLeniently(const Call& call) {
+  foreign_ = true;
   while (!Alloc(call)) missed_frees_ += Free(call);
 }
 
@@ -145,6 +144,16 @@ void TraceBuilder::SetReserved(std::uint64_t device, std::uint64_t reserved,
   if (pool.reserved.empty() || pool.reserved.back().bytes != reserved) {
     pool.reserved.push_back({trace_.events.size(), reserved});
   }
+}
+
+void TraceBuilder::NoteFailedRequest(std::uint64_t bytes) {
+  ++failed_requests_;
+  largest_failed_request_ = std::max(largest_failed_request_, bytes);
+}
+
+void TraceBuilder::NoteCutLine(std::uint64_t line) {
+  cut_line_ = "line " + std::to_string(line) +
+              ", the last, was cut off and is left out";
 }
 
 std::uint8_t TraceBuilder::PoolIndex(std::uint64_t device, MemoryKind kind) {
@@ -198,17 +207,19 @@ void TraceBuilder::CollectLeftovers() {
 }
 
 Trace TraceBuilder::Finish() {
+  const std::string dropped = "dropped " +
+                              Counted(trace_.dropped_frees, "free") +
+                              " of blocks older than the recording";
   if (options_.device && trace_.pools.empty() && devices_ != 0) {
     input_.Fail("it has no events for device " +
                 std::to_string(*options_.device) + ", only for " +
                 ListDevices(devices_));
   }
   if (trace_.events.empty()) {
-    input_.Fail(trace_.dropped_frees == 0
-                    ? "it has no allocations"
-                    : "it has no allocations, only " +
-                          Counted(trace_.dropped_frees, "free") +
-                          " of blocks older than the recording");
+    std::string cause = "it has no allocations";
+    if (trace_.dropped_frees != 0) cause += "; " + dropped;
+    if (!cut_line_.empty()) cause += "; " + cut_line_;
+    input_.Fail(cause);
   }
   trace_.name = input_.name();
   trace_.threads = thread_count_;
@@ -218,15 +229,18 @@ Trace TraceBuilder::Finish() {
   CollectLeftovers();
 
   std::vector<std::string>& warnings = trace_.warnings;
-  if (trace_.dropped_frees != 0) {
-    warnings.push_back("dropped " + Counted(trace_.dropped_frees, "free") +
-                       " of blocks older than the recording");
+  if (!cut_line_.empty()) warnings.push_back(cut_line_);
+  if (failed_requests_ != 0) {
+    warnings.push_back("left out " + Counted(failed_requests_, "request") +
+                       " that ran out of memory, the largest for " +
+                       FormatBytes(largest_failed_request_));
   }
+  if (trace_.dropped_frees != 0) warnings.push_back(dropped);
   if (missed_frees_ != 0) {
     warnings.push_back("added " + Counted(missed_frees_, "free") +
                        " where a live address was allocated again");
   }
-  if (!options_.device && std::popcount(devices_) > 1) {
+  if (foreign_ && !options_.device && std::popcount(devices_) > 1) {
     warnings.push_back("the file has " + ListDevices(devices_) +
                        "; all are used, and --device chooses one");
   }

@@ -35,8 +35,7 @@ struct Call {
 // every format.
 class TraceBuilder {
  public:
-  // Thrown for a call that no trace may hold. A reader that knows its line
-  // catches it and adds that.
+  // Thrown for a call that no trace may hold.
   struct Refusal {
     std::string cause;
   };
@@ -62,6 +61,9 @@ class TraceBuilder {
   // which blocks older than the recording take `older`.
   void SetReserved(std::uint64_t device, std::uint64_t reserved,
                    std::uint64_t older);
+  // These become warnings.
+  void NoteFailedRequest(std::uint64_t bytes);
+  void NoteCutLine(std::uint64_t line);
   // Refuses a file of this many events before they are stored.
   void CheckEventCount(std::uint64_t events) const;
 
@@ -92,7 +94,11 @@ class TraceBuilder {
   std::uint32_t thread_count_ = 0;
   std::map<std::string, std::uint32_t, std::less<>> tags_;
   std::uint64_t devices_ = 0;  // A bit for each that the file has.
+  bool foreign_ = false;
   std::uint64_t missed_frees_ = 0;
+  std::uint64_t failed_requests_ = 0;
+  std::uint64_t largest_failed_request_ = 0;
+  std::string cut_line_;
 };
 
 }  // namespace cucache::trace

@@ -78,16 +78,12 @@ CsvReader::CsvReader(Input& input, Names landmarks) : input_(input) {
       if (comments_.size() < kMaxComments) comments_.emplace_back(text);
       continue;
     }
-    for (const char separator : kSeparators) {
-      separator_ = separator;
-      Split(row_, /*last=*/true);
-      if (!HasAny(landmarks)) continue;
+    if (ChooseSeparator(landmarks)) {
       for (int i = 0; i < static_cast<int>(cells()); ++i) {
         header_.emplace_back(Cell(i));
       }
       return;
     }
-    separator_ = ',';
     if (titles++ == 0) {
       first_row = Quoted(row_);
       first_line = line_;
@@ -97,6 +93,24 @@ CsvReader::CsvReader(Input& input, Names landmarks) : input_(input) {
   line_ = first_line;
   Fail("expected a header with the column " + Quoted(*landmarks.begin()) +
        ", but found " + first_row);
+}
+
+// Splits the row at whichever separator gives the most cells with a landmark
+// among them. False if none does.
+bool CsvReader::ChooseSeparator(Names landmarks) {
+  char best = ',';
+  std::size_t most = 0;
+  for (const char separator : kSeparators) {
+    separator_ = separator;
+    Split(row_, /*last=*/true);
+    if (cells() > most && HasAny(landmarks)) {
+      best = separator;
+      most = cells();
+    }
+  }
+  separator_ = best;
+  Split(row_, /*last=*/true);
+  return most != 0;
 }
 
 bool CsvReader::HasAny(Names names) const {

@@ -73,6 +73,7 @@ class CsvReader {
   std::optional<std::size_t> Split(std::string_view text, bool last);
   const char* ScanQuoted(const char* start, const char* end);
   bool IsComment() const;
+  bool ChooseSeparator(Names landmarks);
   bool HasAny(Names names) const;
   std::uint64_t Magnitude(int column, std::string_view digits) const;
 

@@ -9,7 +9,7 @@
 namespace cucache::trace {
 
 // Maps the ids of live blocks to their slots. Loading does little else, and
-// open addressing takes a third of std::unordered_map's time and memory.
+// unlike std::unordered_map this makes no heap allocation for each block.
 class IdTable {
  public:
   static constexpr std::uint32_t kNone = ~std::uint32_t{0};
@@ -66,7 +66,12 @@ class IdTable {
   }
 
   // Random, so that no file can make its ids collide.
-  std::uint64_t seed_ = std::random_device()();
+  static std::uint64_t Seed() {
+    static const std::uint64_t seed = std::random_device()();
+    return seed;
+  }
+
+  std::uint64_t seed_ = Seed();
   std::vector<Entry> entries_ = std::vector<Entry>(16);
   std::size_t size_ = 0;
 };

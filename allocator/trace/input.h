@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -26,6 +27,9 @@ class Input {
 
   const std::string& name() const { return name_; }
   std::string_view window() const {
+    return {buffer_.get() + begin_, end_ - begin_};
+  }
+  std::span<char> writable_window() {
     return {buffer_.get() + begin_, end_ - begin_};
   }
   void Consume(std::size_t bytes) { begin_ += bytes; }

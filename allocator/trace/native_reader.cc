@@ -11,7 +11,6 @@ namespace cucache::trace {
 namespace {
 
 constexpr std::string_view kFormatComment = "cucache trace, format ";
-constexpr std::array<std::string_view, 3> kOpNames{"alloc", "free", "use"};
 
 class NativeReader {
  public:
@@ -22,12 +21,7 @@ class NativeReader {
     ReadComments();
     while (table_.NextEvenIfCut()) {
       const std::optional<Op> op = FindOp();
-      if (IsCut(op)) {
-        builder_.trace().warnings.push_back(
-            "line " + std::to_string(table_.line()) +
-            ", the last, was cut off and is left out");
-        return;
-      }
+      if (IsCut(op)) return builder_.NoteCutLine(table_.line());
       table_.CheckRow();
       if (!op) table_.FailCell(op_, "but must be alloc, free or use");
       ReadRow(*op);
@@ -119,32 +113,25 @@ class NativeReader {
   std::array<std::size_t, kOpNames.size()> fewest_cells_{};  // 0: none yet.
 };
 
-// Before the columns are looked for, as a later format may have others.
-void CheckVersion(const CsvReader& table) {
-  for (const std::string& comment : table.comments()) {
-    if (!comment.starts_with(kFormatComment)) continue;
-    std::uint64_t version = 0;
-    std::from_chars(comment.data() + kFormatComment.size(),
-                    comment.data() + comment.size(), version);
-    if (version != 1) {
-      throw TraceBuilder::Refusal{
-          "the trace is in format " +
-          Printable(comment.substr(kFormatComment.size(), 20)) +
-          ", but this cucache reads only format 1; use a newer cucache"};
-    }
+}  // namespace
+
+void CheckFormatVersion(const Input& input) {
+  std::string_view line = input.window().substr(0, 100);
+  line = line.substr(0, line.find_first_of("\r\n"));
+  const std::size_t at = line.find(kFormatComment);
+  if (at == std::string_view::npos) return;
+  std::uint64_t version = 1;
+  std::from_chars(line.data() + at + kFormatComment.size(),
+                  line.data() + line.size(), version);
+  if (version != 1) {
+    input.Fail("the trace is in format " + std::to_string(version) +
+               ", but this cucache reads only format 1; use a newer cucache");
   }
 }
 
-}  // namespace
-
 void ReadNativeCsv(CsvReader& table, TraceBuilder& builder) {
   builder.trace().format = "cucache trace";
-  try {
-    CheckVersion(table);
-    NativeReader(table, builder).Read();
-  } catch (const TraceBuilder::Refusal& refusal) {
-    table.Fail(refusal.cause);
-  }
+  NativeReader(table, builder).Read();
 }
 
 }  // namespace cucache::trace

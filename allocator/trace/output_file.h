@@ -19,6 +19,7 @@ class OutputFile {
   OutputFile& operator=(const OutputFile&) = delete;
   ~OutputFile();
 
+  const std::string& name() const { return name_; }
   void Write(std::string_view text);
   void Commit();
 

@@ -1,4 +1,5 @@
-// One reader for each format. LoadTrace picks among them.
+// One reader for each format. LoadTrace picks among them, and adds the file and
+// line to any TraceBuilder::Refusal that they throw.
 #pragma once
 
 #include "trace/builder.h"
@@ -7,6 +8,12 @@
 
 namespace cucache::trace {
 
+// Comes before the header is looked for, as a later format may have another.
+void CheckFormatVersion(const Input& input);
+
 void ReadNativeCsv(CsvReader& table, TraceBuilder& builder);
+void ReadRmmLog(CsvReader& table, TraceBuilder& builder);
+void ReadSnapshot(Input& input, TraceBuilder& builder);
+void ReadProfilerJson(Input& input, TraceBuilder& builder);
 
 }  // namespace cucache::trace

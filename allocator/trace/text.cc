@@ -1,5 +1,7 @@
 #include "trace/text.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 namespace cucache::trace {
@@ -98,6 +100,11 @@ std::string Grouped(std::uint64_t number) {
     text.insert(end - 3, 1, ',');
   }
   return text;
+}
+
+std::string Ratio(std::uint64_t part, std::uint64_t whole) {
+  if (whole == 0) return "-";
+  return fmt::format("{:.2f}", static_cast<double>(part) / whole);
 }
 
 std::string Counted(std::uint64_t number, std::string_view noun) {

@@ -25,6 +25,8 @@ bool NeedsApostrophe(std::string_view text);
 bool EqualsFolded(std::string_view text, std::string_view lower);
 // "1,234,567".
 std::string Grouped(std::uint64_t number);
+// "1.07", or "-" if `whole` is 0.
+std::string Ratio(std::uint64_t part, std::uint64_t whole);
 // "1 free", "2 frees".
 std::string Counted(std::uint64_t number, std::string_view noun);
 

@@ -1,6 +1,7 @@
 // A trace in memory, whichever tool wrote it.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -17,6 +18,9 @@ enum class Op : std::uint8_t {
   kFree,
   kUse,  // RecordStream.
 };
+
+inline constexpr std::array<std::string_view, 3> kOpNames{"alloc", "free",
+                                                          "use"};
 
 // Values of Event::stream. Other streams are numbered from 1, in order of first
 // use, and each belongs to one device.
@@ -47,6 +51,9 @@ struct Event {
   Op op = Op::kAlloc;
 
   std::uint64_t live_bytes() const { return LiveBytes(bytes, rows); }
+  std::size_t alignment() const {
+    return alignment_log2 == 0 ? 0 : std::size_t{1} << alignment_log2;
+  }
   friend bool operator==(const Event&, const Event&) = default;
 };
 

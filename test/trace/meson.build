@@ -1,0 +1,24 @@
+if not trace_dep.found()
+  subdir_done()
+endif
+
+trace_test = executable(
+  'trace_test',
+  'load_test.cc',
+  'replay_test.cc',
+  'fuzz_main.cc',
+  dependencies: [test_dep, trace_dep],
+  override_options: test_options,
+)
+test('trace', trace_test, args: '~[threads]', suite: 'trace', timeout: 300)
+test('trace-threads', trace_test, args: '[threads]', suite: ['trace', 'threads'], timeout: 300)
+
+if have_command
+  test(
+    'command',
+    find_program('python3'),
+    args: [files('command_test.py'), cucache_exe],
+    suite: 'trace',
+    timeout: 300,
+  )
+endif

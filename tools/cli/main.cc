@@ -9,12 +9,16 @@
 #include "cucache/error.h"
 #include "tools/cli/command.h"
 #include "tools/cli/pack_command.h"
+#include "tools/cli/trace_commands.h"
 
 namespace cucache::cli {
 namespace {
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
+  commands.push_back(ReplayCommand());
+  commands.push_back(ConvertCommand());
+  commands.push_back(ReportCommand());
   commands.push_back(PackCommand());
   return commands;
 }

@@ -8,7 +8,12 @@ endif
 pack_table_source = files('pack_table.cc')
 cli_sources = pack_table_source + files(
   'command.cc',
+  'convert_command.cc',
   'pack_command.cc',
+  'progress_line.cc',
+  'replay_command.cc',
+  'report_command.cc',
+  'trace_arguments.cc',
 )
 
 # CLI11 runs once for each process, and is slow to optimise.

@@ -1,0 +1,210 @@
+#include "trace/replay.h"
+
+#include <filesystem>
+#include <random>
+#include <set>
+#include <thread>
+
+#include "cucache/simulator.h"
+#include "test/support/catch.h"
+#include "test/trace/fuzz_target.h"
+#include "trace/page.h"
+
+namespace cucache::trace {
+namespace {
+
+constexpr std::size_t kMiB = std::size_t{1} << 20;
+
+// Allocation i is on thread i % threads; the next thread frees it `lag` later.
+Trace RoundRobin(int allocations, int threads, int lag) {
+  std::string text = "op,id,bytes,thread\n";
+  for (int i = 0; i < allocations; ++i) {
+    const std::string thread = std::to_string(i % threads) + "\n";
+    if (i >= lag) text += "free," + std::to_string(i - lag) + ",," + thread;
+    text += "alloc," + std::to_string(i) + ",4096," + thread;
+  }
+  return LoadBytes(text);
+}
+
+// Unlike a thread's id, this is never reused.
+int ThisThread() {
+  static std::atomic<int> threads = 0;
+  thread_local const int number = threads++;
+  return number;
+}
+
+TEST_CASE("Events run in order, each on its own thread", "[threads]") {
+  const Trace trace = RoundRobin(600, GENERATE(1, 2, 7, 600), 1);
+  Relay relay(trace);
+  for (int pass = 0; pass < 2; ++pass) {
+    std::vector<int> ran_on;
+    bool in_order = true;
+    relay.Run([&](std::size_t begin, std::size_t end) {
+      in_order &= begin == ran_on.size();
+      ran_on.resize(end, ThisThread());
+    });
+    CHECK(in_order);
+    REQUIRE(ran_on.size() == trace.events.size());
+    std::set<std::pair<int, int>> pairs;
+    for (std::size_t i = 0; i < ran_on.size(); ++i) {
+      pairs.emplace(ran_on[i], trace.events[i].thread);
+    }
+    CHECK(pairs.size() == trace.threads);
+    CHECK(std::set(ran_on.begin(), ran_on.end()).size() == trace.threads);
+  }
+}
+
+TEST_CASE("Too many live threads share real ones") {
+  const Trace trace = RoundRobin(2400, 1200, 1);
+  std::set<int> threads;
+  Relay(trace).Run([&](auto, auto) { threads.insert(ThisThread()); });
+  CHECK(threads.size() == Relay::kMaxThreads);
+}
+
+TEST_CASE("An error on any thread ends them all", "[threads]") {
+  const Trace trace = RoundRobin(30, 5, 1);
+  Relay relay(trace);
+  for (std::size_t fatal = 0; fatal < trace.events.size(); ++fatal) {
+    const auto play = [&](std::size_t, std::size_t end) {
+      if (end > fatal) throw OutOfMemory("fatal");
+    };
+    CHECK_THROWS_AS(relay.Run(play), OutOfMemory);
+  }
+}
+
+TEST_CASE("A replay honours device, kind, stream, tag and alignment",
+          "[threads]") {
+  const Trace trace = LoadTrace(CUCACHE_SOURCE_DIR "/test/trace/version1.csv");
+  const auto simulator =
+      std::make_shared<Simulator>(SimulatorOptions{.devices = 2});
+  ReplayOptions options;
+  options.allocator.driver = simulator;
+  Replayer replayer(trace, options);
+  std::vector<BlockInfo> live;
+  const ReplayResult result = replayer.Run([&](std::size_t played) {
+    if (played == 3) live = replayer.allocator().LiveBlocks();
+    return played + 1;
+  });
+  REQUIRE(live.size() == 3);
+  for (const BlockInfo& block : live) {
+    CHECK((block.tag == "=1+1") == (block.kind == MemoryKind::kPinned));
+    CHECK((block.tag == "weights") == (block.bytes == 1024 * 220));
+    if (block.bytes == 6144) {
+      CHECK(reinterpret_cast<std::uintptr_t>(block.pointer) % 4096 == 0);
+    }
+  }
+  for (std::size_t i = 0; i < trace.pools.size(); ++i) {
+    CHECK(result.pools[i].device == trace.pools[i].device);
+    CHECK(result.pools[i].peak_in_use_bytes == trace.pools[i].peak_live_bytes);
+  }
+  CHECK(simulator->Calls(Simulator::Call::kCreateStream) >= 2);
+  CHECK(simulator->DescribeViolations().empty());
+}
+
+TEST_CASE("Devices are renumbered only if the driver lacks them") {
+  ReplayOptions options;
+  const Trace one = LoadBytes("op,id,bytes,device\nalloc,1,8,3\n");
+  CHECK(Replay(one, options).pools.at(0).device == 3);
+  options.allocator.driver = std::make_shared<Simulator>();
+  CHECK(Replay(one, options).pools.at(0).device == 0);
+  const Trace two = LoadBytes("op,id,bytes,device\nalloc,1,8,3\nalloc,2,8,0\n");
+  CHECK_THROWS_WITH(Replay(two, options), Says("uses 2 devices"));
+}
+
+TEST_CASE("The figures are the driver's own, without the teardown") {
+  const Trace trace =
+      LoadTrace(CUCACHE_SOURCE_DIR "/bench/traces/kaldi-tdnn-infer.csv.gz");
+  const auto simulator =
+      std::make_shared<Simulator>(SimulatorOptions{.checked = false});
+  ReplayOptions options;
+  options.allocator.driver = simulator;
+  options.allocator.source =
+      GENERATE(Source::kSegments, Source::kMapped, Source::kDirect);
+  options.repeat = 2;
+  Replayer replayer(trace, options);
+  const ReplayResult result = replayer.Run();
+  CHECK(result.driver_calls == simulator->DriverCalls());
+  CHECK(result.peak_held_bytes == simulator->PeakHeldBytes());
+  CHECK(result.pools[0].peak_in_use_bytes == trace.peak_live_bytes);
+  CHECK(result.pools[0].live_blocks == trace.leftovers.size());
+}
+
+TEST_CASE("Min capacity is found to half a percent") {
+  // Without the cache, each block takes two whole pages.
+  const Trace trace = LoadBytes(
+      "op,id,bytes\nalloc,1,2097408\nalloc,2,2097408\nfree,1\nalloc,3,0\n");
+  ReplayOptions options;
+  options.allocator.cache_memory = false;
+  const std::size_t least = MinCapacity(trace, options);
+  CHECK(least >= 8 * kMiB);
+  CHECK(least <= 8 * kMiB * 1.005);
+  options.allocator.limit = 3 * kMiB;
+  CHECK_THROWS_AS(MinCapacity(trace, options), OutOfMemory);
+}
+
+TEST_CASE("A recorded run replays to the same figures") {
+  const std::string path = std::filesystem::temp_directory_path() /
+                           ("cucache-recording-" + std::to_string(getpid()));
+  ReplayOptions options;
+  options.allocator.source =
+      GENERATE(Source::kSegments, Source::kMapped, Source::kDirect);
+  CuAllocatorStats recorded;
+  {
+    CuAllocatorOptions recording = options.allocator;
+    recording.driver = std::make_shared<Simulator>();
+    recording.trace = path;
+    CuMemoryAllocator allocator(recording);
+    const TagScope tag("=a \"tag\",\n");
+    std::mt19937 random(3);
+    std::vector<void*> blocks(40);
+    for (int i = 0; i < 2000; ++i) {
+      void*& block = blocks[random() % blocks.size()];
+      allocator.Free(block);
+      const std::size_t bytes = 1 + random() % (std::size_t{64} << i % 17);
+      std::size_t pitch = 0;
+      block = i % 3 == 0 ? allocator.MallocPitch(bytes, 1 + i % 9, &pitch)
+                         : allocator.Malloc(bytes);
+    }
+    recorded = allocator.GetStats();
+  }
+  const Trace trace = LoadTrace(path);
+  std::filesystem::remove(path);
+  const ReplayResult result = Replay(trace, options);
+  CHECK(trace.warnings.empty());
+  CHECK(trace.tags.back() == "=a \"tag\",\n");
+  CHECK(trace.peak_live_bytes == recorded.peak_in_use_bytes);
+  CHECK(result.peak_held_bytes == recorded.peak_held_bytes);
+  CHECK(result.driver_calls == recorded.driver_calls);
+}
+
+TEST_CASE("A profile catches a peak that lasts one event") {
+  std::string text = "op,id,bytes\n";
+  for (int i = 0; i < 5000; ++i) {
+    text += i == 1234 ? "alloc,1,9000000\nfree,1\n" : "alloc,1,256\nfree,1\n";
+  }
+  const Trace trace = LoadBytes(text);
+  const PoolProfile pool = ProfileTrace(trace, {}, false).pools.at(0);
+  CHECK(pool.samples.size() <= Profile::kSlices + 1);
+  CHECK(pool.at_peak.in_use_bytes == trace.peak_live_bytes);
+  CHECK(std::count_if(pool.samples.begin(), pool.samples.end(),
+                      [](auto& at) { return at.in_use_bytes > 256; }) == 1);
+}
+
+TEST_CASE("The page stays under 5 MB with its map full of long tags") {
+  std::string text = "op,id,bytes,device,tag\n";
+  const std::string tag(300, '<');
+  for (int i = 0; i < 5 * 2800; ++i) {
+    text += "alloc," + std::to_string(i) + ",2097152,";
+    text += std::to_string(i % 5) + "," + tag + "\n";
+  }
+  const Trace trace = LoadBytes(text);
+  ReplayOptions options;
+  options.allocator.source = Source::kDirect;
+  const std::string page =
+      RenderPage(trace, ProfileTrace(trace, options, false));
+  CHECK(page.size() > 1'000'000);
+  CHECK(page.size() < 5'000'000);
+}
+
+}  // namespace
+}  // namespace cucache::trace

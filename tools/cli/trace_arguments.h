@@ -1,0 +1,51 @@
+// The arguments that the trace commands share. Each object must outlive the
+// Command that it is added to.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tools/cli/command.h"
+#include "trace/load.h"
+#include "trace/replay.h"
+
+namespace cucache::cli {
+
+// Which trace, and how much of it.
+class TraceArguments {
+ public:
+  void AddTo(Command& command);
+  const std::string& path() const { return path_; }
+  // Writes the trace's warnings to standard error.
+  trace::Trace Load() const;
+
+ private:
+  std::string path_;
+  trace::LoadOptions options_;
+};
+
+// Where to replay it, and with what options.
+class AllocatorArguments {
+ public:
+  void AddTo(Command& command);
+  // The environment's options, changed by the flags. `input` is not recorded or
+  // reported over.
+  trace::ReplayOptions Resolve(const std::string& input);
+  // After Resolve: why `auto` chose the simulator, or else empty.
+  const std::string& why_simulated() const { return why_simulated_; }
+
+ private:
+  Backend ChooseBackend(Backend from_environment);
+
+  std::optional<Backend> backend_;  // kDefault is `auto`.
+  std::size_t capacity_ = 0;
+  std::vector<std::pair<std::string, std::string>> settings_;
+  std::string why_simulated_;
+};
+
+// The required -o.
+Argument OutputArgument(const char* value, const char* help, std::string* path);
+
+}  // namespace cucache::cli

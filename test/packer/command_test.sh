@@ -105,6 +105,7 @@ pack 2 "end is '3', but must be at least lower" 'id,lower,end,size\na,4,3,1\n'
 pack 2 "in.csv:5: id is 'b', a duplicate of the one on line 3" "${three}b,5,6,1\n"
 pack 2 "overflows at buffer 'b'" \
   "${head}a,0,1,4000000000000000000\nb,0,1,18446744073709551615\n"
+pack 2 'sum of those above' "${three}Total,3,9,10\n"
 pack 2 'too large' "${head}a,0,1,18446744073709551616\n"
 pack 2 'cannot be negative' "${head}a,0,1,-1\n"
 pack 2 'whole number' "${head}a,0,1,1.5\n"

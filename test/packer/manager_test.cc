@@ -260,11 +260,18 @@ TEST_CASE("Pack works on a device that is full") {
   CHECK(RealBytes(manager) == 30 * kMiB);
   CheckChain(rig, chain);
 
-  // Now the new plan does not fit beside the only block.
-  chain.pop_back();
-  rig.allocator.Trim();
-  rig.simulator->SetExternalUse(0, 40 * kMiB);
+  // The block that it empties makes the room for the new plan.
   chain.resize(4);
+  rig.allocator.Trim();
+  rig.simulator->SetExternalUse(0, 42 * kMiB);
+  CHECK(manager.Pack());
+  CHECK(RealBytes(manager) == 14 * kMiB);
+  CheckChain(rig, chain);
+
+  // Now the new plan does not fit beside the only block.
+  chain.resize(2);
+  rig.allocator.Trim();
+  rig.simulator->SetExternalUse(0, 56 * kMiB);
   bool pressed = false;
   rig.allocator.AddPressureCallback([&](const Pressure&) {
     pressed = true;

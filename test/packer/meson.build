@@ -1,5 +1,6 @@
 packer_test = executable(
   'packer-test',
+  'manager_test.cc',
   'planner_test.cc',
   dependencies: [test_dep, cucache_dep],
   override_options: test_options,

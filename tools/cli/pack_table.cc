@@ -62,8 +62,21 @@ class BufferReader {
       csv_.FailCell(alignment_, "but must be positive; 1 means none");
     }
     if (!csv_.Cell(offset_).empty()) buffer.offset = csv_.Unsigned(offset_);
+    CheckNotTotal(id, buffer.bytes);
     buffer.name = trace::Printable(id);
     return buffer;
+  }
+
+  // A spreadsheet's row of sums would pass for one more buffer.
+  void CheckNotTotal(std::string_view id, std::uint64_t bytes) {
+    const bool named =
+        trace::EqualsFolded(id, "total") || trace::EqualsFolded(id, "sum");
+    if (named && lines_.size() > 2 && bytes == sum_) {
+      csv_.FailCell(id_,
+                    "and its size is the sum of those above; delete the row, "
+                    "or rename it if it is a buffer");
+    }
+    sum_ += bytes;
   }
 
   // Numbers are written as they were understood, and all else as it was.
@@ -99,6 +112,7 @@ class BufferReader {
   const int alignment_ = csv_.Find({"alignment"});
   const int offset_ = csv_.Find({"offset"});
   std::unordered_map<std::string, std::uint64_t> lines_;  // By id.
+  std::uint64_t sum_ = 0;
 };
 
 // Only blocks of one device and kind can share memory: the fullest is taken.

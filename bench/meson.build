@@ -1,1 +1,2 @@
 subdir('packer')
+subdir('matrix')

@@ -1,0 +1,103 @@
+openblas_dep = dependency('openblas', required: get_option('matrix'), include_type: 'system')
+have_matrix = openblas_dep.found()
+if have_matrix and have_cuda
+  cublas_dep = cxx.find_library('cublas', dirs: cuda_libdir, required: get_option('matrix'))
+  have_matrix = get_option('matrix').require(
+    nvcc.found() and cublas_dep.found(),
+    error_message: 'the kernels need nvcc; set -Dtoolkit, or -Dcuda=disabled',
+  ).allowed()
+endif
+summary('cucache-matrix', have_matrix)
+if not have_matrix
+  subdir_done()
+endif
+
+matrix_public_inc = include_directories('include')
+# Included by layer, lowest first: kernels, compute, io, api.
+matrix_internal_inc = include_directories('.')
+
+matrix_sources = files(
+  'compute/openblas.cc',
+  'compute/operation.cc',
+  'compute/transfer.cc',
+  'compute/view.cc',
+  'io/binary.cc',
+  'io/files.cc',
+  'io/text.cc',
+  'api/cu_device.cc',
+  'api/cu_matrix.cc',
+  'api/cu_vector.cc',
+  'api/owners.cc',
+  'api/shapes.cc',
+  'api/temporaries.cc',
+)
+matrix_kernels = []
+matrix_gpu_deps = []
+if have_cuda
+  matrix_sources += files('compute/cublas.cc')
+  matrix_gpu_deps = [cudart_dep, cublas_dep]
+
+  # Machine code for each architecture, and the last one's PTX for newer GPUs.
+  gencode = []
+  foreach arch : get_option('gpu_archs')
+    gencode += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
+  endforeach
+  if gencode.length() > 0
+    gencode += '-gencode=arch=compute_@0@,code=compute_@0@'.format(get_option('gpu_archs')[-1])
+  endif
+  matrix_kernels = custom_target(
+    'matrix-kernels',
+    input: 'kernels/launch.cu',
+    output: 'launch.o',
+    depfile: 'launch.d',
+    command: [
+      nvcc, '-std=c++17', '-O2', gencode,
+      get_option('werror') ? ['-Werror=all-warnings'] : [],
+      '-Xcompiler=-fPIC,-fvisibility=hidden',
+      '-I' + meson.current_source_dir(),
+      '-I' + meson.project_source_root() / 'allocator/include',
+      '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
+    ],
+  )
+endif
+
+# All but the kernel launches and cuBLAS, for which the tests have stand-ins.
+cucache_matrix_objects = static_library(
+  'cucache-matrix-objects',
+  matrix_sources,
+  include_directories: [public_inc, matrix_public_inc, matrix_internal_inc],
+  cpp_args: '-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()),
+  dependencies: [threads_dep, openblas_dep, cuda_headers_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
+cucache_matrix_lib = shared_library(
+  'cucache-matrix',
+  matrix_kernels,
+  link_whole: cucache_matrix_objects,
+  dependencies: [cucache_dep, openblas_dep, matrix_gpu_deps],
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    '-Wl,-z,nodelete',  # Threads' exit handlers outlive any dlclose.
+    '-Wl,-Bsymbolic-functions',
+  ],
+  link_depends: 'exports.map',
+  version: meson.project_version(),
+  install: true,
+)
+cucache_matrix_dep = declare_dependency(
+  link_with: cucache_matrix_lib,
+  include_directories: matrix_public_inc,
+  dependencies: cucache_dep,
+)
+meson.override_dependency('cucache-matrix', cucache_matrix_dep)
+
+install_subdir('include/cucache', install_dir: get_option('includedir'))
+pkgconfig.generate(
+  cucache_matrix_lib,
+  description: 'Matrices on cuBLAS that allocate through cucache',
+  requires: cucache_lib,
+)
+
+matrix_example = executable('train', 'example/train.cc', dependencies: cucache_matrix_dep)

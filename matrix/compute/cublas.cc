@@ -1,0 +1,138 @@
+#include <cublas_v2.h>
+
+#include <algorithm>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "compute/blas.h"
+
+namespace cucache::detail {
+namespace {
+
+void Check(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  const std::string message = std::string("cuBLAS cannot ") + action + ": " +
+                              cublasGetStatusString(status);
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory(message);
+  throw DriverError(Status::kUnknown, message);
+}
+
+// A handle for each thread and device. A thread that ends leaves its handles to
+// the next: destroying one waits for the device, and is unsafe during exit.
+class Handles {
+ public:
+  struct Entry {
+    int device;
+    std::thread::id owner;
+    cublasHandle_t handle;
+    std::size_t workspace_bytes;  // What NVIDIA advises for the device.
+  };
+
+  static Handles& Instance() {
+    static auto* const handles = new Handles;
+    return *handles;
+  }
+
+  // `device` is current.
+  Entry Get(Driver& driver, int device) {
+    const std::thread::id self = std::this_thread::get_id();
+    if (Entry entry; Claim(device, self, &entry)) return entry;
+
+    thread_local const Farewell farewell;
+    if (Entry entry; Claim(device, {}, &entry)) return entry;
+    DeviceInfo info;
+    driver.Check(driver.GetDeviceInfo(device, &info), "describe a device");
+    Entry entry{device, self, nullptr,
+                std::size_t{info.compute_major >= 9 ? 32U : 4U} << 20};
+    Check(cublasCreate(&entry.handle), "create a handle");
+    const std::lock_guard lock(mutex_);
+    return entries_.emplace_back(entry);
+  }
+
+  void DestroyAll() {
+    const std::lock_guard lock(mutex_);
+    for (const Entry& entry : entries_) {
+      const CurrentDevice current(*GetDriver(Backend::kCuda), entry.device);
+      cublasDestroy(entry.handle);
+    }
+    entries_.clear();
+  }
+
+ private:
+  struct Farewell {
+    ~Farewell() {
+      const std::lock_guard lock(Instance().mutex_);
+      for (Entry& entry : Instance().entries_) {
+        if (entry.owner == std::this_thread::get_id()) entry.owner = {};
+      }
+    }
+  };
+
+  // Takes `owner`'s handle, if it has one, for this thread.
+  bool Claim(int device, std::thread::id owner, Entry* found) {
+    const std::lock_guard lock(mutex_);
+    for (Entry& entry : entries_) {
+      if (entry.device != device || entry.owner != owner) continue;
+      entry.owner = std::this_thread::get_id();
+      *found = entry;
+      return true;
+    }
+    return false;
+  }
+
+  std::mutex mutex_;
+  std::vector<Entry> entries_;
+};
+
+cublasOperation_t Op(bool trans) { return trans ? CUBLAS_OP_T : CUBLAS_OP_N; }
+
+template <class Real>
+cublasStatus_t Call(cublasHandle_t handle, const Gemm<Real>& g) {
+  return ForType<Real>(cublasSgemm, cublasDgemm)(
+      handle, Op(g.trans_a), Op(g.trans_b), g.m, g.n, g.k, &g.alpha, g.a, g.lda,
+      g.b, g.ldb, &g.beta, g.c, g.ldc);
+}
+
+template <class Real>
+cublasStatus_t Call(cublasHandle_t handle, const Gemv<Real>& g) {
+  return ForType<Real>(cublasSgemv, cublasDgemv)(handle, Op(g.trans), g.m, g.n,
+                                                 &g.alpha, g.a, g.lda, g.x, 1,
+                                                 &g.beta, g.y, 1);
+}
+
+template <class Real>
+cublasStatus_t Call(cublasHandle_t handle, const Ger<Real>& g) {
+  return ForType<Real>(cublasSger, cublasDger)(handle, g.m, g.n, &g.alpha, g.x,
+                                               1, g.y, 1, g.a, g.lda);
+}
+
+}  // namespace
+
+void CallCublas(Operation& op, const BlasCall& call) {
+  const auto entry = [&op] {
+    const CurrentDevice current(op.driver(), op.device());
+    return Handles::Instance().Get(op.driver(), op.device());
+  }();
+
+  // The workspace is borrowed for the call, on the call's stream. That costs a
+  // cache hit, gives each stream its own, and keeps no block alive to outlast
+  // its stream or its allocator.
+  std::size_t bytes = entry.workspace_bytes;
+  if (const std::size_t limit = op.allocator().options().limit; limit != 0) {
+    bytes = std::min(bytes, limit / 8);
+  }
+  char* const workspace = op.Scratch<char>(1, static_cast<Index>(bytes)).data;
+
+  const CurrentDevice current(op.driver(), op.device());
+  // In this order, because setting the stream forgets the workspace.
+  Check(cublasSetStream(entry.handle, op.stream()), "set a stream");
+  Check(cublasSetWorkspace(entry.handle, workspace, bytes), "set a workspace");
+  Check(std::visit([&](const auto& g) { return Call(entry.handle, g); }, call),
+        "compute a product");
+}
+
+void DestroyCublasHandles() { Handles::Instance().DestroyAll(); }
+
+}  // namespace cucache::detail

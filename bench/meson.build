@@ -1,2 +1,3 @@
+subdir('allocator')
 subdir('packer')
 subdir('matrix')

@@ -1,0 +1,84 @@
+#include "bench/allocator/device.h"
+
+#include <new>
+#include <stdexcept>
+
+#include "test/standin/standin.h"
+
+namespace bench {
+namespace {
+
+bool any_failed = false;
+
+std::string FindDeviceName() {
+  if (Simulated()) return "simulated";
+  cudaDeviceProp properties{};
+  const cudaError_t error = cudaGetDeviceProperties(&properties, 0);
+  if (error != cudaSuccess) {
+    throw std::runtime_error(
+        std::string("no GPU can be used (") + cudaGetErrorString(error) +
+        "); to simulate one, put the build's test/standin on LD_LIBRARY_PATH");
+  }
+  return properties.name;
+}
+
+}  // namespace
+
+void Fail(cudaError_t error) {
+  cudaGetLastError();
+  if (error == cudaErrorMemoryAllocation) throw std::bad_alloc();
+  throw std::runtime_error(cudaGetErrorString(error));
+}
+
+bool Simulated() {
+  static const bool simulated = standin::Present();
+  return simulated;
+}
+
+const std::string& DeviceName() {
+  static const std::string name = FindDeviceName();
+  return name;
+}
+
+void ResetDevice(std::size_t capacity, int devices) {
+  if (Simulated()) {
+    standin::Reset(
+        {.devices = devices, .capacity = capacity, .checked = false});
+  }
+  Check(cudaSetDevice(0));
+}
+
+CallCounter::CallCounter() {
+  if (Simulated()) start_ = standin::Device().TotalCalls();
+}
+
+void CallCounter::Report(benchmark::State& state, double ops) const {
+  if (!Simulated()) return;
+  state.counters["cuda_calls/op"] =
+      static_cast<double>(standin::Device().TotalCalls() - start_) / ops;
+}
+
+benchmark::internal::Benchmark* Add(
+    const std::string& name, std::function<void(benchmark::State&)> body) {
+  const auto run = [body = std::move(body)](benchmark::State& state) {
+    state.SetLabel(DeviceName());
+    try {
+      ResetDevice();
+      body(state);
+    } catch (const std::exception& error) {
+      any_failed = true;
+      state.SkipWithError(error.what());
+    }
+  };
+  return benchmark::RegisterBenchmark(name.c_str(), run);
+}
+
+bool AnyFailed() { return any_failed; }
+
+void ReportTime(benchmark::State& state, double ops) {
+  using benchmark::Counter;
+  state.counters["time/op"] =
+      Counter(ops, Counter::kIsIterationInvariantRate | Counter::kInvert);
+}
+
+}  // namespace bench

@@ -1,0 +1,50 @@
+// What the benchmarks run on: the stand-in libcudart, or a GPU.
+#pragma once
+
+#include <benchmark/benchmark.h>
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace bench {
+
+inline constexpr std::size_t kDefaultCapacity = std::size_t{80} << 30;
+
+// Throws std::bad_alloc for exhaustion, and std::runtime_error otherwise.
+[[noreturn]] void Fail(cudaError_t error);
+inline void Check(cudaError_t error) {
+  if (error != cudaSuccess) [[unlikely]] {
+    Fail(error);
+  }
+}
+
+bool Simulated();
+// "simulated", or the GPU's name. Throws if there is neither.
+const std::string& DeviceName();
+// Gives the stand-in fresh devices whose calls return at once. A GPU stays as
+// it is. No allocator may hold memory.
+void ResetDevice(std::size_t capacity = kDefaultCapacity, int devices = 1);
+
+// Counts the CUDA calls made in its lifetime, which only the stand-in can do.
+class CallCounter {
+ public:
+  CallCounter();
+  void Report(benchmark::State& state, double ops) const;
+
+ private:
+  std::uint64_t start_ = 0;
+};
+
+// Adds a benchmark that starts on a fresh device and is labelled with it. An
+// exception fails that benchmark alone, and makes AnyFailed true.
+benchmark::internal::Benchmark* Add(
+    const std::string& name, std::function<void(benchmark::State&)> body);
+bool AnyFailed();
+
+// Reports the time for one operation, where an iteration has `ops` of them.
+void ReportTime(benchmark::State& state, double ops);
+
+}  // namespace bench

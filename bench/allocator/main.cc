@@ -1,0 +1,146 @@
+// The allocator's benchmarks; docs/benchmarks.md describes each family.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <thread>
+
+#include "bench/allocator/allocators.h"
+#include "bench/allocator/benchmarks.h"
+
+namespace bench {
+namespace {
+
+void PrintUsage() {
+  std::puts(
+      "usage: allocator-bench [TRACE...] [--max_ops=N] [--peer=MODULE]...\n"
+      "  TRACE          default: every file in $CUCACHE_TRACE_DIR, or else in\n"
+      "                 bench/traces\n"
+      "  --max_ops=N    replay only the first N operations of each trace\n"
+      "  --peer=MODULE  add the contestants in a module built by tools/race\n"
+      "Google Benchmark's flags also apply, --benchmark_filter=REGEX above "
+      "all.");
+}
+
+struct Arguments {
+  std::vector<std::string> traces;
+  std::vector<std::string> peers;
+  std::size_t max_ops = SIZE_MAX;
+};
+
+Arguments Parse(std::span<char*> words) {
+  Arguments arguments;
+  for (const std::string_view word : words) {
+    const std::string_view value = word.substr(word.find('=') + 1);
+    if (word.starts_with("--peer=")) {
+      arguments.peers.emplace_back(value);
+    } else if (word.starts_with("--max_ops=")) {
+      const auto [end, error] =
+          std::from_chars(value.begin(), value.end(), arguments.max_ops);
+      if (error != std::errc() || end != value.end() ||
+          arguments.max_ops == 0) {
+        throw std::runtime_error("--max_ops needs a number above 0");
+      }
+    } else if (word.starts_with('-')) {
+      throw std::runtime_error("unknown flag " + std::string(word) +
+                               "; try --help");
+    } else {
+      arguments.traces.emplace_back(word);
+    }
+  }
+  return arguments;
+}
+
+std::vector<std::string> RecordedTraces() {
+  const char* chosen = std::getenv("CUCACHE_TRACE_DIR");
+  const std::string folder =
+      chosen != nullptr && *chosen != '\0' ? chosen : CUCACHE_RECORDED_TRACES;
+  std::vector<std::string> paths;
+  for (const auto& file : std::filesystem::directory_iterator(folder)) {
+    if (file.is_regular_file() && file.path().extension() != ".md") {
+      paths.push_back(file.path());
+    }
+  }
+  if (paths.empty()) throw std::runtime_error(folder + " has no traces");
+  std::sort(paths.begin(), paths.end());
+  return paths;
+}
+
+std::vector<Workload> LoadWorkloads(const Arguments& arguments) {
+  std::vector<Workload> workloads;
+  for (const std::string& path :
+       arguments.traces.empty() ? RecordedTraces() : arguments.traces) {
+    Workload workload = LoadWorkload(path, arguments.max_ops);
+    const std::string stem = workload.name;
+    const auto clashes = [&](const Workload& other) {
+      return other.name == workload.name;
+    };
+    for (int n = 2; std::ranges::any_of(workloads, clashes); ++n) {
+      workload.name = stem + "-" + std::to_string(n);
+    }
+    std::string about = std::to_string(workload.ops.size()) + " operations, " +
+                        cucache::FormatBytes(workload.peak_live_bytes) +
+                        " live at the peak.";
+    for (const std::string& note : workload.notes) about += " " + note;
+    benchmark::AddCustomContext("trace/" + workload.name, about);
+    workloads.push_back(std::move(workload));
+  }
+  return workloads;
+}
+
+std::vector<Entry> Contestants(const Arguments& arguments) {
+  using enum cucache::Source;
+  std::vector<Entry> entries;
+  for (const cucache::Source source : {kSegments, kMapped, kDirect}) {
+    entries.push_back(Enter<Cucache>(std::string("cucache-") + Name(source),
+                                     Cucache::Options(source)));
+  }
+  entries.push_back(Enter<NoCache>("no-cache"));
+  entries.push_back(Enter<Cub>("cub"));
+  // The stand-in has no pool behind it.
+  if (!Simulated()) entries.push_back(Enter<MallocAsync>("cudaMallocAsync"));
+  for (const std::string& path : arguments.peers) {
+    void* module = dlopen(path.c_str(), RTLD_NOW);
+    void* enter = module ? dlsym(module, "cucache_bench_enter") : nullptr;
+    if (enter == nullptr) throw std::runtime_error(dlerror());
+    reinterpret_cast<decltype(&cucache_bench_enter)>(enter)(entries);
+  }
+  return entries;
+}
+
+int Main(const Arguments& arguments) {
+  // Until a second thread starts, glibc's mutexes skip their atomics, as they
+  // never do in a process that uses CUDA.
+  std::thread([] {
+    while (true) pause();
+  }).detach();
+
+  benchmark::AddCustomContext("device", DeviceName());
+  ResetDevice();
+  const std::vector<Workload> workloads = LoadWorkloads(arguments);
+  const std::vector<Entry> entries = Contestants(arguments);
+  AddRace(entries, workloads);
+  AddStreams();
+  AddLiveBlocks();
+  AddRecording(workloads);
+  if (benchmark::RunSpecifiedBenchmarks() == 0) return 2;
+  benchmark::Shutdown();
+  return AnyFailed() ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace bench
+
+int main(int argc, char** argv) {
+  benchmark::Initialize(&argc, argv, bench::PrintUsage);
+  try {
+    return bench::Main(bench::Parse({argv + 1, argv + argc}));
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "allocator-bench: %s\n", error.what());
+    return 2;
+  }
+}

@@ -1,0 +1,32 @@
+if not (have_cuda and trace_dep.found())
+  subdir_done()
+endif
+
+allocator_bench = executable(
+  'allocator-bench',
+  'device.cc',
+  'live_blocks.cc',
+  'main.cc',
+  'streams.cc',
+  'traces.cc',
+  'workload.cc',
+  cpp_args: [
+    '-DCUCACHE_RECORDED_TRACES="@0@"'.format(meson.project_source_root() / 'bench/traces'),
+  ],
+  dependencies: [benchmark_dep, cucache_dep, standin_dep, trace_dep],
+)
+
+# Short, because on a GPU a contestant with no cache needs minutes for a trace.
+benchmark(
+  'allocator',
+  allocator_bench,
+  args: [
+    '--max_ops=4000',
+    '--benchmark_min_time=0.02',
+    '--benchmark_filter=^(trace|pair|form|threads)/',
+  ],
+  env: standin_env,
+  depends: standin_lib,
+  suite: 'gpu',
+  timeout: 300,
+)

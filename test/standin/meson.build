@@ -20,6 +20,7 @@ standin_lib = shared_library(
   'memory.cc',
   'runtime.cc',
   'streams.cc',
+  meson.project_source_root() / 'allocator/base/messages.cc',
   meson.project_source_root() / 'allocator/base/types.cc',
   objects: cucache_objects.extract_objects(simulator_sources),
   include_directories: [root_inc, public_inc, internal_inc],

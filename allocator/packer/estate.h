@@ -69,7 +69,7 @@ struct Tenant {
 using Tenants = std::vector<std::shared_ptr<Tenant>>;
 
 struct Estate {
-  // Calls the allocator, whose pressure callbacks may drop or add tenants.
+  // Calls the allocator, whose pressure callbacks may drop tenants.
   std::shared_ptr<RealBlock> NewBlock(std::size_t bytes, std::size_t alignment);
   // Both oldest first, so that no plan depends on an address.
   RealBlocks Blocks() const;

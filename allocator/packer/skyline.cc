@@ -141,6 +141,7 @@ bool Skyline::Descend(std::size_t depth) {
 // The part most blamed goes first, since one failure settles them all.
 bool Skyline::SolveParts(const std::vector<Slices>& parts, std::size_t depth) {
   std::vector<std::pair<double, std::size_t>> order;
+  order.reserve(parts.size());
   for (const Slices& part : parts) {
     order.emplace_back(-std::accumulate(blame_.begin() + part.begin,
                                         blame_.begin() + part.end, 0.0),

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "cucache/error.h"
+#include "trace/plain_digits.h"
 #include "trace/text.h"
 
 namespace cucache::trace {
@@ -19,7 +20,7 @@ constexpr std::size_t kNowhere = std::string_view::npos;
 
 bool IsNewline(char c) { return c == '\n' || c == '\r'; }
 
-std::string_view Trimmed(std::string_view text) {
+std::string_view TrimmedSlowly(std::string_view text) {
   constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
   while (!text.empty()) {
     if (text.front() == ' ' || text.front() == '\t') {
@@ -37,33 +38,11 @@ std::string_view Trimmed(std::string_view text) {
   return text;
 }
 
-// The digits of a whole number that a spreadsheet has dressed up, as in "+12",
-// "12.0" or "1,200,000". Empty for anything else, and for "1.000", which is one
-// or a thousand according to where it was written.
-std::string PlainDigits(std::string_view text, bool decimal_comma) {
-  if (text.starts_with('+') || text.starts_with('\'')) text.remove_prefix(1);
-  const std::size_t mark = text.find_last_not_of('0');
-  if (mark != kNowhere && (text[mark] == '.' || text[mark] == ',') &&
-      text.size() - mark != 4) {
-    text = text.substr(0, mark);
-  }
-  const std::size_t lead = text.find_first_not_of(kDigits);
-  if (lead == kNowhere) return std::string(text);
-  if (lead == 0 || lead > 3 || text[0] == '0') return "";
-  std::string digits(text.substr(0, lead));
-  text.remove_prefix(lead);
-  for (const std::string_view gap :
-       {",", ".", " ", "'", "_", "\xC2\xA0", "\xE2\x80\xAF"}) {
-    if (!text.starts_with(gap)) continue;
-    const bool may_be_decimal = gap == "." || (gap == "," && decimal_comma);
-    if (may_be_decimal && text.size() == 4) return "";
-    while (text.starts_with(gap) && text.size() >= gap.size() + 3) {
-      digits += text.substr(gap.size(), 3);
-      text.remove_prefix(gap.size() + 3);
-    }
-    break;
-  }
-  return text.empty() ? digits : "";
+inline std::string_view Trimmed(std::string_view text) {
+  const auto visible = [](signed char c) { return c > ' '; };
+  const bool bare =
+      text.empty() || (visible(text.front()) && visible(text.back()));
+  return bare ? text : TrimmedSlowly(text);
 }
 
 }  // namespace
@@ -230,6 +209,7 @@ std::optional<std::size_t> CsvReader::Split(std::string_view text, bool last) {
   const char* const end = text.data() + text.size();
   const char* at = text.data();
   const char separator = separator_;
+  if (const auto length = SplitPlain(text)) return length;
   while (true) {
     while (at != end && *at == ' ') ++at;
     const char* start = at;
@@ -255,6 +235,24 @@ std::optional<std::size_t> CsvReader::Split(std::string_view text, bool last) {
   if (at != end) ending_ = Ending::kNewline;
   if (at == end && !last) return std::nullopt;
   return at - text.data();
+}
+
+// The fast way, for a whole row with no quote, space or comment in it.
+std::optional<std::size_t> CsvReader::SplitPlain(std::string_view text) {
+  const char separator = separator_;
+  const char* start = text.data();
+  for (const char& c : text.substr(0, kMaxColumns)) {
+    if (c > '#' && c != separator) continue;
+    if (c != separator && !IsNewline(c)) break;
+    cells_.emplace_back(start, &c - start);
+    start = &c + 1;
+    if (c != separator) {
+      ending_ = Ending::kNewline;
+      return &c - text.data();
+    }
+  }
+  cells_.clear();
+  return std::nullopt;
 }
 
 // Adds the quoted cell whose text begins at `start`, and returns what follows.
@@ -296,6 +294,14 @@ std::uint64_t CsvReader::Unsigned(int column,
                                   std::optional<std::uint64_t> fallback) const {
   const std::string_view cell = Cell(column);
   if (cell.empty() && fallback) return *fallback;
+  // Nearly every cell is plain digits, and nineteen cannot overflow.
+  std::uint64_t value = 0;
+  bool plain = !cell.empty() && cell.size() <= 19;
+  for (const char c : cell) {
+    plain &= c >= '0' && c <= '9';
+    value = value * 10 + (c - '0');
+  }
+  if (plain) return value;
   if (cell.starts_with('-')) FailCell(column, "but cannot be negative");
   return Magnitude(column, cell);
 }
@@ -329,7 +335,7 @@ std::uint64_t CsvReader::Magnitude(int column, std::string_view digits) const {
   if (digits.find("E+") != kNowhere || digits.find("e+") != kNowhere) {
     FailCell(column, "which may have lost digits; save it as plain digits");
   }
-  FailCell(column, "but must be a whole number in plain digits");
+  FailCell(column, "but must be a whole number, as 4096 or 0x1000");
 }
 
 void CsvReader::Fail(std::string_view cause) const {

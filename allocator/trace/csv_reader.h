@@ -71,6 +71,7 @@ class CsvReader {
   bool ReadRow();
   bool SkipBlankLines();
   std::optional<std::size_t> Split(std::string_view text, bool last);
+  std::optional<std::size_t> SplitPlain(std::string_view text);
   const char* ScanQuoted(const char* start, const char* end);
   bool IsComment() const;
   bool ChooseSeparator(Names landmarks);

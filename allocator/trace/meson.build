@@ -20,6 +20,7 @@ trace_lib = static_library(
   'output_file.cc',
   'page.cc',
   'pickle.cc',
+  'plain_digits.cc',
   'player.cc',
   'plots.cc',
   'profile.cc',

@@ -83,14 +83,12 @@ std::string Headline(const Trace& trace, const Profile& profile) {
   }
   std::string html =
       Figure("Peak in use", FormatBytes(trace.peak_live_bytes),
-             "what the program asked for") +
+             "the real demand") +
       Figure("Peak held by cucache", FormatBytes(result.peak_held_bytes),
              times_live(result.peak_held_bytes));
   if (reserved != 0) {
-    html +=
-        Figure("Reserved by PyTorch", FormatBytes(reserved),
-               older == 0 ? times_live(reserved)
-                          : "with " + FormatBytes(older) + " of older blocks");
+    html += Figure("Reserved by PyTorch", FormatBytes(reserved),
+                   older == 0 ? times_live(reserved) : "older blocks included");
   }
   for (const Trial& trial : profile.trials) {
     if (trial.source == result.pools[0].source && trial.min_capacity_bytes) {
@@ -104,8 +102,9 @@ std::string Headline(const Trace& trace, const Profile& profile) {
   if (older != 0) {
     html += fmt::format(
         "<p class=warning>{} was already in use when the recording began. "
-        "PyTorch's figure includes it and the replay does not: with it, "
-        "cucache would hold up to about {}.",
+        "The replay leaves it out; with it, cucache would hold about {}. "
+        "PyTorch's figure includes it, and whatever it had kept from earlier "
+        "work.",
         FormatBytes(older), FormatBytes(older + result.peak_held_bytes));
   }
   return html;

@@ -54,7 +54,7 @@ dl {
 dd { margin: 0; font-size: 23px; font-weight: 600 }
 dd.quiet { font-size: 13px; font-weight: 400 }
 .pair { grid-template-columns: repeat(auto-fit, minmax(min(400px, 100%), 1fr)) }
-.warning { padding-left: 10px; border-left: 3px solid var(--cached) }
+.warning { margin-top: 14px; padding-left: 10px; border-left: 3px solid var(--cached) }
 
 table { width: 100%; border-collapse: collapse; font-size: 14px }
 th, td {

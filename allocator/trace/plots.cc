@@ -66,8 +66,8 @@ class Chart {
   // Steps, since each value holds until the next.
   void Draw(std::string_view classes, std::span<const Sample> samples,
             const Quantity& quantity) {
-    std::string path = fmt::format("M{} {:.1f}", kLeft, Y(0));
-    std::uint64_t last = 0;
+    std::uint64_t last = samples[0].event == 0 ? quantity(samples[0]) : 0;
+    std::string path = fmt::format("M{} {:.1f}", kLeft, Y(last));
     for (const Sample& sample : samples) {
       if (quantity(sample) == last) continue;
       last = quantity(sample);

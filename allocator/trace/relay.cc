@@ -36,9 +36,8 @@ void Relay::Runner::Wake() {
   changed_.notify_one();
 }
 
-void Relay::Runner::Wait() {
-  // Threads that alternate get the baton back sooner than they could sleep.
-  for (int i = 0; i < 4 && !woken_; ++i) std::this_thread::yield();
+void Relay::Runner::Wait(bool soon) {
+  for (int i = 0; soon && i < 4 && !woken_; ++i) std::this_thread::yield();
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return woken_.exchange(false); });
 }
@@ -81,8 +80,11 @@ void Relay::Serve(std::uint32_t self) {
       retired_ = std::move(runners_[self]);
       return runners_[to]->Wake();
     }
+    const bool soon =
+        next_ + 2 < events_.size() &&
+        (RunnerOf(next_ + 1) == self || RunnerOf(next_ + 2) == self);
     runners_[to]->Wake();
-    runner.Wait();
+    runner.Wait(soon);
   }
 }
 

@@ -36,7 +36,8 @@ class Relay {
   class Runner {
    public:
     void Wake();
-    void Wait();
+    // If the baton is due `soon`, yields a few times before it sleeps.
+    void Wait(bool soon = false);
 
     std::thread thread;
 

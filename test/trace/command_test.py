@@ -194,7 +194,7 @@ class CommandTest(unittest.TestCase):
         for command in ("convert", "report"):
             for name in ("./in.csv", "soft", "hard"):
                 self.refused("it is the input", command, "in.csv", "-o", name)
-        self.env["CUCACHE_TRACE"] = self.env["CUCACHE_REPORT"] = "soft"
+        self.env.update(CUCACHE_TRACE="soft", CUCACHE_REPORT="hard")
         self.assertIn("names the input", self.cucache("replay", trace).stderr)
         self.assertEqual(trace.read_bytes(), VERSION1.read_bytes())
 

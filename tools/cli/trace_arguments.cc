@@ -126,7 +126,11 @@ Backend AllocatorArguments::ChooseBackend(Backend from_environment) {
   }
   const Backend asked = backend_.value_or(from_environment);
   if (asked != Backend::kDefault) return asked;
-  return CudaAvailable(&why_simulated_) ? Backend::kCuda : Backend::kSim;
+  std::string why_not;
+  if (CudaAvailable(&why_not)) return Backend::kCuda;
+  // What follows the semicolon is advice to simulate.
+  why_simulated_ = why_not.substr(0, why_not.find(';'));
+  return Backend::kSim;
 }
 
 Argument OutputArgument(const char* value, const char* help,

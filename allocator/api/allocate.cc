@@ -91,11 +91,13 @@ void* Engine::Allocate(const Request& request, std::size_t* pitch_out) {
       request.device == -1 ? caller.device : devices_.Choose(request.device);
   std::size_t pitch = 0;
   Need need = Measure(request, device, &pitch);
-  // The host writes its kinds outside stream order, and a graph is launched on
-  // any stream.
+  // The host writes its kinds outside stream order, a graph is launched on any
+  // stream, and a default handle may mean either of two devices' streams.
   const bool dress = TouchesBlocks(options_);
   need.idle = request.kind != MemoryKind::kDevice || scoped || dress ||
-              caller.actor.role() == Role::kIdle;
+              caller.actor.role() == Role::kIdle ||
+              (request.device != -1 && IsDefaultHandle(stream) &&
+               devices_.OtherDefaults(device) != nullptr);
   Pool& pool = devices_.PoolOf(device, request.kind);
 
   Recorder::Entry entry(
@@ -131,7 +133,7 @@ void* Engine::Allocate(const Request& request, std::size_t* pitch_out) {
 void* Engine::Obtain(Pool& pool, const Need& need, const Caller& caller,
                      bool scoped) {
   const Actor& actor = caller.actor;
-  if (caller.capture.id != 0 && actor.role() != Role::kIdle &&
+  if (caller.capture.id != 0 && actor.id_in_capture() != 0 &&
       pool.kind() == MemoryKind::kDevice) {
     if (void* pointer = pool.TakeFromCapture(need, actor, caller.capture.id)) {
       return pointer;

@@ -64,13 +64,27 @@ const DeviceTimelines& Devices::Timelines(int device) {
   if (!entry.ready.load(std::memory_order_acquire)) {
     const std::lock_guard lock(mutex_);
     if (!entry.ready) {
-      entry.timelines = {
-          std::make_shared<Timeline>(driver_, device, Role::kDefaults),
-          std::make_shared<Timeline>(driver_, device, Role::kDevice)};
+      entry.timelines = {Timeline::Make(driver_, device, Role::kDefaults),
+                         Timeline::Make(driver_, device, Role::kDevice)};
       entry.ready.store(true, std::memory_order_release);
     }
   }
   return entry.timelines;
+}
+
+std::vector<std::shared_ptr<Timeline>> Devices::InUse() {
+  std::vector<std::shared_ptr<Timeline>> all;
+  for (int i = 0, n = count_.load(std::memory_order_acquire); i < n; ++i) {
+    if (driver_->HasContext(i)) all.push_back(Timelines(i).whole);
+  }
+  return all;
+}
+
+Timeline* Devices::OtherDefaults(int device) {
+  const int current = Current();
+  return current != device && driver_->HasContext(current)
+             ? Timelines(current).defaults.get()
+             : nullptr;
 }
 
 Pool& Devices::PoolOf(int device, MemoryKind kind) {
@@ -94,8 +108,7 @@ std::size_t Devices::PitchAlignment(int device) {
   // The probe ends in cudaFree, which no capture may meet.
   std::size_t pitch = 0;
   if (const CaptureGate::Pass pass;
-      pass &&
-      CheckNotCapturing(*driver_, device, LegacyStream()) == Status::kSuccess) {
+      pass && CheckDeviceNotCapturing(*driver_, device) == Status::kSuccess) {
     void* probe = nullptr;
     const Status status = pool.meter().Run(
         [&] { return driver_->AllocatePitch(device, 1, 2, &probe, &pitch); });
@@ -130,7 +143,7 @@ std::shared_ptr<Timeline> Devices::RawTimeline(StreamHandle stream) {
     driver_->Check(driver_->StreamDevice(stream, &device),
                    "find the stream's device");
   }
-  auto made = std::make_shared<Timeline>(driver_, device, Role::kRaw);
+  auto made = Timeline::Make(driver_, device, Role::kRaw);
   const std::lock_guard lock(raw_lock_);
   if (raw_.size() >= prune_at_) {
     std::erase_if(raw_,

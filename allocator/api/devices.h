@@ -53,6 +53,11 @@ class Devices {
   CaptureInfo CaptureOf(const Caller& caller);
 
   const DeviceTimelines& Timelines(int device);
+  // The timeline of all work on each device that has a context.
+  std::vector<std::shared_ptr<Timeline>> InUse();
+  // The default streams of the thread's current device, if that is another than
+  // `device` and may have work. Throws DriverError.
+  Timeline* OtherDefaults(int device);
   Pool& PoolOf(int device, MemoryKind kind);
   std::size_t PitchAlignment(int device);
 

@@ -64,7 +64,7 @@ void Engine::InstallForkHandlers() {
     ++forks;
     CaptureGate::ResetAfterFork();
     for (Engine* engine : TheEngines().all) {
-      if (!engine->devices_.started()) continue;
+      if (!engine->devices_.started() && !engine->any_scope_) continue;
       engine->forked_ = true;
       engine->key_ = kShut;
     }
@@ -104,9 +104,34 @@ void Engine::Retire(std::unique_ptr<Engine> engine) noexcept {
   Engine* retiring = engine.release();
   if (retiring->forked_) return;  // TheEngines() keeps it.
   CaptureGate::WhenOpen([retiring] {
-    retiring->devices_.ForEachPool([](Pool& pool) { pool.Reset(); });
+    retiring->ReleaseEverything();
     delete retiring;
   });
+}
+
+Status Engine::WaitForDevices() {
+  for (const auto& device : devices_.InUse()) {
+    const Status status = device->Wait(device->now());
+    if (status != Status::kSuccess) return status;
+  }
+  return Status::kSuccess;
+}
+
+void Engine::ReleaseEverything() {
+  if (devices_.FindPool([](Pool& pool) { return !pool.empty(); }) == nullptr) {
+    return;
+  }
+  // Nothing tells which devices are using the live blocks. There will be no
+  // other chance, so a failure gets one more try.
+  Status status = WaitForDevices();
+  if (status != Status::kSuccess) status = WaitForDevices();
+  if (status == Status::kSuccess) {
+    devices_.ForEachPool([](Pool& pool) { pool.Reset(); });
+  } else if (status == Status::kCaptureUnsupported) {
+    Warn(
+        "an allocator was destroyed during a graph capture with no GraphScope "
+        "open; its memory stays allocated");
+  }
 }
 
 StreamRef Engine::Effective(StreamRef stream) const {
@@ -185,6 +210,7 @@ void Engine::CloseScope(const GraphMemory& scope) {
 
 void Engine::ReleaseScope(GraphMemory& scope) {
   if (forked_) return;
+  scope.devices = devices_.InUse();
   scope.released = true;
   devices_.ForEachPool([](Pool& pool) { pool.Unpark(); });
 }
@@ -226,12 +252,8 @@ std::size_t Engine::Trim(std::size_t floor) {
 void Engine::BeforeDeviceReset(int device) {
   device = devices().Choose(device);
   Driver& driver = *devices_.driver();
-  // Other devices' pools may be waiting for this one's streams.
-  if (driver.HasContext(device)) {
-    Timeline& whole = *devices_.Timelines(device).whole;
-    driver.Check(whole.Wait(whole.now()),
-                 "wait for the device before its reset");
-  }
+  // Its blocks may be in use on other devices, and theirs on it.
+  driver.Check(WaitForDevices(), "wait for the devices before a reset");
   devices_.ForEachPool([&](Pool& pool) {
     if (pool.device() != device) return;
     driver.Check(pool.Reset(), "release the device's memory before its reset");

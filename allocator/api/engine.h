@@ -75,10 +75,14 @@ class Engine {
     return devices_;
   }
   PressureCallbacks& pressure() { return *pressure_; }
+  bool forked() const { return forked_; }
 
  private:
   static void InstallForkHandlers();
   [[noreturn]] static void ThrowForked();
+
+  Status WaitForDevices();
+  void ReleaseEverything();
 
   // Turns a call without a stream into a synchronous one where options say so.
   StreamRef Effective(StreamRef stream) const;
@@ -116,8 +120,8 @@ class Engine {
   std::mutex mutex_;  // Guards the rest.
   std::unique_ptr<Recorder> recorder_;
   Graphs scopes_;  // Those that are open.
-  std::shared_ptr<GraphMemory>
-      unscoped_;  // Captures with no scope. Kept for ever.
+  // For captures with no scope. It is never released.
+  std::shared_ptr<GraphMemory> unscoped_;
 };
 
 }  // namespace cucache::detail

@@ -24,7 +24,8 @@ std::uint64_t CuMemoryAllocator::AddPressureCallback(PressureCallback callback,
 }
 
 void CuMemoryAllocator::RemovePressureCallback(std::uint64_t id) {
-  engine_->pressure().Remove(id);
+  // A forked child calls none, and would wait for threads that it lacks.
+  if (!engine_->forked()) engine_->pressure().Remove(id);
 }
 
 CuAllocatorStats CuMemoryAllocator::GetStats(int device,

@@ -6,6 +6,7 @@
 #include "api/engine.h"
 #include "base/messages.h"
 #include "base/tags.h"
+#include "pool/capture_gate.h"
 
 namespace cucache::detail {
 namespace {
@@ -60,42 +61,50 @@ Departure Engine::Depart(Pool& pool, const Tenancy& tenancy, StreamRef stream,
   Departure departure;
   std::vector<Dependency>& others = departure.after;
   departure.graphs = tenancy.note.graphs;
+  const auto depend_on_all = [&] {
+    for (const auto& device : devices_.InUse()) Depend(&others, *device);
+  };
 
   // Free does not fail for its stream's sake: work that cannot be identified is
-  // work anywhere on the device.
+  // work anywhere.
   try {
     *caller = devices_.Resolve(stream, pool.device(), any_scope_);
     // The thread's default stream may be another device's than the block's.
     if (caller->actor.role() == Role::kThread &&
         (IsDefaultHandle(stream) || pool.kind() != MemoryKind::kDevice)) {
-      const int current = devices_.Current();
-      if (current != pool.device() && driver.HasContext(current)) {
-        Depend(&others, *devices_.Timelines(current).defaults);
+      if (Timeline* other = devices_.OtherDefaults(pool.device())) {
+        Depend(&others, *other);
       }
     }
   } catch (const Error&) {
     *caller = {};
-    Depend(&others, *home.whole);
+    depend_on_all();
   }
   const Actor& actor = departure.actor = caller->actor;
   if (actor.role() == Role::kRaw) actor.timeline->MarkRaw(actor.stream);
-  bool capturing = caller->capture.capturing;
+  bool& capturing = caller->capture.capturing;  // Or a reader is.
 
   if (tenancy.taker != actor.id) {
     const Role taker = RoleOf(tenancy.taker);
-    if (taker == Role::kThread) Depend(&others, *home.defaults);
+    const bool unnamed = stream.form() == StreamRef::Form::kNone;
+    if (taker == Role::kThread || (taker == Role::kIdle && unnamed)) {
+      Depend(&others, *home.defaults);
+    }
     if (tenancy.taker_timeline) Depend(&others, *tenancy.taker_timeline);
     // A raw handle may be dead by now. A caller who names a stream has ordered
     // the two; one who does not may have forgotten.
-    if (taker == Role::kRaw && stream.form() == StreamRef::Form::kNone) {
-      Depend(&others, *home.whole);
+    if (taker == Role::kRaw &&
+        (unnamed || stream.form() == StreamRef::Form::kSynchronous)) {
+      depend_on_all();
     }
   }
   for (const auto& [timeline, raw] : tenancy.note.readers) {
     if (timeline->id() == actor.id) continue;
     if (raw != nullptr) {
+      // Another thread may be about to capture this stream.
+      const CaptureGate::Pass pass;
       const Status status = CheckNotCapturing(driver, timeline->device(), raw);
-      if (status != Status::kSuccess) {
+      if (!pass || status != Status::kSuccess) {
         capturing |= status == Status::kCaptureUnsupported;
         Depend(&others, *devices_.Timelines(timeline->device()).whole);
         continue;
@@ -107,7 +116,7 @@ Departure Engine::Depart(Pool& pool, const Tenancy& tenancy, StreamRef stream,
   KeepForGraphs(capturing, &departure.graphs);
 
   if (others.empty() && departure.graphs.empty()) return departure;
-  if (others.empty() && actor.role() != Role::kIdle &&
+  if (others.empty() && actor.id_in_capture() != 0 &&
       tenancy.note.capture == caller->capture.id) {
     departure.capture = caller->capture.id;
   }
@@ -122,26 +131,37 @@ Departure Engine::Depart(Pool& pool, const Tenancy& tenancy, StreamRef stream,
 }
 
 bool Engine::WaitFor(Pool& pool, Departure* departure, bool everything) {
-  if (!departure->graphs.empty()) return false;
   std::vector<Dependency>& after = departure->after;
   if (departure->actor.timeline != nullptr) {
     Depend(&after, *departure->actor.timeline);
   }
-  departure->actor = {};
-  Timeline& device = *devices_.Timelines(pool.device()).whole;
   const auto wait = [&](Timeline& timeline, std::uint64_t stamp) {
     pool.supplier().CountWait();
     return timeline.Wait(stamp) == Status::kSuccess;
   };
-  if (!wait(device, device.now())) {
-    Depend(&after, device);
-    return false;
+  // Host memory is every device's.
+  bool waited = true;
+  for (const auto& device :
+       pool.kind() == MemoryKind::kDevice
+           ? std::vector{devices_.Timelines(pool.device()).whole}
+           : devices_.InUse()) {
+    if (wait(*device, device->now())) {
+      std::erase_if(after, [&](const Dependency& work) {
+        return work.timeline->device() == device->device();
+      });
+    } else {
+      Depend(&after, *device);
+      waited = false;
+    }
   }
-  std::erase_if(after, [&](const Dependency& work) {
-    return work.timeline->device() == pool.device() ||
-           (everything && wait(*work.timeline, work.stamp));
-  });
-  return after.empty();
+  if (waited && everything) {
+    std::erase_if(after, [&](const Dependency& work) {
+      return wait(*work.timeline, work.stamp);
+    });
+  }
+  departure->actor = {};
+  departure->capture = 0;
+  return after.empty() && departure->graphs.empty();
 }
 
 void Engine::Free(void* pointer, StreamRef stream) {
@@ -155,10 +175,12 @@ void Engine::Free(void* pointer, StreamRef stream) {
   const std::size_t dressed = tenancy.note.dressed;
   const bool everything = dressed != 0 || !options_.cache_memory;
   std::optional<std::size_t> damage;
-  if (everything || stream.form() == StreamRef::Form::kSynchronous) {
-    if (WaitFor(pool, &departure, everything) && dressed != 0) {
-      damage = Undress(*devices_.driver(), pool, options_, pointer, dressed);
-    }
+  // The device cannot be waited for, nor memory released, during a capture.
+  const bool capturing = caller.capture.capturing;
+  if (!capturing &&
+      (everything || stream.form() == StreamRef::Form::kSynchronous) &&
+      WaitFor(pool, &departure, everything) && dressed != 0) {
+    damage = Undress(*devices_.driver(), pool, options_, pointer, dressed);
   }
   if (options_.nvtx) devices_.driver()->RetractBlock(pointer);
 
@@ -169,11 +191,11 @@ void Engine::Free(void* pointer, StreamRef stream) {
   if (!pool.Free(pointer, std::move(departure))) {
     ThrowBadPointer(pointer, "free");
   }
-  if (!options_.cache_memory) {
+  if (!options_.cache_memory && !capturing) {
     try {
       pool.supplier().Trim(0);
-    } catch (
-        const DriverError&) {  // The next call releases it, or says why not.
+    } catch (const DriverError&) {
+      // The next call releases it, or says why not.
     }
   }
   if (damage) {
@@ -191,19 +213,27 @@ void Engine::RecordStream(void* pointer, StreamRef stream) {
   if (pointer == nullptr || forked_) return;
   Tenancy tenancy;
   Pool& pool = Locate(pointer, "record a stream for", &tenancy);
-  const DeviceTimelines& home = devices_.Timelines(pool.device());
   Note note;
   Caller caller;
   try {
-    caller = devices_.Resolve(
-        stream, IsDefaultHandle(stream) ? -1 : pool.device(), any_scope_);
-  } catch (const DriverError&) {  // Then the whole device is its reader.
+    caller = devices_.Resolve(stream, pool.device(), any_scope_);
+    if (caller.actor.role() == Role::kThread) {
+      if (Timeline* other = devices_.OtherDefaults(pool.device())) {
+        note.readers.push_back({other->shared_from_this(), nullptr});
+      }
+    }
+  } catch (const DriverError&) {
+    caller = {};
   }
   const Actor& actor = caller.actor;
-  note.readers.push_back({actor.timeline != nullptr
-                              ? actor.timeline->shared_from_this()
-                              : home.whole,
-                          actor.role() == Role::kRaw ? actor.stream : nullptr});
+  if (actor.timeline != nullptr) {
+    note.readers.push_back(
+        {actor.timeline->shared_from_this(),
+         actor.role() == Role::kRaw ? actor.stream : nullptr});
+  } else {  // The work may be anywhere.
+    for (auto& device : devices_.InUse())
+      note.readers.push_back({device, nullptr});
+  }
   KeepForGraphs(caller.capture.capturing, &note.graphs);
   if (!pool.Annotate(pointer, note)) {
     ThrowBadPointer(pointer, "record a stream for");

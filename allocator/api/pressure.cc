@@ -68,14 +68,15 @@ void* PressureCallbacks::Relieve(const Pressure& pressure,
   const std::vector<std::shared_ptr<Entry>> entries = entries_;
   lock.unlock();
   for (const auto& entry : entries) {
-    for (bool again = true; again;) {
+    for (int empty_claims = 0; empty_claims < kEmptyClaims;) {
       const std::uint64_t before = frees();
       const bool claimed = Run(*entry, pressure);
       const bool freed = frees() != before;
       if (claimed || freed) {
         if (void* pointer = retry()) return pointer;
       }
-      again = claimed && freed;
+      if (!claimed) break;
+      empty_claims = freed ? 0 : empty_claims + 1;
     }
   }
   return nullptr;

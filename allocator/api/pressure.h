@@ -18,13 +18,17 @@ class PressureCallbacks {
   void Remove(std::uint64_t id);
 
   // Runs callbacks in order until `retry` gives a block. `frees` counts the
-  // pool's frees: a callback that makes none is not asked again, whatever it
-  // says.
+  // pool's frees: a callback that makes none kEmptyClaims times running is not
+  // asked again, whatever it says.
   void* Relieve(const Pressure& pressure,
                 const std::function<std::uint64_t()>& frees,
                 const std::function<void*()>& retry);
 
  private:
+  // More than one, as a callback may rightly see room that another thread has
+  // just made, and that thread may take it back before the retry.
+  static constexpr int kEmptyClaims = 4;
+
   struct Entry {
     std::uint64_t id;
     PressureStage stage;

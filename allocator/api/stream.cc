@@ -14,8 +14,8 @@ std::unique_ptr<StreamState> MakeState(const std::shared_ptr<Driver>& driver,
   state->forks = detail::ForkCount();
   state->handle = handle;
   state->owns_handle = owns_handle;
-  state->timeline = std::make_shared<detail::Timeline>(
-      driver, device, detail::Role::kStream, handle);
+  state->timeline =
+      detail::Timeline::Make(driver, device, detail::Role::kStream, handle);
   return state;
 }
 
@@ -57,8 +57,14 @@ Stream::Stream(CuMemoryAllocator& allocator, StreamHandle handle) {
         "a Stream cannot borrow a default stream, whose handle means another "
         "stream on each thread and device; pass no stream instead");
   }
-  state_ =
-      MakeState(allocator.driver(), allocator.DeviceOf(handle), handle, false);
+  detail::Devices& devices = detail::Engine::Of(allocator).devices();
+  const detail::Caller caller = devices.Resolve(handle, -1, false);
+  if (caller.capture.capturing && devices.count() > 1) {
+    throw DriverError(Status::kCaptureUnsupported,
+                      "cannot tell the device of a stream that is capturing a "
+                      "graph; make the Stream before the capture");
+  }
+  state_ = MakeState(devices.driver(), caller.device, handle, false);
 }
 
 Stream::Stream(Stream&&) noexcept = default;

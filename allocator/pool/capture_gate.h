@@ -6,20 +6,22 @@
 #pragma once
 
 #include <functional>
-#include <shared_mutex>
 
 namespace cucache::detail {
 
 class CaptureGate {
  public:
-  // Held across one risky call, which may be made only if the pass is true.
+  // Held across risky calls, which may be made only if the pass is true. Within
+  // a true pass, another is true too.
   class Pass {
    public:
     Pass();
+    Pass(const Pass&) = delete;
+    Pass& operator=(const Pass&) = delete;
+    ~Pass();
     explicit operator bool() const { return granted_; }
 
    private:
-    std::shared_lock<std::shared_mutex> lock_;
     bool granted_;
   };
 
@@ -27,7 +29,8 @@ class CaptureGate {
   static void Shut();
   static void Reopen();
 
-  // Runs `task` now, or if the gate is shut, when it reopens.
+  // Runs `task` under a true pass: now, or if the gate is shut, when it
+  // reopens.
   static void WhenOpen(std::function<void()> task);
 
   // In a forked child, whose other threads are gone.

@@ -97,7 +97,10 @@ void Exchange::MarkAll() {
   std::unique_lock lock(heap_.lock());
   const std::vector<Dependency> outstanding = Outstanding(nullptr, true);
   lock.unlock();
-  for (const Dependency& work : outstanding) work.timeline->MarkLate();
+  for (const Dependency& work : outstanding) {
+    if (work.timeline->MarkLate(work.stamp) == Status::kNotSupported)
+      Wait(work);
+  }
 }
 
 Block* Exchange::ClaimReady(const Job& job, bool any_zone) {

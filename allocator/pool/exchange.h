@@ -35,7 +35,8 @@ class Exchange {
   Status Settle(const Lane* keep, bool spans);
   Status Wait(const Dependency& work);
 
-  // Marks every stream that has memory here, while that is still allowed.
+  // Marks every stream that has memory here, and waits for the work that no
+  // mark can cover, while both are still allowed.
   void MarkAll();
 
   // Locked. A lane had to wait for, or take, memory that another was using.

@@ -26,6 +26,11 @@ struct Actor {
   ThreadToken* thread = nullptr;  // For Role::kThread.
 
   Role role() const { return RoleOf(id); }
+  // Tells apart the streams of one capture, where a raw stream has no id but
+  // cannot be destroyed. 0 if there is no stream.
+  std::uint64_t id_in_capture() const {
+    return stream != nullptr ? reinterpret_cast<std::uintptr_t>(stream) : id;
+  }
 };
 
 // The memory that one actor freed, and so may use again with no CUDA call.
@@ -57,7 +62,9 @@ class GraphMemory {
   explicit GraphMemory(std::uint64_t opener) : thread(opener) {}
 
   const std::uint64_t thread;
-  std::atomic<bool> released{false};
+  std::atomic<bool> released{false};  // Publishes `devices`.
+  // Where the graph may have been launched: on any stream of any of these.
+  std::vector<std::shared_ptr<Timeline>> devices;
 };
 using Graphs = std::vector<std::shared_ptr<GraphMemory>>;
 

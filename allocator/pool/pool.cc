@@ -25,7 +25,6 @@ Pool::Pool(Driver& driver, int device, MemoryKind kind,
     : heap_(PolicyOf(options, kind)),
       device_(device),
       kind_(kind),
-      whole_device_(timelines.whole),
       supplier_({heap_, driver, meter_, device, kind, options.nvtx}, options,
                 timelines) {}
 
@@ -89,8 +88,10 @@ void* Pool::TakeFromCapture(const Need& need, const Actor& actor,
                             std::uint64_t capture) {
   decltype(parked_)::node_type node;  // Destroyed after the lock is released.
   const std::lock_guard lock(heap_.lock());
-  const auto last = parked_.upper_bound({capture, actor.id, 2 * need.size});
-  for (auto entry = parked_.lower_bound({capture, actor.id, need.size});
+  heap_.LaneOf(actor);  // As in Take.
+  const std::uint64_t id = actor.id_in_capture();
+  const auto last = parked_.upper_bound({capture, id, 2 * need.size});
+  for (auto entry = parked_.lower_bound({capture, id, need.size});
        entry != last; ++entry) {
     Block* block = entry->second.pending.block;
     if (block->Padding(need.alignment) != 0) continue;
@@ -149,10 +150,12 @@ bool Pool::Annotate(const void* pointer, const Note& addition) {
   return true;
 }
 
-void Pool::MakePending(Pending pending, bool after_graph) {
-  // A graph may have been launched on any stream.
-  if (after_graph)
-    pending.after.push_back({whole_device_, whole_device_->now()});
+void Pool::MakePending(Pending pending, const Graphs& released) {
+  for (const auto& graph : released) {
+    for (const auto& device : graph->devices) {
+      pending.after.push_back({device, device->now()});
+    }
+  }
   heap_.pending().push_back(std::move(pending));
 }
 
@@ -174,9 +177,10 @@ bool Pool::Free(void* pointer, Departure departure) {
     heap_.Withdraw(block);
     Pending pending{block, std::move(departure.after)};
     if (AllReleased(departure.graphs)) {
-      MakePending(std::move(pending), !departure.graphs.empty());
+      MakePending(std::move(pending), departure.graphs);
     } else {
-      const std::uint64_t actor = departure.capture ? departure.actor.id : 0;
+      const std::uint64_t actor =
+          departure.capture ? departure.actor.id_in_capture() : 0;
       parked_bytes_ += block->size;
       parked_.emplace(ParkingKey(departure.capture, actor, block->size),
                       Parked{std::move(pending), std::move(departure.graphs)});
@@ -194,12 +198,14 @@ void Pool::Unpark() {
     const Parked& parked = entry.second;
     if (!AllReleased(parked.graphs)) return false;
     parked_bytes_ -= parked.pending.block->size;
-    MakePending(parked.pending, true);
+    MakePending(parked.pending, parked.graphs);
     return true;
   });
 }
 
 Status Pool::Reset() {
+  // Waiting would create a context on a device that may have none.
+  if (empty()) return Status::kSuccess;
   const Status status = supplier_.ReleaseAll();
   if (status != Status::kSuccess) return status;
   decltype(notes_) notes;  // Both are destroyed after the lock is released.
@@ -237,6 +243,11 @@ std::vector<Block> Pool::Blocks(bool live_only) const {
     }
   });
   return blocks;
+}
+
+bool Pool::empty() const {
+  const std::lock_guard lock(heap_.lock());
+  return heap_.arena().regions().empty();
 }
 
 std::uint64_t Pool::frees() const {

@@ -117,6 +117,8 @@ class Pool {
   std::optional<Block> BlockAround(const void* pointer) const;
   // Copies, by address.
   std::vector<Block> Blocks(bool live_only) const;
+  // Whether it has neither memory nor addresses.
+  bool empty() const;
   std::uint64_t frees() const;
   CuAllocatorStats Stats() const;
   void SelfCheck();
@@ -138,14 +140,13 @@ class Pool {
   // Locked.
   void* Lend(Block* block, const Need& need, const Actor& actor);
   Block* FindLive(const void* pointer) const;
-  void MakePending(Pending pending, bool after_graph);
+  void MakePending(Pending pending, const Graphs& released);
   bool TimeToTidy();
   void Tidy();
 
   Heap heap_;
   const int device_;
   const MemoryKind kind_;
-  const std::shared_ptr<Timeline> whole_device_;
   DriverMeter meter_;
   Supplier supplier_;
 

@@ -276,7 +276,9 @@ Status Supplier::ReleaseClaimed(const Pending& claim) {
   }
   const CaptureGate::Pass pass;
   if (!pass) return Status::kCaptureUnsupported;
-  return source_->Release(claim.block);
+  const Status status =
+      CheckDeviceNotCapturing(context_.driver, context_.device);
+  return status == Status::kSuccess ? source_->Release(claim.block) : status;
 }
 
 Status Supplier::Release(std::size_t enough, std::size_t floor, Lane* home) {
@@ -305,8 +307,7 @@ Status Supplier::Release(std::size_t enough, std::size_t floor, Lane* home) {
   lock.unlock();
   if (claims.empty()) return Status::kSuccess;
 
-  Status status =
-      CheckNotCapturing(context_.driver, context_.device, LegacyStream());
+  Status status = Status::kSuccess;
   while (status == Status::kSuccess && !claims.empty()) {
     status = ReleaseClaimed(claims.front());
     if (status == Status::kSuccess) claims.pop_front();

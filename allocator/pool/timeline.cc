@@ -1,7 +1,7 @@
 #include "pool/timeline.h"
 
 #include <algorithm>
-#include <unordered_set>
+#include <unordered_map>
 #include <utility>
 
 #include "pool/capture_gate.h"
@@ -9,9 +9,26 @@
 namespace cucache::detail {
 namespace {
 
-std::unordered_set<Timeline*>& Registry() {
-  static auto* const all = new std::unordered_set<Timeline*>;
+using Timelines = std::unordered_map<const Timeline*, std::weak_ptr<Timeline>>;
+
+Timelines& Registry() {
+  static auto* const all = new Timelines;
   return *all;
+}
+
+// A copy, so that the registry is not locked across driver calls.
+std::vector<std::shared_ptr<Timeline>> TimelinesOn(const Driver& driver,
+                                                   int device) {
+  std::vector<std::shared_ptr<Timeline>> found;
+  const std::lock_guard lock(Timeline::RegistryMutex());
+  found.reserve(Registry().size());
+  for (const auto& [timeline, weak] : Registry()) {
+    if (timeline->driver().get() != &driver || timeline->device() != device) {
+      continue;
+    }
+    if (auto alive = weak.lock()) found.push_back(std::move(alive));
+  }
+  return found;
 }
 
 }  // namespace
@@ -28,6 +45,14 @@ Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream) {
   return capture.capturing ? Status::kCaptureUnsupported : Status::kSuccess;
 }
 
+Status CheckDeviceNotCapturing(Driver& driver, int device) {
+  for (const auto& timeline : TimelinesOn(driver, device)) {
+    const Status status = timeline->CheckStream();
+    if (status != Status::kSuccess) return status;
+  }
+  return CheckNotCapturing(driver, device, LegacyStream());
+}
+
 std::mutex& Timeline::RegistryMutex() {
   static auto* const mutex = new std::mutex;
   return *mutex;
@@ -39,9 +64,16 @@ Timeline::Timeline(std::shared_ptr<Driver> driver, int device, Role role,
       device_(device),
       id_(NewId(role)),
       now_(role == Role::kRaw ? 0 : 1),
-      stream_(role == Role::kDefaults ? LegacyStream() : stream) {
+      stream_(role == Role::kDefaults ? LegacyStream() : stream) {}
+
+std::shared_ptr<Timeline> Timeline::Make(std::shared_ptr<Driver> driver,
+                                         int device, Role role,
+                                         StreamHandle stream) {
+  std::shared_ptr<Timeline> timeline(
+      new Timeline(std::move(driver), device, role, stream));
   const std::lock_guard lock(RegistryMutex());
-  Registry().insert(this);
+  Registry().emplace(timeline.get(), timeline);
+  return timeline;
 }
 
 Timeline::~Timeline() {
@@ -132,9 +164,17 @@ void Timeline::MarkRaw(StreamHandle stream) {
   Record(stream, ++now_);
 }
 
-void Timeline::MarkLate() {
+Status Timeline::MarkLate(std::uint64_t stamp) {
   const std::lock_guard lock(mutex_);
-  RecordLate();
+  Mark mark{};
+  return Finished(stamp) ? Status::kSuccess : Cover(stamp, &mark);
+}
+
+Status Timeline::CheckStream() {
+  if (role() != Role::kStream) return Status::kSuccess;
+  const std::lock_guard lock(mutex_);
+  return stream_ == nullptr ? Status::kSuccess
+                            : CheckNotCapturing(*driver_, device_, stream_);
 }
 
 void Timeline::Poll(bool mark) {
@@ -180,7 +220,7 @@ Status Timeline::Wait(std::uint64_t stamp) {
 Status Timeline::WaitForDevice() {
   const CaptureGate::Pass pass;
   if (!pass) return Status::kCaptureUnsupported;
-  Status status = CheckNotCapturing(*driver_, device_, LegacyStream());
+  Status status = CheckDeviceNotCapturing(*driver_, device_);
   if (status != Status::kSuccess) return status;
   const std::uint64_t stamp = Advance();
   status = driver_->SynchronizeDevice(device_);
@@ -202,11 +242,7 @@ bool Timeline::Close() {
 }
 
 void Timeline::AbandonAll(const Driver& driver, int device) {
-  const std::lock_guard registry_lock(RegistryMutex());
-  for (Timeline* timeline : Registry()) {
-    if (timeline->driver_.get() != &driver || timeline->device_ != device) {
-      continue;
-    }
+  for (const auto& timeline : TimelinesOn(driver, device)) {
     const std::lock_guard lock(timeline->mutex_);
     if (timeline->role() == Role::kStream) timeline->stream_ = nullptr;
     timeline->Finish(timeline->Advance());

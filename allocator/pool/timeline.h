@@ -35,8 +35,9 @@ constexpr std::uint64_t SerialOf(std::uint64_t id) { return id >> 3; }
 class Timeline : public std::enable_shared_from_this<Timeline> {
  public:
   // `stream` is kept only for Role::kStream.
-  Timeline(std::shared_ptr<Driver> driver, int device, Role role,
-           StreamHandle stream = nullptr);
+  static std::shared_ptr<Timeline> Make(std::shared_ptr<Driver> driver,
+                                        int device, Role role,
+                                        StreamHandle stream = nullptr);
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
   ~Timeline();
@@ -54,8 +55,8 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
   // For a raw stream, in Free: advances now() and marks it.
   void MarkRaw(StreamHandle stream);
-  // Marks now() if that can be done without harming a capture.
-  void MarkLate();
+  // Sees that a mark covers `stamp`. kNotSupported if none ever can.
+  Status MarkLate(std::uint64_t stamp);
   // Learns which marks have passed. With `mark`, then makes a new one unless an
   // older is still outstanding.
   void Poll(bool mark);
@@ -66,6 +67,8 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   // Makes the host wait. kCaptureUnsupported if that could harm a capture.
   Status Wait(std::uint64_t stamp);
 
+  // CheckNotCapturing, if this is the timeline of a Stream that still lives.
+  Status CheckStream();
   // The Stream is dying: marks it a last time. Returns false if the stream has
   // already gone with its device.
   bool Close();
@@ -84,6 +87,9 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   // With this many outstanding, the newest is moved instead. A stream that
   // never catches up still shows progress through the older ones.
   static constexpr std::size_t kMaxMarks = 4;
+
+  Timeline(std::shared_ptr<Driver> driver, int device, Role role,
+           StreamHandle stream);
 
   // These hold mutex_.
   Status Record(StreamHandle stream, std::uint64_t stamp);
@@ -123,5 +129,8 @@ struct Dependency {
 // kSuccess if a call on `stream` is known to harm no capture now, and
 // kCaptureUnsupported if it would.
 Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream);
+// The same for a call that harms any capture on `device`. It sees blocking
+// streams and Streams, but not a raw non-blocking stream.
+Status CheckDeviceNotCapturing(Driver& driver, int device);
 
 }  // namespace cucache::detail

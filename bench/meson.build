@@ -1,3 +1,4 @@
 subdir('allocator')
 subdir('packer')
 subdir('matrix')
+subdir('load')

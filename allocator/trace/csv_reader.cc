@@ -14,6 +14,8 @@ namespace {
 constexpr std::string_view kSeparators = ",;\t|";
 constexpr std::string_view kDigits = "0123456789";
 constexpr int kMaxTitleRows = 20;
+constexpr std::size_t kMaxEmptyRows =
+    2'000'000;  // More than a spreadsheet has.
 constexpr std::size_t kMaxComments = 20;
 constexpr std::size_t kMaxCommentBytes = 1000;
 constexpr std::size_t kNowhere = std::string_view::npos;
@@ -51,7 +53,7 @@ CsvReader::CsvReader(Input& input, Names landmarks) : input_(input) {
   std::string first_row;
   std::uint64_t first_line = 0;
   for (int titles = 0; titles < kMaxTitleRows && ReadRow();) {
-    if (IsComment()) {
+    if (IsComment() && line_ <= kMaxEmptyRows) {
       std::string_view text = Cell(0).substr(1, kMaxCommentBytes);
       text = Trimmed(text.substr(0, text.find_last_not_of(",;\t\"") + 1));
       if (comments_.size() < kMaxComments) comments_.emplace_back(text);
@@ -131,7 +133,11 @@ bool CsvReader::Next() {
 }
 
 bool CsvReader::NextEvenIfCut() {
-  while (ReadRow()) {
+  for (std::size_t skipped = 0; ReadRow(); ++skipped) {
+    if (skipped > kMaxEmptyRows) {
+      Fail("over " + Counted(kMaxEmptyRows, "consecutive row") +
+           " hold no data");
+    }
     const bool blank = std::all_of(cells_.begin(), cells_.end(), [](auto cell) {
       return Trimmed(cell).empty();
     });
@@ -267,7 +273,8 @@ const char* CsvReader::ScanQuoted(const char* start, const char* end) {
       quote = std::find(start + 1, end, '"');
       unescaped_.append(start, quote - start);
     }
-    cell = std::string_view(unescaped_).substr(offset);
+    cell = unescaped_;
+    cell.remove_prefix(offset);
   }
   cells_.push_back(cell);
   quoted_newlines_ += std::count(cell.begin(), cell.end(), '\n');

@@ -17,6 +17,9 @@ namespace cucache::trace {
 namespace {
 
 constexpr std::size_t kChunk = std::size_t{256} << 10;
+// Only runs of a few bytes pack this well: the same two events, over and over,
+// reach about 500. It refuses such a file long before the limit on size would.
+constexpr std::uint64_t kMaxExpansion = 600;
 
 char* AppendUtf8(char32_t code, char* out) {
   const int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
@@ -124,6 +127,11 @@ std::size_t Input::Read(char* to, std::size_t bytes) {
   if (error != Z_OK || got < 0) Fail("the gzip data is corrupt");
   read_bytes_ += got;
   CheckSize(read_bytes_);
+  const std::uint64_t packed = gzoffset(file_.get());  // Huge for a pipe.
+  if (read_bytes_ > 64 * kChunk && read_bytes_ / kMaxExpansion > packed) {
+    Fail("its unpacked size is over the limit of " + Grouped(kMaxExpansion) +
+         " times its packed size");
+  }
   return got;
 }
 

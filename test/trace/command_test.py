@@ -187,6 +187,13 @@ class CommandTest(unittest.TestCase):
         self.refused("limit of 200.00 KiB", "replay", KALDI, "--max-size=200KiB")
         self.refused("limit of 5 events", "replay", KALDI, "--max-events=5")
 
+    def test_only_filler_unpacks_past_the_limit(self) -> None:
+        self.write("filler.gz", gzip.compress(b"{" + b" " * 20 * MIB))
+        self.refused("600 times its packed size", "replay", "filler.gz")
+        pairs = b"op,id,bytes\n" + b"alloc,1,256\nfree,1\n" * MIB
+        self.write("pairs.gz", gzip.compress(pairs))
+        self.assertEqual(self.replay("pairs.gz")["events"], 2 * MIB)
+
     def test_the_input_is_never_overwritten(self) -> None:
         trace = self.write("in.csv", VERSION1.read_bytes())
         (self.folder / "soft").symlink_to("in.csv")

@@ -8,6 +8,7 @@
 
 #include "cucache/error.h"
 #include "tools/cli/command.h"
+#include "tools/cli/devices_command.h"
 #include "tools/cli/pack_command.h"
 #include "tools/cli/trace_commands.h"
 
@@ -20,6 +21,7 @@ std::vector<Command> AllCommands() {
   commands.push_back(ConvertCommand());
   commands.push_back(ReportCommand());
   commands.push_back(PackCommand());
+  commands.push_back(DevicesCommand());
   return commands;
 }
 

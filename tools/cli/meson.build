@@ -9,6 +9,7 @@ pack_table_source = files('pack_table.cc')
 cli_sources = pack_table_source + files(
   'command.cc',
   'convert_command.cc',
+  'devices_command.cc',
   'pack_command.cc',
   'progress_line.cc',
   'replay_command.cc',

@@ -1,0 +1,168 @@
+#include "buffer/memory.h"
+
+#include <cstdint>
+#include <cstdio>
+#include <map>
+#include <mutex>
+#include <new>
+#include <string>
+
+#include "cucache/buffer.h"
+
+namespace cucache {
+namespace detail {
+namespace {
+
+constexpr std::align_val_t kHostAlignment{kMinAlignment};
+
+struct Ledger {
+  std::mutex mutex;
+  std::map<std::pair<int, MemoryKind>, Traffic> pools;
+};
+
+Ledger& TheLedger() {
+  static auto* const ledger = new Ledger;  // Static destructors may count too.
+  return *ledger;
+}
+
+void Count(const Place& place, std::uint64_t Traffic::*sum, std::size_t bytes) {
+  if (place.memory == nullptr || !place.counted) return;
+  const std::optional<MemoryKind> kind = place.memory->kind();
+  if (!kind) return;
+  const std::lock_guard lock(TheLedger().mutex);
+  TheLedger().pools[{place.memory->port().device(), *kind}].*sum += bytes;
+}
+
+// The work may point into memory that the caller is about to reuse, so one
+// failed wait is not the end of it.
+Status Drain(const Queue& queue) {
+  Driver& driver = queue.port->driver();
+  const int device = queue.port->device();
+  return driver.SynchronizeStream(device, queue.handle) == Status::kSuccess
+             ? Status::kSuccess
+             : driver.SynchronizeDevice(device);
+}
+
+template <typename Enqueue>
+void Submit(const Queue& queue, const Place& to, const Place& from,
+            std::size_t bytes, const char* action, Enqueue enqueue) {
+  if (bytes == 0) return;
+  Driver& driver = queue.port->driver();
+  UseLog::Seen seen = 0;
+  if (from.memory != nullptr) from.memory->log().Order(queue, false);
+  if (to.memory != nullptr) seen = to.memory->log().Order(queue, true);
+  driver.Check(enqueue(driver, queue.port->device()), action);
+
+  const Status status = queue.blocking ? Drain(queue) : Status::kSuccess;
+  if (!queue.blocking || status != Status::kSuccess) {
+    if (from.memory != nullptr) from.memory->log().Record(queue, false, 0);
+    if (to.memory != nullptr) to.memory->log().Record(queue, true, seen);
+  }
+  driver.Check(status, action);
+  Count(from, &Traffic::bytes_read, bytes);
+  Count(to, &Traffic::bytes_written, bytes);
+}
+
+}  // namespace
+
+Memory::Memory(std::shared_ptr<Port> port, std::size_t bytes, MemoryKind kind,
+               StreamRef stream, Uses uses)
+    : port_(std::move(port)), kind_(kind), uses_(uses) {
+  // Device memory comes in stream order: its last owner's work may still be
+  // queued on `stream`, and counts as the first write.
+  std::optional<Queue> queue;
+  if (kind == MemoryKind::kDevice && bytes > 0 &&
+      stream != StreamRef::Synchronous()) {
+    queue = port_
+                ->ResolveUnlessCapturing(
+                    IsDefaultStream(stream.handle()) ? StreamRef() : stream)
+                .value_or(Queue{port_, nullptr, 0, true});
+  }
+  data_ = static_cast<char*>(port_->allocator().Allocate(
+      {bytes, 1, 0, kind, port_->device(), stream}));
+  if (queue) log_.Record(*queue, true, 0);
+}
+
+Memory::Memory(std::shared_ptr<Port> port, std::size_t bytes)
+    : port_(std::move(port)), uses_(Uses::kAllLogged) {
+  if (bytes == 0) return;
+  if (bytes > PTRDIFF_MAX) {
+    throw SizeOverflow("cannot allocate " + std::to_string(bytes) +
+                       " bytes on the host (was it a negative number?)");
+  }
+  data_ = static_cast<char*>(operator new(bytes, kHostAlignment, std::nothrow));
+  if (data_ == nullptr) {
+    throw OutOfMemory("cannot allocate " + FormatBytes(bytes) +
+                      " of pageable host memory");
+  }
+}
+
+Memory::~Memory() {
+  if (data_ == nullptr || GiveBack()) return;
+  std::fprintf(stderr,
+               "cucache: the buffer at %p is not freed, as the work that uses "
+               "it cannot be waited for\n",
+               static_cast<void*>(data_));
+}
+
+bool Memory::GiveBack() noexcept {
+  if (!kind_) {
+    if (!log_.Outlast()) return false;
+    operator delete(data_, kHostAlignment);
+    return true;
+  }
+  CuMemoryAllocator& allocator = port_->allocator();
+  // A Free without a stream covers that one, and lets this thread reuse the
+  // block at once.
+  if (uses_ == Uses::kSomeUnlogged) log_.ForgetLegacyStream(*port_);
+  // The allocator does the waiting: for the reaper, and for the whole device if
+  // the reaper could not take a use over. Only other devices' are left to us.
+  StreamRef last;
+  try {
+    if (!log_.Poll() || uses_ == Uses::kAllLogged) {
+      const Stream& reaper = port_->Reaper();
+      log_.HandOver(*port_, reaper);
+      last = reaper;
+    }
+  } catch (const Error&) {  // There is no reaper.
+  }
+  if (!log_.Outlast(port_->device())) return false;
+  try {
+    if (!log_.empty()) allocator.RecordStream(data_, StreamRef::Synchronous());
+    if (uses_ == Uses::kSomeUnlogged && last != StreamRef()) {
+      allocator.RecordStream(data_, last);
+      last = {};
+    }
+  } catch (const Error&) {  // A bad pointer, which Free reports.
+  }
+  allocator.FreeNoThrow(data_, last);
+  return true;
+}
+
+void Copy(const Queue& queue, const Place& to, const Place& from,
+          std::size_t bytes) {
+  Submit(queue, to, from, bytes, "copy a buffer",
+         [&](Driver& driver, int device) {
+           return driver.Copy(device, const_cast<void*>(to.address),
+                              from.address, bytes, queue.handle);
+         });
+}
+
+void Zero(const Queue& queue, const Place& to, std::size_t bytes) {
+  Submit(queue, to, {nullptr}, bytes, "clear a buffer",
+         [&](Driver& driver, int device) {
+           return driver.Fill(device, const_cast<void*>(to.address), 0, bytes,
+                              queue.handle);
+         });
+}
+
+}  // namespace detail
+
+Traffic GetTraffic(int device, MemoryKind kind) {
+  detail::Ledger& ledger = detail::TheLedger();
+  const std::lock_guard lock(ledger.mutex);
+  const auto found = ledger.pools.find({device, kind});
+  return found != ledger.pools.end() ? found->second : Traffic{};
+}
+
+}  // namespace cucache

@@ -1,0 +1,58 @@
+// One allocation with the log of its uses, and the copies between such.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+
+#include "buffer/port.h"
+#include "buffer/use_log.h"
+
+namespace cucache::detail {
+
+// The owner provides the locking.
+class Memory {
+ public:
+  enum class Uses {
+    kAllLogged,
+    // The pointer is also the user's, with the guarantees of Malloc and Free.
+    kSomeUnlogged,
+  };
+
+  // Runs pressure callbacks, so the caller holds no lock.
+  Memory(std::shared_ptr<Port> port, std::size_t bytes, MemoryKind kind,
+         StreamRef stream, Uses uses);
+  // Pageable host memory.
+  Memory(std::shared_ptr<Port> port, std::size_t bytes);
+  // Only pageable memory has to wait for its uses here.
+  ~Memory();
+
+  char* data() const { return data_; }
+  Port& port() const { return *port_; }
+  std::optional<MemoryKind> kind() const { return kind_; }  // None if pageable.
+  UseLog& log() { return log_; }
+
+ private:
+  bool GiveBack() noexcept;
+
+  const std::shared_ptr<Port> port_;
+  const std::optional<MemoryKind> kind_;
+  const Uses uses_;
+  char* data_ = nullptr;
+  UseLog log_;
+};
+
+// One end of a copy.
+struct Place {
+  const void* address;
+  Memory* memory = nullptr;  // Null for the caller's own host memory.
+  bool counted = true;       // In GetTraffic.
+};
+
+// These order the work, queue it, log it and count it. If it cannot be queued
+// they throw DriverError, and no byte has changed.
+void Copy(const Queue& queue, const Place& to, const Place& from,
+          std::size_t bytes);
+void Zero(const Queue& queue, const Place& to, std::size_t bytes);
+
+}  // namespace cucache::detail

@@ -1,0 +1,127 @@
+#include "buffer/port.h"
+
+#include <string>
+
+#include "buffer/per_device.h"
+#include "buffer/thread_serial.h"
+
+namespace cucache::detail {
+namespace {
+
+std::uint64_t PerThreadId() { return kLegacyId - ThreadSerial(); }
+
+}  // namespace
+
+bool Queue::SameStream(const Queue& other) const {
+  return port == other.port && id == other.id && blocking == other.blocking;
+}
+
+Queue Queue::AtLeaseEnd() const {
+  Queue queue = *this;
+  if (handle == PerThreadStream() && id != PerThreadId()) {
+    queue = {port, LegacyStream(), kLegacyId};
+  }
+  CaptureInfo capture;
+  const Status status =
+      port->driver().QueryCapture(port->device(), queue.handle, &capture);
+  queue.blocking |= status != Status::kSuccess || capture.capturing;
+  return queue;
+}
+
+std::shared_ptr<Port> Port::Of(CuMemoryAllocator& allocator, int device,
+                               StreamRef stream) {
+  if (device == -1) {
+    return PerDevice<Port>(allocator, allocator.DeviceOf(stream));
+  }
+  Driver& driver = *allocator.driver();
+  int count = 0;
+  driver.Check(driver.DeviceCount(&count), "find a GPU");
+  if (device < 0 || device >= count) {
+    throw InvalidArgument("a buffer cannot be on device " +
+                          std::to_string(device) + "; the devices are 0 to " +
+                          std::to_string(count - 1));
+  }
+  return PerDevice<Port>(allocator, device);
+}
+
+Port::Port(CuMemoryAllocator& allocator, int device)
+    : allocator_(allocator), driver_(allocator.driver()), device_(device) {}
+
+Port::~Port() {
+  for (EventHandle event : spare_events_) {
+    if (driver_->DestroyEvent(device_, event) != Status::kSuccess) {
+      driver_->DestroyEvent(device_, event);  // Its last chance.
+    }
+  }
+}
+
+Queue Port::Resolve(StreamRef stream) {
+  if (std::optional<Queue> queue = ResolveUnlessCapturing(stream)) {
+    return *std::move(queue);
+  }
+  throw InvalidArgument(
+      "cannot use a buffer on a stream that is capturing a graph, or on the "
+      "default stream while a blocking one is: the graph's launches would go "
+      "unrecorded");
+}
+
+std::optional<Queue> Port::ResolveUnlessCapturing(StreamRef stream) {
+  if (allocator_.driver() != driver_) {
+    throw InvalidArgument("the buffer was made for another backend");
+  }
+  if (stream.form() == StreamRef::Form::kSynchronous) return Blocking();
+  const int device =
+      stream == StreamRef() ? device_ : allocator_.DeviceOf(stream);
+  Queue queue{device == device_ ? shared_from_this()
+                                : PerDevice<Port>(allocator_, device),
+              stream.handle() != nullptr ? stream.handle() : LegacyStream()};
+
+  CaptureInfo capture;
+  driver_->Check(driver_->QueryCapture(device, queue.handle, &capture),
+                 "tell whether the stream is capturing");
+  if (capture.capturing) return std::nullopt;
+  if (IsDefaultStream(queue.handle)) {
+    queue.id = queue.handle == LegacyStream() ? kLegacyId : PerThreadId();
+  } else {
+    driver_->Check(driver_->StreamId(queue.handle, &queue.id),
+                   "identify the stream");
+  }
+  return queue;
+}
+
+Queue Port::Blocking() {
+  return {shared_from_this(), Lazily(copier_).handle(), 0, true};
+}
+
+const Stream& Port::Lazily(std::optional<Stream>& stream) {
+  std::unique_lock lock(mutex_);
+  if (stream) return *stream;
+  lock.unlock();
+  Stream made(allocator_, device_);
+  const std::lock_guard again(mutex_);
+  return stream ? *stream : stream.emplace(std::move(made));
+}
+
+EventHandle Port::Record(StreamHandle stream) {
+  EventHandle event = nullptr;
+  if (const std::lock_guard lock(mutex_); !spare_events_.empty()) {
+    event = spare_events_.back();
+    spare_events_.pop_back();
+  }
+  if (event == nullptr &&
+      driver_->CreateEvent(device_, &event) != Status::kSuccess) {
+    return nullptr;
+  }
+  if (driver_->RecordEvent(device_, event, stream) == Status::kSuccess) {
+    return event;
+  }
+  Recycle(event);
+  return nullptr;
+}
+
+void Port::Recycle(EventHandle event) {
+  const std::lock_guard lock(mutex_);
+  spare_events_.push_back(event);
+}
+
+}  // namespace cucache::detail

@@ -1,0 +1,77 @@
+// The streams and events with which buffers reach one device.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "cucache/allocator.h"
+#include "cucache/driver.h"
+
+namespace cucache::detail {
+
+class Port;
+
+// CUDA counts its ids up from the bottom; the default streams' go down from
+// here.
+inline constexpr std::uint64_t kLegacyId = ~std::uint64_t{0};
+
+// Where work goes: a stream argument, made sense of.
+struct Queue {
+  std::shared_ptr<Port> port;  // Of the stream's device.
+  StreamHandle handle = nullptr;
+  // Tells the streams of a device apart. Handles do not: they are reissued.
+  std::uint64_t id = 0;
+  // The host does the waiting, before the work and after it.
+  bool blocking = false;
+
+  bool SameStream(const Queue& other) const;
+  // This queue, if an event recorded on it here and now would follow the work
+  // that was queued during a lease; or else one that stands in for it.
+  Queue AtLeaseEnd() const;
+};
+
+class Port : public std::enable_shared_from_this<Port> {
+ public:
+  // Device -1 is that of `stream`. Throws InvalidArgument for an unknown one.
+  static std::shared_ptr<Port> Of(CuMemoryAllocator& allocator, int device,
+                                  StreamRef stream = {});
+
+  Port(CuMemoryAllocator& allocator, int device);
+  ~Port();
+
+  CuMemoryAllocator& allocator() const { return allocator_; }
+  Driver& driver() const { return *driver_; }
+  int device() const { return device_; }
+
+  // No stream is this device's legacy stream, which is ordered with every
+  // thread's default stream. Throws InvalidArgument during a capture.
+  Queue Resolve(StreamRef stream);
+  std::optional<Queue> ResolveUnlessCapturing(StreamRef stream);
+  // A stream that is given only work that can start at once, so that waiting
+  // for it never waits for a kernel.
+  Queue Blocking();
+  // A stream that does nothing but wait for the last uses of freed memory. It
+  // stands in for streams that may be gone by then.
+  const Stream& Reaper() { return Lazily(reaper_); }
+
+  // A new snapshot of `stream`, or null if the driver refuses.
+  EventHandle Record(StreamHandle stream);
+  void Recycle(EventHandle event);
+
+ private:
+  const Stream& Lazily(std::optional<Stream>& stream);
+
+  CuMemoryAllocator& allocator_;
+  const std::shared_ptr<Driver> driver_;
+  const int device_;
+
+  std::mutex mutex_;  // Guards the rest. No other lock is taken under it.
+  std::optional<Stream> copier_;
+  std::optional<Stream> reaper_;
+  std::vector<EventHandle> spare_events_;
+};
+
+}  // namespace cucache::detail

@@ -2,6 +2,7 @@
 
 #include <new>
 #include <stdexcept>
+#include <vector>
 
 #include "test/standin/standin.h"
 
@@ -46,6 +47,25 @@ void ResetDevice(std::size_t capacity, int devices) {
         {.devices = devices, .capacity = capacity, .checked = false});
   }
   Check(cudaSetDevice(0));
+}
+
+void StockAddresses() {
+  if (!Simulated()) return;
+  cucache::Simulator& device = standin::Device();
+  // Blocks of up to 1 MiB have addresses of their own.
+  std::vector<void*> small(2048);
+  for (void*& block : small) Check(cudaMalloc(&block, 1 << 20));
+  for (void* block : small) Check(cudaFree(block));
+  // Valgrind allows far less than the kernel does.
+  for (std::size_t bytes = std::size_t{1} << 43; bytes >= 1 << 30; bytes /= 2) {
+    void* range = nullptr;
+    if (device.ReserveAddresses(0, bytes, &range) ==
+        cucache::Status::kSuccess) {
+      device.FreeAddresses(0, range, bytes);
+      break;
+    }
+  }
+  device.ResetCounts();
 }
 
 CallCounter::CallCounter() {

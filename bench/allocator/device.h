@@ -28,6 +28,12 @@ const std::string& DeviceName();
 // it is. No allocator may hold memory.
 void ResetDevice(std::size_t capacity = kDefaultCapacity, int devices = 1);
 
+// The stand-in recycles a block of a size that it has seen in a few steps, but
+// forgets those sizes whenever it runs short of addresses. This gives it
+// plenty, so that contestants that call it often are not charged for its
+// searches.
+void StockAddresses();
+
 // Counts the CUDA calls made in its lifetime, which only the stand-in can do.
 class CallCounter {
  public:

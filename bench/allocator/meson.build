@@ -30,3 +30,12 @@ benchmark(
   suite: 'gpu',
   timeout: 300,
 )
+
+test(
+  'race',
+  find_program('python3'),
+  args: [files('../race/race_test.py'), meson.project_build_root()],
+  depends: [allocator_bench, standin_lib],
+  suite: 'tools',
+  timeout: 300,
+)

@@ -58,12 +58,14 @@ void Count(State& state, const Entry& entry, const Workload& workload) {
   } else {
     held = PeakHeldOnGpu(pass, workload);
   }
+  state.counters["ops"] = workload.ops.size();
   state.counters["held/live"] =
       static_cast<double>(held) / workload.peak_live_bytes;
 }
 
 void TimeTrace(State& state, const Entry& entry, const Workload& workload) {
   ResetDevice(AmpleCapacity(workload));
+  StockAddresses();
   Count(state, entry, workload);
   std::optional<Pass> pass;
   for ([[maybe_unused]] auto iteration : state) {
@@ -82,14 +84,15 @@ std::size_t MinCapacity(const Entry& entry, const Workload& workload) {
     ResetDevice(capacity);
     return Pass(entry, workload).Advance();
   };
-  ResetDevice(AmpleCapacity(workload));
-  Pass(entry, workload).MustAdvance();
+  // The same trials as `cucache replay --min-capacity`, so that both agree.
   std::size_t low = workload.peak_live_bytes - 1;
-  std::size_t high = standin::Device().PeakHeldBytes();
-  // An allocator that sizes itself by the device may need more than it held.
-  while (!fits(high)) {
+  std::size_t high = workload.peak_live_bytes + workload.peak_live_bytes / 4;
+  if (!fits(high)) {
     low = high;
-    high = std::min(2 * high, AmpleCapacity(workload));
+    ResetDevice(AmpleCapacity(workload));
+    Pass(entry, workload).MustAdvance();
+    high = std::max(standin::Device().PeakHeldBytes(), low + 1);
+    while (!fits(high)) low = std::exchange(high, 2 * high);
   }
   while (high - low > low / 200) {
     const std::size_t middle = low + (high - low) / 2;

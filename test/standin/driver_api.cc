@@ -184,6 +184,9 @@ CUresult MemUnmap(CUdeviceptr address, size_t bytes) {
   });
 }
 
+// PyTorch insists on finding some functions that a benchmark never calls.
+CUresult Unsupported() { return CUDA_ERROR_NOT_SUPPORTED; }
+
 void* EntryPoint(std::string_view name) {
   const auto erase = [](auto* function) {
     return reinterpret_cast<void*>(function);
@@ -207,6 +210,11 @@ void* EntryPoint(std::string_view name) {
       {"cuMemMap", erase(MemMap)},
       {"cuMemSetAccess", erase(MemSetAccess)},
       {"cuMemUnmap", erase(MemUnmap)},
+      {"cuMemExportToShareableHandle", erase(Unsupported)},
+      {"cuMemImportFromShareableHandle", erase(Unsupported)},
+      {"cuMemsetD32Async", erase(Unsupported)},
+      {"cuStreamWriteValue32", erase(Unsupported)},
+      {"cuGetErrorString", erase(Unsupported)},
   };
   for (const auto& [candidate, function] : known) {
     if (candidate == name) return function;

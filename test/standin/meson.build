@@ -18,6 +18,7 @@ standin_lib = shared_library(
   'cudart',
   'driver_api.cc',
   'memory.cc',
+  'peer_calls.cc',
   'runtime.cc',
   'streams.cc',
   meson.project_source_root() / 'allocator/base/messages.cc',

@@ -1,0 +1,140 @@
+"""Builds and runs allocator-bench, and reads what it writes."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+SOURCE = Path(__file__).resolve().parents[2]
+PROGRAM = "bench/allocator/allocator-bench"
+
+# A benchmark's name, split at its slashes: ("trace", "my-model", "cub").
+Name = tuple[str, ...]
+
+
+class RaceError(Exception):
+    """A failure that is explained to the user."""
+
+
+def say(text: str) -> None:
+    print(f"race: {text}", file=sys.stderr, flush=True)
+
+
+def run_tool(command: Sequence[str | Path]) -> None:
+    """Runs a build or install step, which is silent unless it fails."""
+    done = subprocess.run(
+        command,
+        check=False,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
+    if done.returncode != 0:
+        words = shlex.join(map(str, command))
+        raise RaceError(f"this failed: {words}\n{done.stdout[-3000:]}")
+
+
+def build(folder: Path) -> None:
+    say(f"building in {folder}")
+    if not (folder / "build.ninja").exists():
+        run_tool(["meson", "setup", folder, SOURCE])
+    run_tool(["ninja", "-C", folder, "build.ninja"])
+    targets = json.loads((folder / "meson-info/intro-targets.json").read_text())
+    files = [
+        os.path.relpath(target["filename"][0], folder)
+        for target in targets
+        if target["name"] in ("allocator-bench", "cudart")
+    ]
+    if PROGRAM in files:
+        run_tool(["ninja", "-C", folder, *files])
+
+
+@dataclass
+class Results:
+    """For each benchmark, in order of registration, its counters or its error."""
+
+    context: dict[str, Any]
+    counters: dict[Name, dict[str, Any]] = field(default_factory=dict)
+    errors: dict[Name, str] = field(default_factory=dict)
+
+    def add(self, run: dict[str, Any]) -> None:
+        """Of a benchmark's several runs, the fastest is kept."""
+        name = tuple(
+            part
+            for place, part in enumerate(run["run_name"].split("/"))
+            if place < 2 or not part.startswith(("iterations:", "real_", "manual_"))
+        )
+        if run.get("error_occurred"):
+            self.errors[name] = run["error_message"].partition("\n")[0]
+        elif (best := self.counters.get(name)) is None or (
+            run.get("time/op", 0) < best.get("time/op", 0)
+        ):
+            self.counters[name] = run
+
+
+@dataclass
+class Runner:
+    build: Path
+    on_gpu: bool
+    traces: list[Path]
+    flags: list[str] = field(default_factory=list)
+    preload: list[Path] = field(default_factory=list)
+
+    def environment(self) -> dict[str, str]:
+        env = dict(os.environ)
+        first = {"LD_PRELOAD": self.preload}
+        if not self.on_gpu:
+            first["LD_LIBRARY_PATH"] = [self.build / "test/standin"]
+        for name, paths in first.items():
+            env[name] = ":".join(filter(None, [*map(str, paths), env.get(name)]))
+        return env
+
+    def run(
+        self,
+        pattern: str,
+        runs: int = 1,
+        seconds: float = 1e-9,
+        flags: Sequence[str] = (),
+        under: Sequence[str] = (),
+    ) -> Results:
+        """Each of the `runs` lasts at least `seconds`; several are shuffled."""
+        with tempfile.TemporaryDirectory() as scratch:
+            out = Path(scratch, "results.json")
+            done = subprocess.run(
+                [
+                    *under,
+                    self.build / PROGRAM,
+                    *self.traces,
+                    *self.flags,
+                    *flags,
+                    f"--benchmark_filter={pattern}",
+                    f"--benchmark_repetitions={runs}",
+                    f"--benchmark_enable_random_interleaving={runs > 1}",
+                    f"--benchmark_min_time={seconds:.9f}",
+                    f"--benchmark_out={out}",
+                ],
+                check=False,
+                capture_output=True,
+                errors="replace",
+                env=self.environment(),
+            )
+            # Status 1 means that some benchmarks failed, and the file says why.
+            if done.returncode not in (0, 1) or not out.exists():
+                cause = done.stderr.strip().rpartition("\n")[2]
+                raise RaceError(
+                    cause.removeprefix("allocator-bench: ")
+                    if done.returncode == 2
+                    else f"allocator-bench ended with status {done.returncode}: {cause}"
+                )
+            report = json.loads(out.read_text(errors="replace"), strict=False)
+        results = Results(report["context"])
+        for run in sorted(report["benchmarks"], key=lambda run: run["family_index"]):
+            if run["run_type"] == "iteration":
+                results.add(run)
+        return results

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <system_error>
 
@@ -77,13 +78,26 @@ void TimeTrace(State& state, const Entry& entry, const Workload& workload) {
   ReportTime(state, workload.ops.size());
 }
 
+bool Fits(const Entry& entry, const Workload& workload, std::size_t capacity) {
+  // PyTorch needs this much to tidy up after a failure.
+  const std::size_t total = std::max<std::size_t>(capacity, 32 << 20);
+  ResetDevice(total);
+  standin::Device().SetExternalUse(0, total - capacity);
+  try {
+    Pass pass(entry, workload);
+    const bool fits = pass.Advance();
+    standin::Device().SetExternalUse(0, 0);
+    return fits;
+  } catch (const std::bad_alloc&) {
+    return false;  // It takes memory when it is constructed.
+  }
+}
+
 // Bisects to 0.5%. Success need not be monotonic in the capacity, so the result
 // is one that was seen to fit, with one that did not just below it.
 std::size_t MinCapacity(const Entry& entry, const Workload& workload) {
-  const auto fits = [&](std::size_t capacity) {
-    ResetDevice(capacity);
-    return Pass(entry, workload).Advance();
-  };
+  const auto fits =
+      std::bind_front(Fits, std::cref(entry), std::cref(workload));
   // The same trials as `cucache replay --min-capacity`, so that both agree.
   std::size_t low = workload.peak_live_bytes - 1;
   std::size_t high = workload.peak_live_bytes + workload.peak_live_bytes / 4;

@@ -18,7 +18,15 @@ struct PyTorch {
     torch::setAllocatorSettings(expandable ? "expandable_segments:True"
                                            : "expandable_segments:False");
   }
-  ~PyTorch() { torch::emptyCache(); }
+  // An expandable segment whose first mapping failed survives emptyCache. Using
+  // it once, in the small pool and in the large, lets it go.
+  ~PyTorch() {
+    torch::emptyCache();
+    for (const std::size_t bytes : {512, 2 << 20}) {
+      Free(Malloc(bytes), bytes);
+      torch::emptyCache();
+    }
+  }
 
   static void* Malloc(std::size_t bytes) { return torch::raw_alloc(bytes); }
   static void Free(void* pointer, std::size_t) { torch::raw_delete(pointer); }

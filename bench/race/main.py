@@ -43,7 +43,9 @@ def parse_arguments() -> argparse.Namespace:
     folder("--peers", cache / "cucache/peers", "where they are (default: %(default)s)")
     add("--only", default="", metavar="REGEX", help="the contestants that match")
     add("--runs", type=int, metavar="N", help="take the best of N timings")
-    folder("--build", SOURCE / "build", "a Meson build, made if need be (default: build)")
+    folder(
+        "--build", SOURCE / "build", "a Meson build, made if need be (default: build)"
+    )
     switch("--no-build", "use that build as it is")
     folder("--out", None, "where the files go (default: race, in the build)")
     switch("--docs", "also put the results into docs/benchmarks.md")
@@ -68,11 +70,15 @@ def update_manual(section: str, markdown: str) -> None:
     MANUAL.write_text(f"{before}{start}\n{markdown}\n{end}{after}", encoding="utf-8")
 
 
-def race_files(runner: Runner, arguments: argparse.Namespace) -> tuple[dict[str, str], bool]:
+def race_files(
+    runner: Runner, arguments: argparse.Namespace
+) -> tuple[dict[str, str], bool]:
     """Returns the files' contents, and whether every contestant finished."""
     notes = enter_peers(runner, arguments.peers.resolve(), arguments.install_peers)
     if arguments.quick:
-        notes.append(f"Only the first {QUICK_OPS:,} operations of a trace are replayed.")
+        notes.append(
+            f"Only the first {QUICK_OPS:,} operations of a trace are replayed."
+        )
     race = run_race(
         runner,
         runs=arguments.runs or (3 if arguments.quick or arguments.gpu else 20),

@@ -1,13 +1,11 @@
 """The optional peers: installed from their packages, outside the source tree."""
 
-import json
-import shlex
 import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from .runner import SOURCE, RaceError, Runner, run_tool, say
+from .runner import SOURCE, RaceError, Runner, run_tool, say, targets
 
 
 @dataclass(frozen=True)
@@ -66,14 +64,9 @@ def install(peer: Peer, folder: Path) -> None:
 
 def compiler(build: Path) -> list[str]:
     """The compiler that built the benchmark, with the toolkit's headers."""
-    compilers = json.loads((build / "meson-info/intro-compilers.json").read_text())
-    command = next(
-        entry["command"]
-        for entry in json.loads((build / "compile_commands.json").read_text())
-        if entry["file"].endswith("bench/allocator/main.cc")
-    )
-    includes = [word for word in shlex.split(command) if word.startswith("-isystem")]
-    return [*compilers["host"]["cpp"]["exelist"], *includes]
+    sources = targets(build)["allocator-bench"]["target_sources"][0]
+    includes = [word for word in sources["parameters"] if word.startswith("-isystem")]
+    return [*sources["compiler"], *includes]
 
 
 def build_module(peer: Peer, folder: Path, build: Path) -> Path:

@@ -108,7 +108,10 @@ def panel(means: Row, figure: str, area: Box, floor: float | None) -> list[str]:
     left, right = area.left, area.left + area.width
     times = [figures["ns_per_op"] for figures in means.values()]
     ratios = [figures[figure] for figures in means.values()] + [floor or 1]
-    across, up = time_ticks(min(times), max(times)), memory_ticks(min(ratios), max(ratios))
+    across, up = (
+        time_ticks(min(times), max(times)),
+        memory_ticks(min(ratios), max(ratios)),
+    )
     shapes = [
         text(left - 34, TOP - 18, PANELS[figure], "panel"),
         text((left + right) / 2, BOTTOM + 38, "ns per operation", "quiet", "middle"),
@@ -141,7 +144,9 @@ def panel(means: Row, figure: str, area: Box, floor: float | None) -> list[str]:
         middle = box.top + LINE / 2
         if abs(middle - y) > 20:
             end = min(max(x, box.left), box.left + box.width)
-            shapes.append(line(x, y, end, middle + math.copysign(7, y - middle), "leader"))
+            shapes.append(
+                line(x, y, end, middle + math.copysign(7, y - middle), "leader")
+            )
         shapes.append(f'<circle cx="{x:.1f}" cy="{y:.1f}" r="5" class="{style}"/>')
         if box.left + box.width < x:
             shapes.append(text(box.left + box.width, middle + 4, name, style, "end"))
@@ -175,10 +180,10 @@ def svg(race: Race) -> str:
         room = WIDTH / len(panels)
         area = Box(place * room + 54, TOP, room - 84, BOTTOM - TOP)
         shapes += panel(shown, figure, area, no_cache.get(figure))
+    frame = f'viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}" height="{HEIGHT}"'
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}"'
-            f' width="{WIDTH}" height="{HEIGHT}" role="img">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" {frame} role="img">',
             f"<style>{STYLE}</style>",
             '<rect width="100%" height="100%" rx="8" class="paper"/>',
             *shapes,

@@ -40,19 +40,20 @@ def run_tool(command: Sequence[str | Path]) -> None:
         raise RaceError(f"this failed: {words}\n{done.stdout[-3000:]}")
 
 
+def targets(folder: Path) -> dict[str, Any]:
+    listing = (folder / "meson-info/intro-targets.json").read_text()
+    return {target["name"]: target for target in json.loads(listing)}
+
+
 def build(folder: Path) -> None:
     say(f"building in {folder}")
     if not (folder / "build.ninja").exists():
         run_tool(["meson", "setup", folder, SOURCE])
     run_tool(["ninja", "-C", folder, "build.ninja"])
-    targets = json.loads((folder / "meson-info/intro-targets.json").read_text())
-    files = [
-        os.path.relpath(target["filename"][0], folder)
-        for target in targets
-        if target["name"] in ("allocator-bench", "cudart")
-    ]
-    if PROGRAM in files:
-        run_tool(["ninja", "-C", folder, *files])
+    known = targets(folder)
+    if "allocator-bench" in known:
+        standin = os.path.relpath(known["cudart"]["filename"][0], folder)
+        run_tool(["ninja", "-C", folder, PROGRAM, standin])
 
 
 @dataclass

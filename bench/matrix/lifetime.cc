@@ -1,14 +1,10 @@
 // What a matrix adds to the cost of its allocation, on the simulated device: a
 // cache hit makes no driver call, so no GPU would change it.
-//
-//   matrix-lifetime               times both, in alternating rounds
-//   matrix-lifetime bare|matrix   one round of one, for callgrind
 #include <cucache/matrix.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <string>
 
 namespace {
 
@@ -50,12 +46,8 @@ double Nanoseconds(void (*round)()) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main() {
   cucache::SelectGpuId("no");
-  if (argc > 1) {
-    std::string(argv[1]) == "bare" ? Bare() : Matrix();
-    return 0;
-  }
   // The best round of each is the one that nothing else disturbed.
   double bare = 1e9, matrix = 1e9;
   for (int round = 0; round < kRounds; ++round) {

@@ -10,7 +10,7 @@ void AddLocation(const Location& location, Dependencies& out) {
   if (location.anchor != nullptr) {
     out.Add(*location.anchor);
   } else {
-    out.Add(location.As<const void>());
+    out.Add(location.As<const char>());
   }
 }
 

@@ -15,6 +15,7 @@ template <class Kernel>
 Status Launch(const Kernel& kernel, StreamHandle stream);
 
 // For the file that defines Launch: every kernel that the library uses.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define CUCACHE_INSTANTIATE_KERNELS(Real)             \
   CUCACHE_KERNEL(MapKernel<Constant<Real>>);          \
   CUCACHE_KERNEL(MapKernel<Uniform<Real>>);           \
@@ -49,6 +50,7 @@ Status Launch(const Kernel& kernel, StreamHandle stream);
   CUCACHE_KERNEL(TransposeKernel<Real, float>);       \
   CUCACHE_KERNEL(TransposeKernel<Real, double>);      \
   CUCACHE_KERNEL(GatherKernel<Real>)
+// NOLINTEND(bugprone-macro-parentheses)
 #define CUCACHE_KERNEL(...) \
   template Status Launch(const __VA_ARGS__&, StreamHandle)
 

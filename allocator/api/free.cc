@@ -86,15 +86,16 @@ Departure Engine::Depart(Pool& pool, const Tenancy& tenancy, StreamRef stream,
 
   if (tenancy.taker != actor.id) {
     const Role taker = RoleOf(tenancy.taker);
-    const bool unnamed = stream.form() == StreamRef::Form::kNone;
-    if (taker == Role::kThread || (taker == Role::kIdle && unnamed)) {
+    // A synchronous taker, as under wait_on_free, named no stream either.
+    if (taker == Role::kThread || taker == Role::kIdle) {
       Depend(&others, *home.defaults);
     }
     if (tenancy.taker_timeline) Depend(&others, *tenancy.taker_timeline);
     // A raw handle may be dead by now. A caller who names a stream has ordered
     // the two; one who does not may have forgotten.
     if (taker == Role::kRaw &&
-        (unnamed || stream.form() == StreamRef::Form::kSynchronous)) {
+        (stream.form() == StreamRef::Form::kNone ||
+         stream.form() == StreamRef::Form::kSynchronous)) {
       depend_on_all();
     }
   }

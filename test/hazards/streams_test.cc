@@ -189,12 +189,14 @@ TEST_CASE("Synchronous calls keep cudaFree's guarantee", "[streams]") {
 
 TEST_CASE("A synchronous block's default stream is protected", "[streams]") {
   ON_EVERY_SOURCE;
+  const Form freer = ANY_FORM;
   options.limit = kBytes;
   Rig rig(options);
-  const User user(*rig, Form::kPerThread);
-  void* block = user.Write(rig->Malloc(kBytes, StreamRef::Synchronous()));
+  void* block = User(*rig, Form::kPerThread)
+                    .Write(rig->Malloc(kBytes, StreamRef::Synchronous()));
   OnAnotherThread([&] {
-    rig->Free(block);
+    const User user(*rig, freer);
+    rig->Free(block, user);
     CHECK(user.Churn(*rig) == block);
   });
 }

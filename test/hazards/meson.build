@@ -22,7 +22,6 @@ foreach tag, suites : {
   'memory': [],
   'pressure': ['threads'],
   'random': ['threads'],
-  'stalls': [],
   'failures': [],
   'gpu': ['gpu'],
 }

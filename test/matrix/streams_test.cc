@@ -11,11 +11,13 @@ namespace {
 
 using Call = Simulator::Call;
 
+const std::string kNoViolations;
+
 struct Rig {
   ~Rig() {
     sim.ClearFailures();
     sim.FinishWork();
-    CHECK(sim.DescribeViolations() == "");
+    CHECK(sim.DescribeViolations() == kNoViolations);
     sim.ClearViolations();
   }
   std::uint64_t Waits() const {
@@ -93,7 +95,7 @@ TEST_CASE_METHOD(Rig, "operands on other streams are ordered, with no wait") {
       sim.SynchronizeStream(0, theirs.stream().handle());
       CHECK(out(0, 0) == consumer.result);
       CHECK(Waits() == waits + 2);
-      REQUIRE(sim.DescribeViolations() == "");
+      REQUIRE(sim.DescribeViolations() == kNoViolations);
     }
   }
 }
@@ -151,7 +153,7 @@ TEST_CASE_METHOD(Rig, "whichever call fails, nothing races or leaks") {
         m.Set(1);
       }
       sim.FinishWork();
-      REQUIRE(sim.DescribeViolations() == "");
+      REQUIRE(sim.DescribeViolations() == kNoViolations);
       REQUIRE(allocator.GetStats().live_blocks == 0);
     }
   }

@@ -12,18 +12,19 @@ Player::Player(const Trace& trace, CuMemoryAllocator& allocator,
     : trace_(trace),
       allocator_(allocator),
       devices_(std::move(devices)),
+      streams_(trace.stream_devices.size()),
       pointers_(trace.slots),
       relay_(trace) {
-  std::array<int, kMaxDevices> stand_ins{};
   for (std::size_t i = 0; i < trace.pools.size(); ++i) {
-    stand_ins[trace.pools[i].device] = devices_[i];
     if (trace.pools[i].kind == MemoryKind::kDevice &&
         devices_[i] == allocator.options().device) {
       plain_pool_ = static_cast<int>(i);
     }
   }
-  for (const int device : std::span(trace.stream_devices).subspan(1)) {
-    streams_.emplace_back(allocator, stand_ins[device]);
+  if (streams_.size() - 1 <= kMaxLastingStreams) return;
+  last_uses_.resize(streams_.size());
+  for (const Event& event : trace.events) {
+    if (event.stream != kSynchronous) last_uses_[event.stream] = &event;
   }
 }
 
@@ -57,6 +58,10 @@ void Player::PlayEvents(std::span<const Event> events) {
     } else {
       allocator_.Free(pointer, StreamOf(event));
     }
+    if (event.stream < last_uses_.size() &&
+        last_uses_[event.stream] == &event) {
+      streams_[event.stream].reset();
+    }
   }
 }
 
@@ -82,10 +87,12 @@ void* Player::Allocate(const Event& event) try {
                     Grouped(trace_.events.size()) + ": " + error.what());
 }
 
-StreamRef Player::StreamOf(const Event& event) const {
+StreamRef Player::StreamOf(const Event& event) {
   if (event.stream == kDefaultStream) return {};
   if (event.stream == kSynchronous) return StreamRef::Synchronous();
-  return streams_[event.stream - 1];
+  std::optional<Stream>& stream = streams_[event.stream];
+  if (!stream) stream.emplace(allocator_, devices_[event.pool]);
+  return *stream;
 }
 
 }  // namespace cucache::trace

@@ -17,6 +17,10 @@ namespace cucache::trace {
 // cucache::Stream) and its device, and under its tag.
 class Player {
  public:
+  // A trace does not say when its streams were destroyed. Up to this many are
+  // taken to last; more come from a program that makes and drops them.
+  static constexpr std::size_t kMaxLastingStreams = 256;
+
   // Called between events, on any thread but never two at once, with the number
   // played. Returns the greater number at which to be called next.
   using Pause = std::function<std::size_t(std::size_t played)>;
@@ -35,13 +39,15 @@ class Player {
  private:
   void PlayEvents(std::span<const Event> events);
   void* Allocate(const Event& event);
-  StreamRef StreamOf(const Event& event) const;
+  StreamRef StreamOf(const Event& event);
 
   const Trace& trace_;
   CuMemoryAllocator& allocator_;
   const std::vector<int> devices_;
-  int plain_pool_ = -1;          // The one that Malloc serves from, if any.
-  std::vector<Stream> streams_;  // Event::stream, less one.
+  int plain_pool_ = -1;  // The one that Malloc serves from, if any.
+  std::vector<std::optional<Stream>> streams_;  // By Event::stream.
+  // Likewise; empty unless each stream is to end after its last event.
+  std::vector<const Event*> last_uses_;
   std::vector<void*> pointers_;  // By slot.
   Relay relay_;
   bool played_ = false;

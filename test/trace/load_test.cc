@@ -98,10 +98,10 @@ TEST_CASE("Spreadsheets and editors do not change a trace") {
       "\"# one, two\",,,,\n" + kClean + "\"# three\",\" four\",\"\"\n",
       kClean.substr(0, kClean.size() - 1),
       "op,id,bytes,rows,stream\n" + kClean,
-      "Stream,note,ROWS,Bytes,Id,Op\n,x,220,880,1,ALLOC\n3,,,6144,2,Alloc\n"
-      ",,,,1,Free\n",
-      "op,id,bytes,rows,stream\nalloc,0x1,8.80E+02,220.00,0\n"
-      "alloc,2,\"6,144\",,3\nfree,1"};
+      "S,note,ROWS,Bytes,Id,Op,Stream\n,x,220,880,1,ALLOC\n"s +
+          ",,,6144,2,Alloc,3\n,,,,1,Free\n",
+      "op,id,bytes,rows,stream\nalloc,0x1,8.80E+02,220.00,0\n"s +
+          "alloc,2,\"6,144\",,3\nfree,1"};
   const Trace clean = LoadBytes(kClean);
   for (const std::string& variant : variants) {
     INFO(Printable(variant));

@@ -101,6 +101,23 @@ TEST_CASE("A replay honours device, kind, stream, tag and alignment",
   CHECK(simulator->DescribeViolations().empty());
 }
 
+TEST_CASE("Short-lived streams end after their last event") {
+  std::string text = "op,id,bytes,stream\n";
+  for (std::size_t i = 1; i <= Player::kMaxLastingStreams + 1; ++i) {
+    text += "alloc,1,4096," + std::to_string(i) + "\n";
+    text += "free,1,," + std::to_string(i) + "\n";
+  }
+  const Trace trace = LoadBytes(text);
+  const auto simulator = std::make_shared<Simulator>();
+  ReplayOptions options;
+  options.allocator.driver = simulator;
+  Replayer replayer(trace, options);
+  replayer.Run();
+  CHECK(simulator->Calls(Simulator::Call::kCreateStream) >
+        Player::kMaxLastingStreams);
+  CHECK(simulator->LiveStreams() < 10);
+}
+
 TEST_CASE("Devices are renumbered only if the driver lacks them") {
   ReplayOptions options;
   const Trace one = LoadBytes("op,id,bytes,device\nalloc,1,8,3\n");

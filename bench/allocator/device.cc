@@ -1,5 +1,6 @@
 #include "bench/allocator/device.h"
 
+#include <map>
 #include <new>
 #include <stdexcept>
 #include <vector>
@@ -56,15 +57,20 @@ void StockAddresses() {
   std::vector<void*> small(2048);
   for (void*& block : small) Check(cudaMalloc(&block, 1 << 20));
   for (void* block : small) Check(cudaFree(block));
-  // Valgrind allows far less than the kernel does.
-  for (std::size_t bytes = std::size_t{1} << 43; bytes >= 1 << 30; bytes /= 2) {
+  // Valgrind allows far less than the kernel does, and that in two halves.
+  std::map<void*, std::size_t> ranges;
+  for (auto bytes = std::size_t{1} << 42;
+       bytes >= 1 << 30 && ranges.size() < 2;) {
     void* range = nullptr;
     if (device.ReserveAddresses(0, bytes, &range) ==
         cucache::Status::kSuccess) {
-      device.FreeAddresses(0, range, bytes);
-      break;
+      ranges[range] = bytes;
+    } else {
+      bytes = cucache::DriverFootprint(bytes / 4 * 3);
     }
   }
+  for (const auto& [range, bytes] : ranges)
+    device.FreeAddresses(0, range, bytes);
   device.ResetCounts();
 }
 

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <optional>
 #include <thread>
 
 #include "bench/allocator/allocators.h"
@@ -17,10 +18,12 @@ namespace {
 
 void PrintUsage() {
   std::puts(
-      "usage: allocator-bench [TRACE...] [--max_ops=N] [--peer=MODULE]...\n"
+      "usage: allocator-bench [TRACE...] [FLAG...]\n"
       "  TRACE          default: every file in $CUCACHE_TRACE_DIR, or else in\n"
       "                 bench/traces\n"
       "  --max_ops=N    replay only the first N operations of each trace\n"
+      "  --capacity=N   the simulated device's size (default: 80GiB, or 4\n"
+      "                 times the trace's peak if that is more)\n"
       "  --peer=MODULE  add the contestants in a module built by tools/race\n"
       "Google Benchmark's flags also apply, --benchmark_filter=REGEX above "
       "all.");
@@ -30,6 +33,7 @@ struct Arguments {
   std::vector<std::string> traces;
   std::vector<std::string> peers;
   std::size_t max_ops = SIZE_MAX;
+  std::optional<std::size_t> capacity;
 };
 
 Arguments Parse(std::span<char*> words) {
@@ -38,6 +42,8 @@ Arguments Parse(std::span<char*> words) {
     const std::string_view value = word.substr(word.find('=') + 1);
     if (word.starts_with("--peer=")) {
       arguments.peers.emplace_back(value);
+    } else if (word.starts_with("--capacity=")) {
+      arguments.capacity = cucache::ParseBytes(value);
     } else if (word.starts_with("--max_ops=")) {
       const auto [end, error] =
           std::from_chars(value.begin(), value.end(), arguments.max_ops);
@@ -75,6 +81,8 @@ std::vector<Workload> LoadWorkloads(const Arguments& arguments) {
   for (const std::string& path :
        arguments.traces.empty() ? RecordedTraces() : arguments.traces) {
     Workload workload = LoadWorkload(path, arguments.max_ops);
+    workload.capacity = arguments.capacity.value_or(
+        std::max(kDefaultCapacity, 4 * workload.peak_live_bytes));
     const std::string stem = workload.name;
     const auto clashes = [&](const Workload& other) {
       return other.name == workload.name;

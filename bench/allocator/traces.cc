@@ -22,11 +22,6 @@ namespace {
 
 using benchmark::State;
 
-// Enough that no contestant is squeezed.
-std::size_t AmpleCapacity(const Workload& workload) {
-  return std::max(kDefaultCapacity, 4 * workload.peak_live_bytes);
-}
-
 std::size_t FreeBytes() {
   std::size_t free_bytes = 0;
   std::size_t total_bytes = 0;
@@ -65,7 +60,7 @@ void Count(State& state, const Entry& entry, const Workload& workload) {
 }
 
 void TimeTrace(State& state, const Entry& entry, const Workload& workload) {
-  ResetDevice(AmpleCapacity(workload));
+  ResetDevice(workload.capacity);
   StockAddresses();
   Count(state, entry, workload);
   std::optional<Pass> pass;
@@ -103,7 +98,7 @@ std::size_t MinCapacity(const Entry& entry, const Workload& workload) {
   std::size_t high = workload.peak_live_bytes + workload.peak_live_bytes / 4;
   if (!fits(high)) {
     low = high;
-    ResetDevice(AmpleCapacity(workload));
+    ResetDevice(workload.capacity);
     Pass(entry, workload).MustAdvance();
     high = std::max(standin::Device().PeakHeldBytes(), low + 1);
     while (!fits(high)) low = std::exchange(high, 2 * high);
@@ -197,7 +192,7 @@ void AddRecording(const std::vector<Workload>& workloads) {
     for (const bool on : {false, true}) {
       Add("recording/" + workload.name + (on ? "/on" : "/off"),
           [&workload, on](State& state) { TimeRecording(state, on, workload); })
-          ->UseRealTime()
+          ->MeasureProcessCPUTime()
           ->Unit(benchmark::kMillisecond);
     }
   }

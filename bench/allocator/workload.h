@@ -14,6 +14,7 @@ struct Workload {
   std::vector<Op> ops;
   std::size_t slots = 0;
   std::size_t peak_live_bytes = 0;
+  std::size_t capacity = 0;  // Of the simulated device that it is timed on.
   std::vector<std::string> notes;  // What was left out, for the user.
 };
 

@@ -3,6 +3,8 @@
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
+#include <cstdio>
+
 #include "bench/allocator/contestant.h"
 
 namespace {
@@ -21,10 +23,14 @@ struct PyTorch {
   // An expandable segment whose first mapping failed survives emptyCache. Using
   // it once, in the small pool and in the large, lets it go.
   ~PyTorch() {
-    torch::emptyCache();
-    for (const std::size_t bytes : {512, 2 << 20}) {
-      Free(Malloc(bytes), bytes);
+    try {
       torch::emptyCache();
+      for (const std::size_t bytes : {512, 2 << 20}) {
+        Free(Malloc(bytes), bytes);
+        torch::emptyCache();
+      }
+    } catch (const c10::Error& error) {
+      std::fprintf(stderr, "PyTorch: %s\n", error.what_without_backtrace());
     }
   }
 

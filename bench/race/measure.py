@@ -11,6 +11,8 @@ from pathlib import Path
 from .runner import RaceError, Results, Runner, say
 
 INSTRUCTION_OPS = 100_000
+# Valgrind has too few addresses for PyTorch to reserve on a larger device.
+INSTRUCTION_DEVICE = "24GiB"
 TIMED_FUNCTION = "cucache_bench_timed"
 
 # From allocator-bench's counters to the names in race.json.
@@ -82,7 +84,7 @@ def count_instructions(race: Race, runner: Runner, pattern: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         results = runner.run(
             pattern,
-            flags=[f"--max_ops={INSTRUCTION_OPS}"],
+            flags=[f"--max_ops={INSTRUCTION_OPS}", f"--capacity={INSTRUCTION_DEVICE}"],
             under=[
                 *("valgrind", "--quiet", "--tool=callgrind"),
                 f"--callgrind-out-file={scratch}/replay",
@@ -91,8 +93,9 @@ def count_instructions(race: Race, runner: Runner, pattern: str) -> None:
             ],
         )
         dumps = len(list(Path(scratch).glob("replay.*")))
-        if results.errors or dumps != len(results.counters):
-            raise RaceError("; ".join(describe_failures(results)) or "a count is lost")
+        if dumps != len(results.counters):
+            raise RaceError(f"{len(results.counters)} replays gave {dumps} counts")
+        race.notes += [f"Under valgrind, {text}" for text in describe_failures(results)]
         for number, (name, counters) in enumerate(results.counters.items(), 1):
             dump = Path(scratch, f"replay.{number}").read_text(errors="replace")
             total = int(re.findall(r"^summary: (\d+)", dump, re.MULTILINE)[0])

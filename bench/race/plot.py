@@ -8,7 +8,7 @@ from .measure import Race, Row
 
 WIDTH, HEIGHT = 920, 450
 TOP, BOTTOM = 104, 394
-LETTER, LINE = 6.8, 14  # Roughly the room that a label's text takes.
+LETTER, LINE = 7, 14  # Roughly the room that a label's text takes.
 PANELS = {
     "held_ratio": "Peak held ÷ peak live",
     "min_capacity_ratio": "Smallest device that fits ÷ peak live",
@@ -60,27 +60,18 @@ def line(x1: float, y1: float, x2: float, y2: float, style: str) -> str:
     return f'<path d="M{x1:.1f} {y1:.1f}L{x2:.1f} {y2:.1f}" class="{style}"/>'
 
 
-def time_ticks(low: float, high: float) -> list[float]:
-    """Steps of 1, 2 and 5 that enclose the range with a margin."""
-    steps = [digit * 10.0**power for power in range(-2, 12) for digit in (1, 2, 5)]
-    first = max(step for step in steps if step <= low / 1.15)
-    last = min(step for step in steps if step >= high * 1.15)
+def ticks_around(values: list[float]) -> list[float]:
+    """Steps of 1, 2 and 5 that enclose the values with a margin."""
+    steps = [digit * 10.0**power for power in range(-4, 12) for digit in (1, 2, 5)]
+    first = max(step for step in steps if step <= min(values) / 1.03)
+    last = min(step for step in steps if step >= max(values) * 1.03)
     ticks = [step for step in steps if first <= step <= last]
-    return ticks if len(ticks) <= 8 else sorted({*ticks[:-2:3], last})
+    return ticks if len(ticks) <= 9 else [*ticks[:-2:3], last]
 
 
-def memory_ticks(low: float, high: float) -> list[float]:
-    """For a scale that is logarithmic in the ratio, from 1 upwards."""
-    steps = [1, 1.02, 1.05, 1.1, 1.2, 1.3, 1.5, 2, 3, 5]
-    while steps[-1] < high * 1.01:
-        steps.append(2 * steps[-1])
-    last = min(step for step in steps if step >= high * 1.01)
-    ticks = [min(1, math.floor(low * 10) / 10) or low]
-    for step in steps:
-        gaps = (step / ticks[-1], last / step)
-        if min(gaps) > (last / ticks[0]) ** 0.07:
-            ticks.append(step)
-    return [*ticks, last]
+def waste(ratio: float) -> float:
+    """Memory is plotted by its excess, since most ratios are close to 1."""
+    return max(ratio - 1, 0.001)
 
 
 def scale(ticks: list[float], start: float, end: float, value: float) -> float:
@@ -88,9 +79,13 @@ def scale(ticks: list[float], start: float, end: float, value: float) -> float:
     return start + share * (end - start)
 
 
+def is_ours(name: str) -> bool:
+    return name.startswith("cucache")
+
+
 def place_label(x: float, y: float, name: str, area: Box, taken: list[Box]) -> Box:
     """The nearest place beside a point that covers the least."""
-    width = LETTER * len(name)
+    width = LETTER * len(name) * (1.15 if is_ours(name) else 1)
     choices = [
         Box(left, y - LINE / 2 + rise, width, LINE)
         for rise in (0, -9, 9, -16, 16, -28, 28, -42, 42)
@@ -106,12 +101,9 @@ def place_label(x: float, y: float, name: str, area: Box, taken: list[Box]) -> B
 
 def panel(means: Row, figure: str, area: Box, floor: float | None) -> list[str]:
     left, right = area.left, area.left + area.width
-    times = [figures["ns_per_op"] for figures in means.values()]
-    ratios = [figures[figure] for figures in means.values()] + [floor or 1]
-    across, up = (
-        time_ticks(min(times), max(times)),
-        memory_ticks(min(ratios), max(ratios)),
-    )
+    ratios = [figures[figure] for figures in means.values()]
+    across = ticks_around([figures["ns_per_op"] for figures in means.values()])
+    up = ticks_around([waste(ratio) for ratio in [*ratios, floor] if ratio])
     shapes = [
         text(left - 34, TOP - 18, PANELS[figure], "panel"),
         text((left + right) / 2, BOTTOM + 38, "ns per operation", "quiet", "middle"),
@@ -123,22 +115,22 @@ def panel(means: Row, figure: str, area: Box, floor: float | None) -> list[str]:
     for tick in up:
         y = scale(up, BOTTOM, TOP, tick)
         shapes.append(line(left, y, right, y, "grid"))
-        shapes.append(text(left - 8, y + 4, f"{tick:g}", "quiet", "end"))
+        shapes.append(text(left - 8, y + 4, f"{1 + tick:g}", "quiet", "end"))
 
     points = {
         name: (
             scale(across, left, right, figures["ns_per_op"]),
-            scale(up, BOTTOM, TOP, figures[figure]),
+            scale(up, BOTTOM, TOP, waste(figures[figure])),
         )
         for name, figures in means.items()
     }
     taken = [Box(x - 6, y - 6, 12, 12) for x, y in points.values()]
     if floor is not None:
-        y = scale(up, BOTTOM, TOP, floor)
+        y = scale(up, BOTTOM, TOP, waste(floor))
         shapes.append(line(left, y, right, y, "floor"))
         taken.append(Box(left, y - 1, area.width, 2))
     for name, (x, y) in points.items():
-        style = "ours" if name.startswith("cucache") else "peer"
+        style = "ours" if is_ours(name) else "peer"
         box = place_label(x, y, name, area, taken)
         taken.append(box)
         middle = box.top + LINE / 2
@@ -167,8 +159,9 @@ def svg(race: Race) -> str:
     if race.device == "simulated":
         # Its time here is the stand-in's alone, and says nothing about a GPU.
         no_cache = means.pop("no-cache", {})
-        caption = "Simulated: host time only, with no GPU. Lower left is better."
-    caption += " Scales are logarithmic." + " Dashed: no cache." * bool(no_cache)
+        caption = "Simulated, with no GPU. Lower left is better."
+    caption += " Logarithmic in time and in excess memory."
+    caption += " Dashed: no cache." * bool(no_cache)
 
     panels = {}
     for figure in PANELS:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -16,6 +17,8 @@ PROGRAM = "bench/allocator/allocator-bench"
 
 # A benchmark's name, split at its slashes: ("trace", "my-model", "cub").
 Name = tuple[str, ...]
+# What Google Benchmark appends to one.
+SETTINGS = re.compile(r"(/iterations:\d+|/(process|real|manual)_time)+$")
 
 
 class RaceError(Exception):
@@ -66,11 +69,7 @@ class Results:
 
     def add(self, run: dict[str, Any]) -> None:
         """Of a benchmark's several runs, the fastest is kept."""
-        name = tuple(
-            part
-            for place, part in enumerate(run["run_name"].split("/"))
-            if place < 2 or not part.startswith(("iterations:", "real_", "manual_"))
-        )
+        name = tuple(SETTINGS.sub("", run["run_name"]).split("/"))
         if run.get("error_occurred"):
             self.errors[name] = run["error_message"].partition("\n")[0]
         elif (best := self.counters.get(name)) is None or (

@@ -39,7 +39,7 @@ def label(device: str, host: str, runs: int) -> str:
     )
     return textwrap.fill(
         f"{where}. The host is {plain(host)}. "
-        f"Each time is the best of {runs} interleaved runs.",
+        f"Each time is the best of {runs} interleaved run{'s' * (runs > 1)}.",
         100,
     )
 
@@ -97,7 +97,7 @@ def size(count: int) -> str:
 
 def heading(figure: str) -> str:
     return COLUMNS[figure][0] + {
-        "ns_per_op": f" (and the time ÷ {BASE}'s)",
+        "ns_per_op": " (in brackets, the time ÷ segments)",
         "instructions_per_op": f", over the first {INSTRUCTION_OPS:,} operations",
     }.get(figure, "")
 

@@ -113,16 +113,26 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
   });
 }
 
+// CUB makes an event for every block, so for timing one is just a unique
+// number.
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
-  return InContext(
-      [&](Gpu& gpu, int device) { return gpu.CreateEvent(device, event); });
+  return InContext([&](Gpu& gpu, int device) {
+    if (gpu.machine().options.checked) return gpu.CreateEvent(device, event);
+    const sim::Thread& thread = gpu.thread();
+    *event = reinterpret_cast<cudaEvent_t>(
+        thread.id << 40 | thread.calls[static_cast<int>(Call::kCreateEvent)]);
+    return gpu.machine().calls.Enter(Call::kCreateEvent);
+  });
 }
 cudaError_t cudaEventCreate(cudaEvent_t* event) {
   return cudaEventCreateWithFlags(event, 0);
 }
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
-  return InContext(
-      [&](Gpu& gpu, int device) { return gpu.DestroyEvent(device, event); });
+  return InContext([&](Gpu& gpu, int device) {
+    return gpu.machine().options.checked
+               ? gpu.DestroyEvent(device, event)
+               : gpu.machine().calls.Enter(Call::kDestroyEvent);
+  });
 }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (standin::Instant(Call::kRecordEvent)) return cudaSuccess;

@@ -1,0 +1,1 @@
+"""So that tools/race can import bench.race."""

@@ -32,31 +32,32 @@ using detail::Queue;
 using detail::Storage;
 using std::to_string;
 
-// Logs the use by a stream, if there is one, as the lease ends.
-class BufferHold final : public detail::Hold {
+// The host's use is over when its lease is, so this only keeps the memory.
+struct HostHold final : detail::Hold {
+  explicit HostHold(std::shared_ptr<Storage> held) : storage(std::move(held)) {}
+
+  const std::shared_ptr<Storage> storage;
+};
+
+// Orders a stream as the lease begins, and logs its use as the lease ends.
+class StreamHold final : public detail::Hold {
  public:
-  BufferHold(std::shared_ptr<Storage> storage, std::optional<Queue> queue,
-             Access access)
+  StreamHold(std::shared_ptr<Storage> storage, StreamRef stream, Access access)
       : storage_(std::move(storage)),
-        queue_(std::move(queue)),
+        queue_(storage_->memory.port().Resolve(stream)),
         write_(access != Access::kRead) {
     const std::lock_guard lock(storage_->mutex);
-    if (queue_) {
-      seen_ = storage_->memory.log().Order(*queue_, write_);
-    } else {
-      storage_->memory.log().Await(write_);
-    }
+    seen_ = storage_->memory.log().Order(queue_, write_);
   }
 
-  ~BufferHold() override {
-    if (!queue_) return;
+  ~StreamHold() override {
     const std::lock_guard lock(storage_->mutex);
-    storage_->memory.log().Record(queue_->AtLeaseEnd(), write_, seen_);
+    storage_->memory.log().Record(queue_.AtLeaseEnd(), write_, seen_);
   }
 
  private:
   const std::shared_ptr<Storage> storage_;
-  const std::optional<Queue> queue_;
+  const Queue queue_;
   const bool write_;
   detail::UseLog::Seen seen_ = 0;
 };
@@ -144,8 +145,7 @@ Lease Buffer::Device(Access access, StreamRef stream) {
     stream = LegacyStream();
   }
   return {data(), size_,
-          std::make_unique<BufferHold>(
-              storage_, storage_->memory.port().Resolve(stream), access)};
+          std::make_unique<StreamHold>(storage_, stream, access)};
 }
 
 Lease Buffer::Host(Access access) {
@@ -164,8 +164,9 @@ Lease Buffer::Host(Access access) {
       driver.Check(driver.SynchronizeDevice(device()), "wait for the device");
     }
   }
-  return {data(), size_,
-          std::make_unique<BufferHold>(storage_, std::nullopt, access)};
+  const std::lock_guard lock(storage_->mutex);
+  storage_->memory.log().Await(access != Access::kRead);
+  return {data(), size_, std::make_unique<HostHold>(storage_)};
 }
 
 void Buffer::Write(std::size_t offset, const void* from, std::size_t bytes,

@@ -210,7 +210,7 @@ void Exchange::CountStall(Lane& lane) {
   last_stall_ = heap_.frees();
   if (stall_debt_ > kStallBurst * kStallInterval) {
     stall_debt_ = 0;
-    ++crowding_;
+    crowding_ += 1 + crowding_ / 2;
   }
 }
 
@@ -222,7 +222,8 @@ std::size_t Exchange::Crowding() {
                       (lane.timeline && lane.timeline->closed());
     regulars += !gone && lane.stalls >= kStallsOfARegular;
   });
-  return crowding_ = std::min(crowding_, regulars + 1);
+  // Each may need two shares, as streams' fragments do not merge.
+  return crowding_ = std::min(crowding_, 2 * regulars + 1);
 }
 
 }  // namespace cucache::detail

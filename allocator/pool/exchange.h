@@ -1,6 +1,7 @@
 // Moves memory between streams, once it is safe to.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "pool/heap.h"
@@ -45,6 +46,13 @@ class Exchange {
   // that keep stalling on each other really do need memory at the same time,
   // though the host sees it in use by one of them only.
   std::size_t Crowding();
+  // Locked. A crowded lane keeps all that it grows by, for pieces of shared
+  // memory would never merge.
+  bool crowded() const { return crowding_ > 1; }
+  // Locked. How much of `room` a step of growth for `lane` should take.
+  std::size_t StepFor(const Lane& lane, std::size_t room) const {
+    return crowded() ? std::min(room, std::max(lane.bytes(), 2 * kMiB)) : room;
+  }
 
   std::uint64_t fences() const { return fences_; }
   std::uint64_t waits() const { return waits_; }

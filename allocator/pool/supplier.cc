@@ -205,7 +205,9 @@ Block* Supplier::Grow(const Job& job, bool frugal) {
     const std::size_t to_factor =
         std::max(Minus(Allowance(need), heap_.held()), kPageAlignment);
     const Growth growth = source_->Plan(
-        need, job.home, frugal ? 0 : std::min(to_limit, to_factor));
+        need, job.home,
+        frugal ? 0
+               : exchange_.StepFor(job.home, std::min(to_limit, to_factor)));
     lock.unlock();
     if (growth.bytes > to_limit) return nullptr;
 
@@ -220,8 +222,8 @@ Block* Supplier::Grow(const Job& job, bool frugal) {
     // What is left over is idle, unless there is no one else to want it: a lane
     // merges only its own spans.
     lock.lock();
-    const bool share =
-        !heap_.solo() && fresh->Fits(job.need.size, job.need.alignment);
+    const bool share = !heap_.solo() && !exchange_.crowded() &&
+                       fresh->Fits(job.need.size, job.need.alignment);
     Lane& lane = share ? heap_.idle() : job.home;
     Block* span = heap_.arena().Merge(lane.spans, fresh, 0);
     if (span->Fits(job.need.size, job.need.alignment)) {

@@ -22,6 +22,7 @@ foreach tag, suites : {
   'memory': [],
   'pressure': ['threads'],
   'random': ['threads'],
+  'stalls': [],
   'failures': [],
   'gpu': ['gpu'],
 }

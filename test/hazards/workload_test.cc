@@ -1,6 +1,7 @@
 // Whole programs: random ones, failing ones and crowded ones.
 #include "test/hazards/workload.h"
 
+#include <array>
 #include <barrier>
 #include <cstdlib>
 #include <random>
@@ -162,15 +163,18 @@ TEST_CASE("Warm threads on their own streams leave each other alone",
   ON_SPLITTING_SOURCES;
   const int threads = GENERATE(2, 8, 64);
   const bool own_stream = GENERATE(true, false);
-  CAPTURE(threads, own_stream);
+  // Taking turns is the hard case: the host sees one thread's worth in use.
+  const bool in_turn = GENERATE(true, false);
+  CAPTURE(threads, own_stream, in_turn);
   Rig rig(options, {.junk_bytes = 0});
 
   // Each round a thread takes a few blocks, leaves work on them and frees them,
   // so all of its memory is there for the taking while the others run.
   constexpr int kBlocks = 8;
   constexpr std::size_t kLargest = 2 * kMiB;
-  const int rounds = 40 + 2000 / threads;
+  const int rounds = 60 + 1000 / threads;
   std::vector<cucache::CuAllocatorStats> after;
+  std::mutex turn;
   std::barrier round(threads);
   const auto run = [&](int index) {
     std::optional<Stream> stream;
@@ -178,6 +182,8 @@ TEST_CASE("Warm threads on their own streams leave each other alone",
     cudaStream_t handle = own_stream ? ref.handle() : cudaStreamPerThread;
     std::mt19937 random(index);
     for (int i = 1; i <= 2 * rounds; ++i) {
+      std::unique_lock lock(turn, std::defer_lock);
+      if (in_turn) lock.lock();
       std::vector<Simulator::Use> uses;
       for (int j = 0; j < kBlocks; ++j) {
         const std::size_t bytes = 1 + random() % (kLargest >> random() % 8);
@@ -187,6 +193,7 @@ TEST_CASE("Warm threads on their own streams leave each other alone",
       for (const auto& use : uses) {
         rig->Free(const_cast<void*>(use.pointer), ref);
       }
+      if (in_turn) lock.unlock();
       round.arrive_and_wait();
       if (index == 0 && i % rounds == 0) after.push_back(rig->GetStats());
     }
@@ -200,15 +207,31 @@ TEST_CASE("Warm threads on their own streams leave each other alone",
   const auto& end = after.at(1);
   const auto stalls = end.fences + end.waits - warm.fences - warm.waits;
   const auto operations = 2 * (end.free_calls - warm.free_calls);
-  if (getenv("V"))
-    printf(
-        "%s t=%d own=%d warmstalls=%lu stalls=%lu ops=%lu held=%zu peak=%zu\n",
-        Name(options.source), threads, own_stream, warm.fences + warm.waits,
-        stalls, operations, end.peak_held_bytes >> 20,
-        end.peak_in_use_bytes >> 20);
   CHECK(stalls * 1000 < operations);
-  // What the threads could have live at once.
-  CHECK(end.peak_held_bytes <= threads * kBlocks * kLargest);
+  // Twice what the threads could have live at once.
+  CHECK(end.peak_held_bytes <= 2 * kLargest * kBlocks * threads);
+}
+
+TEST_CASE("Stalls raise the allowance, within bounds and not for good",
+          "[stalls]") {
+  ON_EVERY_SOURCE;
+  constexpr std::size_t kLarge = 64 * kMiB;
+  options.limit = GENERATE(0, 2) * kLarge;
+  Rig rig(options, {.junk_bytes = 0});
+  {
+    const std::array users{User(*rig, Form::kStream), User(*rig, Form::kStream),
+                           User(*rig, Form::kRaw)};
+    for (int i = 0; i < 300; ++i) users.at(i % 3).Churn(*rig, kLarge);
+  }
+  const std::size_t blocks = options.source == Source::kDirect ? 1
+                             : options.limit != 0              ? 2
+                                                               : 3;
+  CHECK(rig.sim.PeakHeldBytes() == blocks * kLarge);
+
+  rig->Trim();
+  rig.sim.ResetCounts();
+  for (int i = 0; i < 4; ++i) User(*rig, Form::kStream).Churn(*rig, kLarge);
+  CHECK(rig.sim.PeakHeldBytes() == kLarge);
 }
 
 }  // namespace

@@ -144,7 +144,17 @@ TEST_CASE("mirrors of four times the limit keep every byte", "[threads]") {
   CHECK(rig.sim->PeakHeldBytes() <= limit);
 }
 
-TEST_CASE("and do so when the k-th driver call fails", "[threads]") {
+// These take and return whole pages. They are too large for ThreadSanitizer.
+TEST_CASE("mirrors of over a mebibyte keep every byte", "[mirrored]") {
+  const std::size_t limit = 32 * kMiB;
+  Rig rig(Limited(limit, AnySource()));
+  Crowd crowd(rig, limit);
+  CHECK(crowd.Run(80, 0) == 0);
+  CHECK(crowd.Verify() > 50);
+  CHECK(rig.sim->PeakHeldBytes() <= limit);
+}
+
+TEST_CASE("mirrors keep every byte when the k-th call fails", "[threads]") {
   const std::size_t limit = 2 * kMiB;
   Rig rig(Limited(limit, AnySource()));
   Crowd crowd(rig, limit);

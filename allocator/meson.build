@@ -12,13 +12,40 @@ subdir('report')
 subdir('api')
 subdir('buffer')
 subdir('packer')
+cucache_sources += files(
+  'adapters/c_interface.cc',
+  'adapters/cub.cc',
+  'adapters/error_codes.cc',
+  'adapters/order.cc',
+  'adapters/plugins.cc',
+)
+
+cucache_args = ['-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()), '-fno-plt']
+# The calls that the link wrapper takes over and that the library itself makes.
+# adapters/unwrapped.cc says why they are renamed.
+own_wrapped_calls = [
+  'cudaMalloc',
+  'cudaMallocPitch',
+  'cudaHostAlloc',
+  'cudaMallocManaged',
+  'cudaFree',
+  'cudaFreeHost',
+  'cudaGetLastError',
+  'cudaPeekAtLastError',
+]
+if have_cuda
+  cucache_sources += files('adapters/unwrapped.cc')
+  foreach name : own_wrapped_calls
+    cucache_args += '-D@0@=unwrapped_@0@'.format(name)
+  endforeach
+endif
 
 # Compiled once, for the installed libraries and for the tests of internals.
 cucache_objects = static_library(
   'cucache-objects',
   cucache_sources,
   include_directories: [public_inc, internal_inc],
-  cpp_args: ['-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()), '-fno-plt'],
+  cpp_args: cucache_args,
   dependencies: [threads_dep, dl_dep, cudart_dep],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
@@ -33,17 +60,42 @@ cucache_lib = shared_library(
   'cucache',
   link_whole: cucache_objects,
   dependencies: [threads_dep, dl_dep, cudart_dep],
-  # Threads' exit handlers and the fork handler outlive any dlclose.
-  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'adapters/exports.map',
+    '-Wl,-z,nodelete',  # Threads' exit handlers and the fork handler outlive any dlclose.
+    '-Wl,-Bsymbolic-functions',
+    '-Wl,--enable-new-dtags',  # LD_LIBRARY_PATH may choose another cudart.
+  ],
+  link_depends: 'adapters/exports.map',
   version: meson.project_version(),
   install: true,
+  install_rpath: have_cuda ? cuda_libdir : '',
 )
 cucache_dep = declare_dependency(
   link_with: cucache_lib,
   include_directories: public_inc,
   dependencies: threads_dep,
 )
-meson.override_dependency('cucache', cucache_dep)
+meson.override_dependency('cucache', cucache_dep, static: false)
+
+# No package names a CUDA runtime: that would override the program's choice
+# between the shared and the static one.
+system_libraries = ['-lstdc++', '-lm', '-ldl', '-lpthread']
+cucache_static_lib = static_library(
+  'cucache',
+  objects: cucache_objects.extract_all_objects(recursive: false),
+  install: true,
+)
+cucache_static_dep = declare_dependency(
+  link_with: cucache_static_lib,
+  link_args: system_libraries,
+  include_directories: public_inc,
+)
+meson.override_dependency('cucache', cucache_static_dep, static: true)
 
 install_subdir('include/cucache', install_dir: get_option('includedir'))
-pkgconfig.generate(cucache_lib, description: 'A caching allocator for CUDA')
+pkgconfig.generate(
+  cucache_lib,
+  description: 'A caching allocator for CUDA',
+  libraries_private: system_libraries,
+)

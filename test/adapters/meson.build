@@ -1,0 +1,75 @@
+adapters_test = executable(
+  'adapters-test',
+  'adapters_test.cc',
+  have_cuda ? 'wrap_test.cc' : [],
+  dependencies: [test_dep, dl_dep, have_cuda ? [cucache_wrap_dep, standin_dep] : cucache_dep],
+  cpp_args: '-Wno-missing-field-initializers',
+  override_options: test_options,
+)
+test(
+  'adapters',
+  adapters_test,
+  env: have_cuda ? standin_env : {},
+  depends: have_cuda ? standin_lib : [],
+  suite: ['adapters', 'threads'],
+  timeout: 300,
+)
+
+test(
+  'migration-snippets',
+  find_program('check_snippets.py'),
+  args: [meson.project_source_root(), 'docs/migration.md'],
+  suite: 'adapters',
+)
+
+# Whatever `meson install` copies has to be built first.
+installed_targets = [cucache_lib, cucache_static_lib]
+foreach name : [
+  'cucache_wrap_lib',
+  'cucache_matrix_lib',
+  'cucache_matrix_static_lib',
+  'cucache_exe',
+]
+  installed_targets += get_variable(name, [])
+endforeach
+
+# Slowest first.
+consumers = ['tarball', 'subproject', 'headers', 'libraries', 'cmake', 'meson']
+if have_cuda
+  consumers += [
+    'thrust',
+    'cub',
+    'cuda12',
+    'resource',
+    'resource-later',
+    'kaldi',
+    'nvcc',
+    'wrap',
+    'c',
+    'python',
+  ]
+  foreach framework : ['torch', 'cupy']
+    test(
+      'real-' + framework,
+      find_program('clients/frameworks.py'),
+      args: [framework, cucache_lib],
+      suite: 'gpu',
+      timeout: 300,
+    )
+  endforeach
+endif
+
+# A program that is built without a sanitizer cannot load a library built with one.
+if get_option('b_sanitize') == 'none'
+  consumers_script = find_program('consumers.sh')
+  foreach name : consumers
+    test(
+      'consumer-' + name,
+      consumers_script,
+      args: [name, meson.project_build_root(), have_cuda ? [cuda_root, cuda_libdir] : []],
+      depends: [installed_targets, have_cuda ? standin_lib : []],
+      suite: 'consumers',
+      timeout: 900,
+    )
+  endforeach
+endif

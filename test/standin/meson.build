@@ -17,6 +17,7 @@ standin_dir = meson.current_build_dir()
 standin_lib = shared_library(
   'cudart',
   'driver_api.cc',
+  'launch_ex.cc',
   'memory.cc',
   'peer_calls.cc',
   'runtime.cc',

@@ -1,0 +1,157 @@
+/* cucache's C interface, on the process-wide allocator.
+ *
+ * A function named after one of CUDA's has its signature, its error codes and
+ * its ordering; docs/migration.md lists what differs. All are thread-safe, and
+ * none throws. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "cucache/export.h"
+
+#if __has_include(<cuda_runtime_api.h>)
+#include <cuda_runtime_api.h>
+typedef cudaError_t cucacheError_t;
+#else
+typedef int cucacheError_t; /* The same values. */
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct CUstream_st* cucacheStream_t; /* cudaStream_t */
+
+/* These return memory that no work is using. */
+CUCACHE_API cucacheError_t cucacheMalloc(void** pointer, size_t bytes);
+CUCACHE_API cucacheError_t cucacheMallocPitch(void** pointer, size_t* pitch,
+                                              size_t width, size_t height);
+CUCACHE_API cucacheError_t cucacheMallocHost(void** pointer, size_t bytes);
+/* Whatever the flags, the memory is portable, mapped and not write-combined. */
+CUCACHE_API cucacheError_t cucacheHostAlloc(void** pointer, size_t bytes,
+                                            unsigned flags);
+/* cudaMemAttachHost is not supported: blocks share an allocation. */
+CUCACHE_API cucacheError_t cucacheMallocManaged(void** pointer, size_t bytes,
+                                                unsigned flags
+#ifdef __cplusplus
+                                                = 1 /* cudaMemAttachGlobal */
+#endif
+);
+
+/* These wait for the block's device. cucacheFree takes memory of any kind. */
+CUCACHE_API cucacheError_t cucacheFree(void* pointer);
+CUCACHE_API cucacheError_t cucacheFreeHost(void* pointer);
+
+/* Non-zero drops that wait: see SetAsyncFree in drop_in.h. */
+CUCACHE_API void cucacheSetAsyncFree(int on);
+
+/* In stream order, with no wait. */
+CUCACHE_API cucacheError_t cucacheMallocAsync(void** pointer, size_t bytes,
+                                              cucacheStream_t stream);
+CUCACHE_API cucacheError_t cucacheMallocPitchAsync(void** pointer,
+                                                   size_t* pitch, size_t width,
+                                                   size_t height,
+                                                   cucacheStream_t stream);
+CUCACHE_API cucacheError_t cucacheFreeAsync(void* pointer,
+                                            cucacheStream_t stream);
+/* Says that `stream`, which must live until the free, also uses the block. */
+CUCACHE_API cucacheError_t cucacheRecordStream(void* pointer,
+                                               cucacheStream_t stream);
+
+/* This thread's last failure. The slot is cucache's own, not CUDA's. */
+CUCACHE_API cucacheError_t cucacheGetLastError(void);
+CUCACHE_API cucacheError_t cucachePeekAtLastError(void);
+/* Its cause in words, or "". Valid until this thread's next failure. */
+CUCACHE_API const char* cucacheGetLastErrorMessage(void);
+
+/* Whether `pointer` lies anywhere in memory that cucache holds. */
+CUCACHE_API int cucacheOwns(const void* pointer);
+
+/* Gives unused memory back, leaving each pool at least `floor` bytes.
+ * `released` may be null. */
+CUCACHE_API cucacheError_t cucacheTrim(size_t floor, size_t* released);
+/* Call before cudaDeviceReset. Here and below, device -1 is the current one. */
+CUCACHE_API cucacheError_t cucacheBeforeDeviceReset(int device);
+
+typedef enum cucacheMemoryKind {
+  cucacheMemoryDevice = 0,
+  cucacheMemoryPinned = 1,
+  cucacheMemoryManaged = 2
+} cucacheMemoryKind;
+
+/* The fields of the same names in stats.h. */
+typedef struct cucacheStats {
+  size_t in_use_bytes;
+  size_t peak_in_use_bytes;
+  size_t cached_bytes;
+  size_t held_bytes;
+  size_t peak_held_bytes;
+  size_t largest_free_bytes;
+  size_t live_blocks;
+  uint64_t malloc_calls;
+  uint64_t free_calls;
+  uint64_t hits;
+  uint64_t misses;
+  uint64_t driver_calls;
+  uint64_t fences;
+  uint64_t waits;
+} cucacheStats;
+
+CUCACHE_API cucacheError_t cucacheGetStats(cucacheStats* stats, int device,
+                                           cucacheMemoryKind kind);
+
+typedef enum cucacheReportFormat {
+  cucacheReportText = 0,
+  cucacheReportJson = 1
+} cucacheReportFormat;
+
+/* The usage report. A null `out` is stderr. */
+CUCACHE_API cucacheError_t cucachePrintMemoryUsage(FILE* out,
+                                                   cucacheReportFormat format);
+
+#ifdef __cplusplus
+}
+
+// As in cuda_runtime.h, a pointer of any type needs no cast.
+template <typename T>
+cucacheError_t cucacheMalloc(T** pointer, size_t bytes) {
+  return cucacheMalloc(static_cast<void**>(static_cast<void*>(pointer)), bytes);
+}
+template <typename T>
+cucacheError_t cucacheMallocPitch(T** pointer, size_t* pitch, size_t width,
+                                  size_t height) {
+  return cucacheMallocPitch(static_cast<void**>(static_cast<void*>(pointer)),
+                            pitch, width, height);
+}
+template <typename T>
+cucacheError_t cucacheHostAlloc(T** pointer, size_t bytes, unsigned flags) {
+  return cucacheHostAlloc(static_cast<void**>(static_cast<void*>(pointer)),
+                          bytes, flags);
+}
+template <typename T>
+cucacheError_t cucacheMallocHost(T** pointer, size_t bytes,
+                                 unsigned flags = 0) {
+  return cucacheHostAlloc(pointer, bytes, flags);
+}
+template <typename T>
+cucacheError_t cucacheMallocManaged(T** pointer, size_t bytes,
+                                    unsigned flags = 1) {
+  return cucacheMallocManaged(static_cast<void**>(static_cast<void*>(pointer)),
+                              bytes, flags);
+}
+template <typename T>
+cucacheError_t cucacheMallocAsync(T** pointer, size_t bytes,
+                                  cucacheStream_t stream) {
+  return cucacheMallocAsync(static_cast<void**>(static_cast<void*>(pointer)),
+                            bytes, stream);
+}
+template <typename T>
+cucacheError_t cucacheMallocPitchAsync(T** pointer, size_t* pitch, size_t width,
+                                       size_t height, cucacheStream_t stream) {
+  return cucacheMallocPitchAsync(
+      static_cast<void**>(static_cast<void*>(pointer)), pitch, width, height,
+      stream);
+}
+#endif

@@ -1,0 +1,77 @@
+// The ordering of whatever takes the place of cudaMalloc and cudaFree: the C
+// namesakes, the link wrapper, and the adapters when they are given no stream.
+#pragma once
+
+#include <cstddef>
+#include <new>
+
+#include "cucache/allocator.h"
+
+namespace cucache {
+
+// By default such a free waits for the block's device, as cudaFree does. True,
+// or CUCACHE_ASYNC_FREE=1, orders it and the allocations on the thread's
+// default stream instead, like cucache::Free. That is safe only if work on any
+// other stream has finished with a block by the time it is freed, and is
+// ordered after the default stream before it first touches one.
+CUCACHE_API void SetAsyncFree(bool on);
+
+// StreamRef::Synchronous(), or no stream once the wait has been dropped. Throws
+// InvalidArgument for a bad CUCACHE_ASYNC_FREE.
+CUCACHE_API StreamRef DropInOrder();
+
+// OutOfMemory as Thrust and cuda::mr expect it. One class cannot be both: it
+// would have two std::exception bases, and a handler for that would miss it.
+class CUCACHE_API BadAlloc : public std::bad_alloc {
+ public:
+  explicit BadAlloc(const Error& cause) : cause_(cause) {}
+  const char* what() const noexcept override { return cause_.what(); }
+
+ private:
+  Error cause_;
+};
+
+// For the adapters' headers. Passing no stream here means DropInOrder().
+namespace detail {
+
+CUCACHE_API void* DropInMalloc(std::size_t bytes);
+CUCACHE_API void DropInFree(void* pointer) noexcept;
+
+// An overflow gives a size that every Malloc refuses.
+template <typename T>
+constexpr std::size_t BytesFor(std::size_t count) {
+  return count <= SIZE_MAX / sizeof(T) ? count * sizeof(T) : SIZE_MAX;
+}
+
+inline void* AdapterMalloc(std::size_t bytes, std::size_t alignment,
+                           MemoryKind kind, StreamRef stream) {
+  const bool streamless = stream.form() == StreamRef::Form::kNone;
+  if (kind == MemoryKind::kDevice && alignment <= kMinAlignment &&
+      (alignment & (alignment - 1)) == 0) {
+    return streamless ? DropInMalloc(bytes) : cucache::Malloc(bytes, stream);
+  }
+  return cucache::Allocate(
+      {bytes, 1, alignment, kind, -1, streamless ? DropInOrder() : stream});
+}
+
+inline void* MallocOrBadAlloc(std::size_t bytes, std::size_t alignment,
+                              MemoryKind kind, StreamRef stream) {
+  try {
+    return AdapterMalloc(bytes, alignment, kind, stream);
+  } catch (const OutOfMemory& error) {
+    throw BadAlloc(error);
+  } catch (const SizeOverflow& error) {
+    throw BadAlloc(error);
+  }
+}
+
+inline void AdapterFree(void* pointer, StreamRef stream) noexcept {
+  if (stream.form() == StreamRef::Form::kNone) {
+    DropInFree(pointer);
+  } else {
+    cucache::FreeNoThrow(pointer, stream);
+  }
+}
+
+}  // namespace detail
+}  // namespace cucache

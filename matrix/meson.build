@@ -81,23 +81,44 @@ cucache_matrix_lib = shared_library(
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
     '-Wl,-z,nodelete',  # Threads' exit handlers outlive any dlclose.
     '-Wl,-Bsymbolic-functions',
+    '-Wl,--enable-new-dtags',
   ],
   link_depends: 'exports.map',
   version: meson.project_version(),
   install: true,
+  install_rpath: have_cuda ? '$ORIGIN:' + cuda_libdir : '$ORIGIN',
 )
 cucache_matrix_dep = declare_dependency(
   link_with: cucache_matrix_lib,
   include_directories: matrix_public_inc,
   dependencies: cucache_dep,
 )
-meson.override_dependency('cucache-matrix', cucache_matrix_dep)
+meson.override_dependency('cucache-matrix', cucache_matrix_dep, static: false)
+
+# As with the CUDA runtime, the program chooses which cuBLAS this is linked to.
+cucache_matrix_static_lib = static_library(
+  'cucache-matrix',
+  matrix_kernels,
+  objects: cucache_matrix_objects.extract_all_objects(recursive: false),
+  install: true,
+)
+meson.override_dependency(
+  'cucache-matrix',
+  declare_dependency(
+    link_with: cucache_matrix_static_lib,
+    include_directories: matrix_public_inc,
+    dependencies: [cucache_static_dep, openblas_dep],
+  ),
+  static: true,
+)
 
 install_subdir('include/cucache', install_dir: get_option('includedir'))
 pkgconfig.generate(
   cucache_matrix_lib,
   description: 'Matrices on cuBLAS that allocate through cucache',
   requires: cucache_lib,
+  libraries_private: '-lopenblas',
 )
+install_data('cucache-matrix.cmake', install_dir: cmake_package_dir)
 
 matrix_example = executable('train', 'example/train.cc', dependencies: cucache_matrix_dep)

@@ -37,5 +37,7 @@ def problems(source: Path, page: str) -> list[str]:
 
 
 if __name__ == "__main__":
-    report = [text for page in sys.argv[2:] for text in problems(Path(sys.argv[1]), page)]
+    report = [
+        text for page in sys.argv[2:] for text in problems(Path(sys.argv[1]), page)
+    ]
     sys.exit("\n".join(report) or None)

@@ -157,9 +157,14 @@ case_cmake() {
   need cmake gcc
   use_installed
   cmake -B build -GNinja -DCUDA_INCLUDE="$toolkit/include" \
-    -DCUDART="${toolkit:+$cuda_libdir/libcudart.so}"
+    -DCUDART="${toolkit:+$cuda_libdir/libcudart.so}" -DCUBLAS="${toolkit:+$cuda_libdir/libcublas.so}"
   ninja -C build
   run 2 build/app
+  if pkg-config --exists cucache-matrix; then
+    g++ build/CMakeFiles/matrix_object.dir/matrix.cc.o $(pkg-config --libs cucache-matrix) -o matrix
+    lacks build/matrix_static libcucache
+    for program in ./matrix build/matrix build/matrix_static; do backend=sim run 1 $program; done
+  fi
   [[ -n $toolkit ]] || return 0
   run 4 build/wrap
   lacks build/wrap_static libcucache
@@ -268,7 +273,7 @@ case_thrust() { with_nvcc thrust.cu 3; }
 
 case_resource() {
   use_installed
-  g++ -std=c++17 -Wall -Wextra -Werror "$@" resource.cc $(pkg-config --cflags --libs cucache) -lcudart -o app
+  g++ -std=c++17 -Wall -Wextra -Werror resource.cc $(pkg-config --cflags --libs cucache) -lcudart -o app
   run 3 ./app
 }
 

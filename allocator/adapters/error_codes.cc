@@ -1,7 +1,12 @@
 #include "adapters/error_codes.h"
 
+#include <pthread.h>
+
 #include <atomic>
+#include <climits>
 #include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <new>
 #include <utility>
 
@@ -10,14 +15,24 @@
 namespace cucache::detail {
 namespace {
 
-// With no destructor it still works in the thread's, and the process's, exit
-// handlers. It is small because the library's thread-local storage is static,
-// and dlopen has little of that to give.
-struct LastError {
-  cucacheError_t code;
-  char message[512];
-};
-constinit thread_local LastError last_error{};
+constinit thread_local cucacheError_t last_error{};
+
+// The thread's message, from malloc. A thread_local string would be gone before
+// static destructors free their blocks, and an array would use up the little
+// static thread-local storage that dlopen has to give.
+pthread_key_t MessageKey() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    return pthread_key_create(&made, std::free) == 0 ? made : PTHREAD_KEYS_MAX;
+  }();
+  return key;
+}
+
+void KeepMessage(const char* message) {
+  void* old = pthread_getspecific(MessageKey());
+  char* copy = strdup(message);
+  std::free(pthread_setspecific(MessageKey(), copy) == 0 ? old : copy);
+}
 
 constinit std::atomic<bool> explain = false;
 constinit std::atomic<Status> last_explained = Status::kSuccess;
@@ -27,14 +42,14 @@ constinit std::atomic<Status> last_explained = Status::kSuccess;
 void ExplainFailures() noexcept { explain = true; }
 
 void PrintLastError() noexcept {
-  std::fprintf(stderr, "cucache: %s\n", last_error.message);
+  std::fprintf(stderr, "cucache: %s\n", cucacheGetLastErrorMessage());
 }
 
 cucacheError_t Fail(Status status, const char* message) noexcept {
-  std::snprintf(last_error.message, sizeof last_error.message, "%s", message);
+  KeepMessage(message);
   // A program may look for the largest size that fits by failing many times.
   if (explain && last_explained.exchange(status) != status) PrintLastError();
-  return last_error.code = Code(status);
+  return last_error = Code(status);
 }
 
 cucacheError_t FailWithException() noexcept {
@@ -64,9 +79,12 @@ cucacheError_t FailWithException() noexcept {
 using cucache::detail::last_error;
 
 cucacheError_t cucacheGetLastError() {
-  return std::exchange(last_error.code, cucacheError_t{});
+  return std::exchange(last_error, cucacheError_t{});
 }
 
-cucacheError_t cucachePeekAtLastError() { return last_error.code; }
+cucacheError_t cucachePeekAtLastError() { return last_error; }
 
-const char* cucacheGetLastErrorMessage() { return last_error.message; }
+const char* cucacheGetLastErrorMessage() {
+  const void* message = pthread_getspecific(cucache::detail::MessageKey());
+  return message != nullptr ? static_cast<const char*>(message) : "";
+}

@@ -1,4 +1,5 @@
-if not have_cuda
+# The first CUDA 12 toolkits have no cuda::mr.
+if not (have_cuda and cxx.has_header('cuda/memory_resource', dependencies: cuda_headers_dep))
   subdir_done()
 endif
 

@@ -136,14 +136,15 @@ case_libraries() {
 
 case_headers() {
   use_installed
-  # The clients cover the three that need Thrust, CCCL or Kaldi.
+  # Three need Thrust, CCCL or Kaldi. The first is slow, and left to its client.
   find "$includedir/cucache" -name '*.h' ! -name thrust.h ! -name memory_resource.h \
     ! -name kaldi.h -printf '#include <cucache/%P>\n' >all.cu
   g++ -std=c++17 -Wall -Wextra -Wpedantic -Werror -fsyntax-only -I"$includedir" -xc++ all.cu
   [[ -n $toolkit ]] || return 0
   need nvcc
-  echo '#include <cucache/memory_resource.h>' >>all.cu
-  nvcc -std=c++17 -Werror=all-warnings -I"$includedir" -c all.cu
+  echo '#include <cucache/kaldi.h>' >>all.cu
+  nvcc -std=c++17 -Werror=all-warnings -DHAVE_CUDA=1 -Ikaldi -I"$includedir" \
+    -include cucache/memory_resource.h -c all.cu
 }
 
 case_meson() {
@@ -151,6 +152,7 @@ case_meson() {
   meson setup build
   ninja -C build
   run 2 build/app
+  [[ -z $toolkit ]] || run 4 build/wrap
 }
 
 case_cmake() {
@@ -202,8 +204,9 @@ revision = HEAD
 dependency_names = cucache, cucache-wrap, cucache-matrix
 END
   meson setup build --force-fallback-for=cucache "${minimal[@]}"
-  compile app
+  compile
   run 2 build/app
+  [[ -z $toolkit ]] || run 4 build/wrap
 }
 
 case_c() {
@@ -253,6 +256,7 @@ case_kaldi() {
   echo '#include <cucache/kaldi.h>' >cudamatrix/cu-allocator.h
   echo '#include "cudamatrix/cu-allocator.h"' >cudamatrix/cu-allocator.cc
   echo "CXXFLAGS += -std=c++17 $(pkg-config --cflags cucache)" >>kaldi.mk
+  echo "CUDA_INCLUDE += $(pkg-config --cflags cucache)" >>kaldi.mk
   echo "CUDA_LDLIBS += $(pkg-config --libs cucache)" >>kaldi.mk
   local flags="-I. -Wall -Wextra -Werror -DCUDA_API_PER_THREAD_DEFAULT_STREAM"
   g++ -DHAVE_CUDA=1 $flags main.cc cudamatrix/cu-allocator.cc $(cut -d= -f2- kaldi.mk) -lcudart -o app
@@ -303,8 +307,10 @@ case_cuda12() {
   # One translation unit, of every file that calls CUDA.
   {
     printf '#include "%s"\n' driver/cuda/*.cc adapters/{wrap,unwrapped}.cc cucache/{cub,thrust}.h
+    printf '#if CUDART_VERSION >= 12040\n#include "cucache/memory_resource.h"\n#endif\n'
     echo 'static_assert(CUDART_VERSION / 1000 == 12);'
-  } | CPATH='' g++ "${flags[@]}" -Wall -Werror -I. -Iinclude -xc++ -
+  } | CPATH='' g++ "${flags[@]}" -Wall -Werror -I. -Iinclude -xc++ - \
+    -DLIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
 }
 
 "case_${case//-/_}"

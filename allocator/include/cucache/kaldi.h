@@ -23,7 +23,9 @@
 #include "util/stl-utils.h"
 
 #if HAVE_CUDA == 1
+#if __has_include(<cublas_v2.h>)
 #include <cublas_v2.h>
+#endif
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 

@@ -23,7 +23,8 @@ class Fresh {
   Fresh(const Fresh&) = delete;
   Fresh& operator=(const Fresh&) = delete;
   ~Fresh() {
-    CHECK(sim->DescribeViolations() == "");
+    INFO(sim->DescribeViolations());
+    CHECK(sim->Violations().empty());
     CHECK(DefaultAllocator().LiveBlocks().empty());
   }
 

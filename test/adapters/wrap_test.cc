@@ -41,7 +41,8 @@ struct Wrapped {
     CHECK(DefaultAllocator().LiveBlocks().empty());
     Trim();
     CHECK(sim.LiveAllocations() == 0);
-    CHECK(sim.DescribeViolations() == "");
+    INFO(sim.DescribeViolations());
+    CHECK(sim.Violations().empty());
   }
 
   Simulator& sim = standin::Device();

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <new>
+#include <string>
 
 #include "cucache/allocator.h"
 
@@ -24,11 +26,12 @@ CUCACHE_API StreamRef DropInOrder();
 // would have two std::exception bases, and a handler for that would miss it.
 class CUCACHE_API BadAlloc : public std::bad_alloc {
  public:
-  explicit BadAlloc(const Error& cause) : cause_(cause) {}
-  const char* what() const noexcept override { return cause_.what(); }
+  explicit BadAlloc(const Error& cause)
+      : message_(std::make_shared<std::string>(cause.what())) {}
+  const char* what() const noexcept override { return message_->c_str(); }
 
  private:
-  Error cause_;
+  std::shared_ptr<const std::string> message_;  // Copying must not throw.
 };
 
 // For the adapters' headers. Passing no stream here means DropInOrder().

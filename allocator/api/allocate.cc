@@ -117,7 +117,7 @@ void* Engine::Allocate(const Request& request, std::size_t* pitch_out) {
                        pitch * request.rows)) {
       note.dressed = pitch * request.rows;
     }
-    note.capture = caller.capture.id;
+    if (caller.actor.id_in_capture() != 0) note.capture = caller.capture.id;
     if (scoped || note.dressed != 0) pool.Annotate(pointer, note);
   } catch (...) {
     Free(pointer, StreamRef::Synchronous());

@@ -42,6 +42,14 @@ class Graph {
   cudaGraphExec_t executable_ = nullptr;
 };
 
+void Follow(const User& leader, const User& follower) {
+  cudaEvent_t event = nullptr;
+  CUDA_OK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  CUDA_OK(cudaEventRecord(event, leader.handle()));
+  CUDA_OK(cudaStreamWaitEvent(follower.handle(), event, 0));
+  CUDA_OK(cudaEventDestroy(event));
+}
+
 TEST_CASE("A graph's memory is its own until it is released", "[graphs]") {
   ON_EVERY_SOURCE;
   const Form form = CAPTURABLE_FORM;
@@ -126,25 +134,36 @@ TEST_CASE("Branches of a capture do not share a block", "[graphs]") {
   Rig rig(options);
   const User trunk(*rig, form);
   const User branch(*rig, form);
-  cudaEvent_t event = nullptr;
-  CUDA_OK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-  const auto follow = [&](const User& from, const User& to) {
-    CUDA_OK(cudaEventRecord(event, from.handle()));
-    CUDA_OK(cudaStreamWaitEvent(to.handle(), event, 0));
-  };
   GraphScope scope(*rig);
   Graph graph(trunk);
   void* shared = rig->Malloc(kBytes, trunk);
-  follow(trunk, branch);
+  Follow(trunk, branch);
   rig->RecordStream(branch.Read(shared), branch);
   rig->Free(shared, trunk);
   void* own = trunk.Churn(*rig);
   CHECK(own != shared);
   CHECK(branch.Churn(*rig) != own);
-  follow(branch, trunk);
+  Follow(branch, trunk);
   graph.End();
   graph.Launch(trunk);
-  CUDA_OK(cudaEventDestroy(event));
+}
+
+TEST_CASE("A block taken with no stream is not reused within its capture",
+          "[graphs]") {
+  ON_EVERY_SOURCE;
+  options.wait_on_free = GENERATE(false, true);
+  Rig rig(options);
+  const User trunk(*rig, Form::kPerThread);
+  const User branch(*rig, Form::kRaw);
+  GraphScope scope(*rig);
+  Graph graph(trunk);
+  Follow(trunk, branch);
+  void* block = trunk.Write(rig->Malloc(kBytes));
+  rig->Free(block, branch);
+  CHECK(branch.Churn(*rig) != block);
+  Follow(branch, trunk);
+  graph.End();
+  graph.Launch(trunk);
 }
 
 TEST_CASE("Running out during a capture leaves it whole", "[graphs]") {

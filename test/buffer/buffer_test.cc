@@ -272,7 +272,7 @@ TEST_CASE("a first write follows the last owner's work", "[buffer]") {
   Buffer buffer(rig.allocator, 256);
   REQUIRE(buffer.data() == old);
   buffer.Clear();
-  CHECK(rig.sim->DescribeViolations() == "");
+  CHECK_THAT(rig.sim->DescribeViolations(), SaysNothing());
 }
 
 TEST_CASE("a busy Buffer outlives its streams and is not reused", "[buffer]") {
@@ -296,7 +296,7 @@ TEST_CASE("a busy Buffer outlives its streams and is not reused", "[buffer]") {
 
   Buffer next(rig.allocator, 2 * kMiB, kind);
   next.Clear();
-  CHECK(rig.sim->DescribeViolations() == "");
+  CHECK_THAT(rig.sim->DescribeViolations(), SaysNothing());
 }
 
 TEST_CASE("the host's lease of a Buffer waits for the device", "[buffer]") {

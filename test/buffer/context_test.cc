@@ -104,15 +104,16 @@ TEST_CASE_METHOD(Machine, "a Context binds threads", "[context][threads]") {
 
     std::atomic<int> on_three = 0;
     std::atomic<int> wrong = 0;
-    CHECK(InThreads(6, [&](int) {
-            const int device = context.BindRoundRobin();
-            on_three += device == 3;
-            const Stream& stream = context.stream();
-            const Buffer buffer(allocator, 8, MemoryKind::kDevice, -1, stream);
-            wrong += Current() != device || buffer.device() != device ||
-                     context.BindRoundRobin() != device ||
-                     &Context(context).stream() != &stream;
-          }) == "");
+    const std::string errors = InThreads(6, [&](int) {
+      const int device = context.BindRoundRobin();
+      on_three += device == 3;
+      const Stream& stream = context.stream();
+      const Buffer buffer(allocator, 8, MemoryKind::kDevice, -1, stream);
+      wrong += Current() != device || buffer.device() != device ||
+               context.BindRoundRobin() != device ||
+               &Context(context).stream() != &stream;
+    });
+    CHECK_THAT(errors, SaysNothing());
     CHECK((on_three == 3 && wrong == 0));
     CHECK(sim->LiveStreams() == 0);  // They ended with their threads.
 

@@ -18,6 +18,9 @@ inline constexpr std::size_t kMiB = 1024 * kKiB;
 using Bytes = std::vector<unsigned char>;
 using Call = cucache::Simulator::Call;
 
+// Unlike a test of empty(), this shows the text when it fails.
+inline auto SaysNothing() { return Catch::Matchers::Equals(std::string()); }
+
 // As it ends, it checks that the test raced on nothing and leaked nothing.
 struct Rig {
   explicit Rig(cucache::CuAllocatorOptions options = {},
@@ -34,7 +37,7 @@ struct Rig {
     CHECK(allocator.LiveBlocks().empty());
     CHECK_NOTHROW(allocator.SelfCheck());
     owned.reset();
-    CHECK(sim->DescribeViolations() == "");
+    CHECK_THAT(sim->DescribeViolations(), SaysNothing());
     CHECK(sim->LiveEvents() == 0);
     CHECK(sim->LiveStreams() == 0);
   }

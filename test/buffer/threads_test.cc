@@ -53,7 +53,7 @@ class Crowd {
         }
       }
     });
-    CHECK(errors == "");
+    CHECK_THAT(errors, SaysNothing());
     return failed;
   }
 
@@ -178,23 +178,23 @@ TEST_CASE("a large Malloc is not starved by returning buffers", "[threads]") {
     rig.Set(buffers.emplace_back(rig.allocator, size).Host(kWrite), i);
   }
   std::atomic<bool> done = false;
-  CHECK(InThreads(4, [&](int thread) {
-          std::mt19937 random(thread);
-          const std::shared_ptr<void> stop(nullptr,
-                                           [&](void*) { done = true; });
-          for (int i = 0; thread == 0 ? i < 40 : !done; ++i) {
-            MirroredBuffer& buffer = buffers[random() % buffers.size()];
-            if (thread == 0) {
-              const Buffer large(rig.allocator, 24 * size, MemoryKind::kDevice,
-                                 i % 2);
-            } else if (thread == 1) {
-              buffer.MoveTo(i % 2);
-            } else {
-              buffer.Device(kReadWrite).End();
-            }
-            std::this_thread::yield();
-          }
-        }) == "");
+  const std::string errors = InThreads(4, [&](int thread) {
+    std::mt19937 random(thread);
+    const std::shared_ptr<void> stop(nullptr, [&](void*) { done = true; });
+    for (int i = 0; thread == 0 ? i < 40 : !done; ++i) {
+      MirroredBuffer& buffer = buffers[random() % buffers.size()];
+      if (thread == 0) {
+        const Buffer large(rig.allocator, 24 * size, MemoryKind::kDevice,
+                           i % 2);
+      } else if (thread == 1) {
+        buffer.MoveTo(i % 2);
+      } else {
+        buffer.Device(kReadWrite).End();
+      }
+      std::this_thread::yield();
+    }
+  });
+  CHECK_THAT(errors, SaysNothing());
   for (int i = 0; i < 96; ++i) CHECK(rig.AllAre(buffers[i].Host(kRead), i));
 }
 

@@ -4,14 +4,6 @@
 
 namespace cucache::detail {
 
-std::vector<Block*> FreeSpans::List(std::size_t size) const {
-  std::vector<Block*> spans;
-  for (const Bins& bins : zones) {
-    bins.ForEach(size, [&](Block* span) { spans.push_back(span); });
-  }
-  return spans;
-}
-
 Block* Arena::AddRegion(Address address, std::size_t size, Zone zone) {
   if (spare_ == nullptr) AddRecords();
   Block* block = spare_;

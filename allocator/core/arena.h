@@ -6,65 +6,10 @@
 #include <memory>
 #include <vector>
 
-#include "core/bins.h"
 #include "core/block.h"
+#include "core/free_spans.h"
 
 namespace cucache::detail {
-
-// The free spans that one owner may use. Spans of different owners never merge.
-struct FreeSpans {
-  explicit FreeSpans(std::uint64_t id) : owner(id) {}
-
-  // How many spans of a bin a quick search compares.
-  static constexpr int kQuick = 8;
-  static constexpr int kExhaustive = 1 << 30;
-
-  // The best fit: the smallest, and of equals the lowest.
-  Block* Find(Zone zone, std::size_t size, std::size_t alignment,
-              int depth) const {
-    const Bins& bins = zones[zone];
-    for (unsigned bin = bins.NextBin(BinOf(size)); bin != kBins;
-         bin = bins.NextBin(bin + 1)) {
-      Block* best = nullptr;
-      Block* span = bins.Newest(bin);
-      for (int left = depth; span != nullptr && left > 0; --left) {
-        if (span->Fits(size, alignment) &&
-            (best == nullptr || span->size < best->size ||
-             (span->size == best->size && span->address < best->address))) {
-          best = span;
-        }
-        span = bins.Older(bin, span);
-      }
-      if (best != nullptr) return best;
-    }
-    return nullptr;
-  }
-
-  void Add(Block* span) {
-    span->state = Block::kFree;
-    span->owner = owner;
-    span->bin = static_cast<std::uint16_t>(BinOf(span->size));
-    zones[span->zone].Push(span);
-  }
-
-  void Remove(Block* span) {
-    zones[span->zone].Remove(span);
-    span->state = Block::kClaimed;
-  }
-
-  bool Has(const Block* block) const {
-    return block != nullptr && block->state == Block::kFree &&
-           block->owner == owner;
-  }
-
-  std::size_t bytes() const { return zones[0].bytes() + zones[1].bytes(); }
-
-  // The spans from `size`'s bin up.
-  std::vector<Block*> List(std::size_t size = 0) const;
-
-  const std::uint64_t owner;
-  std::array<Bins, kZones> zones;
-};
 
 // Owns every Block. A region is what one driver call gave, and blocks never
 // merge across regions, since CUDA rejects a copy that spans two allocations.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <bit>
 
 #include "core/block.h"
 
@@ -25,9 +24,8 @@ constexpr unsigned BinOf(std::size_t size) {
 }
 static_assert(BinOf(4 * kMaxRequest) + 1 < kBins);
 
-// Each list has its newest block first. A bitmap says which bins may have any:
-// bits are set by Push and cleared only when a search finds the bin empty,
-// which keeps the bitmap out of Remove.
+// Each list has its newest block first, and a bitmap in two levels says which
+// lists have any.
 class Bins {
  public:
   Bins() { Clear(); }
@@ -46,11 +44,18 @@ class Bins {
     block->prev = head;
     first->prev = block;
     head->next = block;
-    marks_[bin / 64] |= std::uint64_t{1} << (bin % 64);
     bytes_ += block->size;
+    if (!marked_[bin]) Mark(bin);
   }
 
   void Remove(Block* block) {
+    if (block->next == block->prev) Unmark(block->bin);
+    RemoveBriefly(block);
+  }
+
+  // Leaves the bin marked even if it is now empty, which saves a hit and its
+  // Free all work on the bitmap. A search that finds it so will unmark it.
+  void RemoveBriefly(Block* block) {
     Link* next = block->next;
     Link* prev = block->prev;
     prev->next = next;
@@ -66,18 +71,41 @@ class Bins {
   }
 
   // The first bin from `bin` on that has a block, or kBins.
-  unsigned NextBin(unsigned bin) const {
-    unsigned word = bin / 64;
-    std::uint64_t bits = marks_[word] & (~std::uint64_t{0} << (bin % 64));
+  [[gnu::always_inline]] unsigned NextBin(unsigned bin) const {
     for (;;) {
-      while (bits == 0) {
-        if (++word == kWords) return kBins;
-        bits = marks_[word];
+      unsigned word = bin / 64;
+      if (const std::uint64_t bits = marks_[word] >> (bin % 64)) {
+        bin += __builtin_ctzll(bits);
+      } else {
+        const unsigned above = words_ >> word >> 1;
+        if (above == 0) return kBins;
+        word += 1 + __builtin_ctz(above);
+        bin = word * 64 + __builtin_ctzll(marks_[word]);
       }
-      bin = word * 64 + std::countr_zero(bits);
-      if (heads_[bin].next != &heads_[bin]) return bin;
-      marks_[word] ^= bits & -bits;
-      bits &= bits - 1;
+      if (Confirm(bin)) return bin;
+    }
+  }
+
+  // The last bin that has a block, of which there must be one.
+  [[gnu::always_inline]] unsigned TopBin() const {
+    for (;;) {
+      const unsigned word = Log2(words_);
+      const unsigned bin = word * 64 + Log2(marks_[word]);
+      if (Confirm(bin)) return bin;
+    }
+  }
+
+  // Visits each bin from `first` on that has a block. `visit` may empty it.
+  template <typename Visit>
+  void ForEachBin(unsigned first, Visit visit) const {
+    std::uint64_t wanted = ~std::uint64_t{0} << (first % 64);
+    for (unsigned word = first / 64; words_ >> word != 0; ++word) {
+      for (std::uint64_t bits = marks_[word] & wanted; bits != 0;
+           bits &= bits - 1) {
+        const unsigned bin = word * 64 + __builtin_ctzll(bits);
+        if (Confirm(bin)) visit(bin);
+      }
+      wanted = ~std::uint64_t{0};
     }
   }
 
@@ -85,14 +113,13 @@ class Bins {
   // but no other block.
   template <typename Visit>
   void ForEach(std::size_t size, Visit visit) const {
-    for (unsigned bin = NextBin(BinOf(size)); bin != kBins;
-         bin = NextBin(bin + 1)) {
+    ForEachBin(BinOf(size), [&](unsigned bin) {
       for (Block* block = Newest(bin); block != nullptr;) {
         Block* older = Older(bin, block);
         visit(block);
         block = older;
       }
-    }
+    });
   }
 
   std::size_t Largest() const;
@@ -105,13 +132,35 @@ class Bins {
   static constexpr unsigned kWords = kBins / 64;
 
   Block* At(unsigned bin, Link* link) const {
+    if (link == &heads_[bin]) return nullptr;
     if (link == nullptr) __builtin_unreachable();
-    return link == &heads_[bin] ? nullptr : static_cast<Block*>(link);
+    return static_cast<Block*>(link);
   }
 
+  void Mark(unsigned bin) {
+    marked_[bin] = true;
+    marks_[bin / 64] |= std::uint64_t{1} << (bin % 64);
+    words_ |= 1U << (bin / 64);
+  }
+
+  void Unmark(unsigned bin) const {
+    marked_[bin] = false;
+    marks_[bin / 64] ^= std::uint64_t{1} << (bin % 64);
+    if (marks_[bin / 64] == 0) words_ ^= 1U << (bin / 64);
+  }
+
+  // Whether a marked bin has a block.
+  bool Confirm(unsigned bin) const {
+    if (heads_[bin].next != &heads_[bin]) return true;
+    Unmark(bin);
+    return false;
+  }
+
+  std::array<Link, kBins> heads_;
   std::size_t bytes_ = 0;
+  mutable unsigned words_ = 0;
   mutable std::array<std::uint64_t, kWords> marks_{};
-  std::array<Link, kBins> heads_{};
+  mutable std::array<bool, kBins> marked_{};  // marks_, quicker to read.
 };
 
 }  // namespace cucache::detail

@@ -53,7 +53,10 @@ struct Block : Link {
     std::uint64_t stamp;     // Free: its last use on the owner's timeline.
   };
   Block* chain;  // The next in its slot of the pointer table.
-  std::uint32_t tag;
+  union {
+    std::uint32_t tag;    // Live.
+    std::uint32_t shelf;  // Free: which of its owner's lists it is in.
+  };
   std::uint16_t bin;
   State state;
   Zone zone;

@@ -19,18 +19,29 @@ class MruCache : public Bins {
     Block* block = Newest(BinOf(size));
     if (block == nullptr || block->size != size) return nullptr;
     if (alignment > 256 && block->Padding(alignment) != 0) return nullptr;
-    Remove(block);
+    RemoveBriefly(block);
     return block;
   }
 
-  // The smallest of from `size` to `most` bytes, among the `depth` most recent
-  // blocks of the first bin that has one. It stays in the cache.
-  Block* FindNear(std::size_t size, std::size_t most, std::size_t alignment,
-                  int depth) const {
+  // These two look further down the bins, and leave the block in the cache.
+
+  Block* FindExact(std::size_t size, std::size_t alignment) const {
+    const unsigned bin = BinOf(size);
+    Block* block = Newest(bin);
+    for (int left = 4; block != nullptr && left > 0; --left) {
+      if (block->size == size && block->Padding(alignment) == 0) return block;
+      block = Older(bin, block);
+    }
+    return nullptr;
+  }
+
+  // The smallest of from `size` to `most` bytes, in the first bin that has one.
+  Block* FindNear(std::size_t size, std::size_t most,
+                  std::size_t alignment) const {
     Block* best = nullptr;
     for (unsigned bin = BinOf(size); bin <= BinOf(most) && !best; ++bin) {
       Block* block = Newest(bin);
-      for (int left = depth; block != nullptr && left > 0; --left) {
+      for (int left = 64; block != nullptr && left > 0; --left) {
         if (block->size >= size && block->size <= most &&
             block->Padding(alignment) == 0 &&
             (best == nullptr || block->size < best->size)) {

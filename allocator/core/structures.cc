@@ -1,9 +1,10 @@
-// The parts of Bins and PointerTable that no hot path runs.
+// The parts of Bins, FreeSpans and PointerTable that no hot path runs.
 #include <algorithm>
 #include <new>
 #include <string>
 
 #include "core/bins.h"
+#include "core/free_spans.h"
 #include "core/pointer_table.h"
 #include "cucache/error.h"
 
@@ -14,10 +15,8 @@ void Require(bool holds, const char* invariant) {
 }
 
 std::size_t Bins::Largest() const {
-  unsigned top = 0;
-  for (unsigned bin = NextBin(0); bin != kBins; bin = NextBin(bin + 1)) {
-    top = bin;
-  }
+  if (empty()) return 0;
+  const unsigned top = TopBin();
   std::size_t largest = 0;
   for (Block* block = Newest(top); block; block = Older(top, block)) {
     largest = std::max(largest, block->size);
@@ -29,6 +28,8 @@ std::size_t Bins::Largest() const {
 void Bins::Clear() {
   for (Link& head : heads_) head = {&head, &head};
   marks_ = {};
+  marked_ = {};
+  words_ = 0;
   bytes_ = 0;
 }
 
@@ -49,6 +50,45 @@ std::size_t Bins::SelfCheck(Block::State state, std::uint64_t owner) const {
     }
   }
   Require(bytes == bytes_, "the bins' bytes add up");
+  return count;
+}
+
+std::size_t FreeSpans::bytes() const {
+  std::size_t bytes = 0;
+  for (const Bins& shelf : shelves_) bytes += shelf.bytes();
+  return bytes;
+}
+
+std::size_t FreeSpans::Largest() const {
+  std::size_t largest = 0;
+  for (const Bins& shelf : shelves_)
+    largest = std::max(largest, shelf.Largest());
+  return largest;
+}
+
+std::vector<Block*> FreeSpans::List(std::size_t size) const {
+  std::vector<Block*> spans;
+  for (const Bins& shelf : shelves_) {
+    const auto earlier = std::ssize(spans);
+    shelf.ForEach(size, [&](Block* span) { spans.push_back(span); });
+    std::inplace_merge(spans.begin(), spans.begin() + earlier, spans.end(),
+                       [](Block* a, Block* b) { return a->bin < b->bin; });
+  }
+  return spans;
+}
+
+void FreeSpans::Clear() {
+  for (Bins& shelf : shelves_) shelf.Clear();
+}
+
+std::size_t FreeSpans::SelfCheck() const {
+  std::size_t count = 0;
+  for (const Bins& shelf : shelves_) {
+    count += shelf.SelfCheck(Block::kFree, owner);
+    shelf.ForEach(0, [&](const Block* span) {
+      Require(&shelves_.at(span->shelf) == &shelf, "a span knows its shelf");
+    });
+  }
   return count;
 }
 

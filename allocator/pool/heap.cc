@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <iterator>
+#include <limits>
+#include <mutex>
+
+#include "core/eviction.h"
 
 namespace cucache::detail {
 namespace {
@@ -9,10 +13,6 @@ namespace {
 // A cache that keeps everything scatters long-lived blocks through the arena.
 // At a miss, a lane's cache is cut to this fraction of the peak in use.
 constexpr std::size_t kCacheShare = 64;
-
-// How far down a bin a miss looks for a block of the right size.
-constexpr int kSplitDepth = 4;
-constexpr int kWholeDepth = 64;
 
 std::size_t Scale(std::size_t bytes, double factor) {
   return static_cast<std::size_t>(static_cast<double>(bytes) * factor);
@@ -27,34 +27,13 @@ std::size_t Heap::LargestFor(std::size_t size) const {
 
 inline Block* Heap::TakeNear(Lane& lane, std::size_t size,
                              std::size_t alignment) {
-  Block* block =
-      policy_.splits
-          ? lane.cache.FindNear(size, size, alignment, kSplitDepth)
-          : lane.cache.FindNear(size, LargestFor(size), alignment, kWholeDepth);
+  Block* block = policy_.splits
+                     ? lane.cache.FindExact(size, alignment)
+                     : lane.cache.FindNear(size, LargestFor(size), alignment);
   if (block == nullptr) return nullptr;
-  lane.cache.Remove(block);
+  lane.cache.RemoveBriefly(block);
   CountHit(block, size);
   return block;
-}
-
-inline Block* Heap::TakeSpan(Lane& lane, std::size_t size,
-                             std::size_t alignment) {
-  Block* span =
-      lane.spans.Find(ZoneOf(size), size, alignment, FreeSpans::kQuick);
-  if (span == nullptr) return nullptr;
-  return Admit(arena_.Cut(lane.spans, span, size, alignment), size);
-}
-
-Block* Heap::Take(Lane& lane, std::size_t size, std::size_t alignment) {
-  if (Block* block = TakeNear(lane, size, alignment)) return block;
-  if (!policy_.splits) return TakeNear(idle_, size, alignment);
-  BoundCache(lane);
-  for (;;) {
-    if (Block* block = TakeSpan(lane, size, alignment)) return block;
-    if (lane.cache.empty()) break;
-    MergeCache(lane);
-  }
-  return &lane == &idle_ ? nullptr : Take(idle_, size, alignment);
 }
 
 inline void Heap::Evicted(Lane& lane, Block* block) {
@@ -64,32 +43,81 @@ inline void Heap::Evicted(Lane& lane, Block* block) {
   arena_.Merge(lane.spans, block, lane.now());
 }
 
-void Heap::MergeFrom(Lane& lane, std::size_t size) {
-  lane.cache.ForEach(size, [&](Block* block) {
+[[gnu::noinline, gnu::flatten]] void Heap::BoundCache(Lane& lane,
+                                                      std::size_t budget) {
+  // A block that is a large part of the budget goes, whatever its age.
+  const unsigned bulky = BinOf(budget / 4);
+  for (unsigned bin = 0; (bin = lane.cache.TopBin()) >= bulky;) {
+    Block* block = lane.cache.Oldest(bin);
+    lane.cache.Remove(block);
+    Evicted(lane, block);
+    if (lane.cache.bytes() <= budget) return;
+  }
+  // Rounds are large, so that they are rare.
+  EvictRound(lane, lane.cache.bytes() - budget / 2);
+}
+
+[[gnu::noinline, gnu::flatten]] void Heap::EvictRound(Lane& lane,
+                                                      std::size_t bytes) {
+  bytes = std::max(bytes, Scale(peak_in_use_, policy_.delete_factor));
+  const std::size_t keep =
+      lane.cache.bytes() - std::min(lane.cache.bytes(), bytes);
+  // The last round's bar is a good first guess, and saves a pass.
+  for (double bar = 2 * last_bar_; lane.cache.bytes() > keep;) {
+    last_bar_ = bar;
+    bar = EvictFrom(lane.cache, frees_, bar,
+                    [&](Block* block) { Evicted(lane, block); }) /
+          4;
+  }
+}
+
+inline Block* Heap::TakeInline(Lane& lane, std::size_t size,
+                               std::size_t alignment) {
+  if (policy_.splits) [[likely]] {
+    if (Block* block = TakeNear(lane, size, alignment)) return block;
+    const std::size_t budget = peak_in_use_ / kCacheShare;
+    if (lane.cache.bytes() > budget) BoundCache(lane, budget);
+    if (Block* span = lane.spans.FindQuickly(size, alignment)) {
+      return Admit(arena_.Cut(lane.spans, span, size, alignment), size);
+    }
+  }
+  return TakeElsewhere(lane, size, alignment);
+}
+
+[[gnu::noinline]] Block* Heap::Take(Lane& lane, std::size_t size,
+                                    std::size_t alignment) {
+  return TakeInline(lane, size, alignment);
+}
+
+[[gnu::flatten]] void* Heap::LockAndLend(Lane& lane, std::size_t size,
+                                         std::size_t alignment,
+                                         std::uint32_t tag) {
+  const std::lock_guard lock(lock_);
+  Block* block = TakeInline(lane, size, alignment);
+  if (block == nullptr) return nullptr;
+  block->owner = lane.id();
+  return Lend(block, size, tag);
+}
+
+[[gnu::noinline]] Block* Heap::TakeElsewhere(Lane& lane, std::size_t size,
+                                             std::size_t alignment) {
+  if (!policy_.splits) {
+    Block* block = TakeNear(lane, size, alignment);
+    return block != nullptr ? block : TakeNear(idle_, size, alignment);
+  }
+  if (!lane.cache.empty()) {
+    MergeCache(lane);
+    return Take(lane, size, alignment);
+  }
+  return &lane == &idle_ ? nullptr : Take(idle_, size, alignment);
+}
+
+void Heap::MergeCache(Lane& lane) {
+  lane.cache.ForEach(0, [&](Block* block) {
     lane.cache.Remove(block);
     Evicted(lane, block);
   });
 }
-
-inline void Heap::BoundCache(Lane& lane) {
-  const std::size_t budget = peak_in_use_ / kCacheShare;
-  if (lane.cache.bytes() <= budget) return;
-  // A block as large as the budget must go, whatever its age.
-  MergeFrom(lane, budget);
-  if (lane.cache.bytes() <= budget) return;
-  // Rounds are large, so that they are rare.
-  const std::size_t least = std::max(Scale(peak_in_use_, policy_.delete_factor),
-                                     lane.cache.bytes() - budget / 2);
-  round_.Start(frees_);
-  round_.Add(lane.cache);
-  for (std::size_t evicted = 0; evicted < least && !lane.cache.empty();) {
-    Block* victim = round_.Next();
-    evicted += victim->size;
-    Evicted(lane, victim);
-  }
-}
-
-void Heap::MergeCache(Lane& lane) { MergeFrom(lane, 0); }
 
 void Heap::MergeCaches() {
   ForEachLane([&](Lane& lane) { MergeCache(lane); });
@@ -97,19 +125,23 @@ void Heap::MergeCaches() {
 
 void Heap::Evict(std::size_t bytes) {
   bytes = std::max(bytes, Scale(peak_in_use_, policy_.delete_factor));
-  round_.Start(frees_);
-  ForEachLane([&](Lane& lane) { round_.Add(lane.cache); });
-  for (std::size_t evicted = 0; evicted < bytes && cached_ > 0;) {
-    Block* victim = round_.Next();
-    evicted += victim->size;
-    Evicted(*FindLane(victim->owner), victim);
+  const std::size_t keep = cached_ - std::min(cached_, bytes);
+  // Each block costs a driver call, so none goes before its exact turn.
+  for (double bar = std::numeric_limits<double>::max(); cached_ > keep;) {
+    double best = 0;
+    ForEachLane([&](Lane& lane) {
+      best = std::max(best,
+                      EvictFrom(lane.cache, frees_, bar,
+                                [&](Block* block) { Evicted(lane, block); }));
+    });
+    bar = best;
   }
 }
 
 void Heap::Offer(const Need& need) {
   ForEachLane([&](Lane& lane) {
     if (Block* block = lane.cache.FindNear(need.size, LargestFor(need.size),
-                                           need.alignment, kWholeDepth)) {
+                                           need.alignment)) {
       lane.cache.Remove(block);
       Evicted(lane, block);
     }
@@ -118,8 +150,7 @@ void Heap::Offer(const Need& need) {
 
 Block* Heap::FindSpan(Lane& lane, const Need& need, bool any_zone) const {
   const auto find = [&](Zone zone) {
-    return lane.spans.Find(zone, need.size, need.alignment,
-                           FreeSpans::kExhaustive);
+    return lane.spans.FindBest(zone, need.size, need.alignment);
   };
   const Zone zone = ZoneOf(need.size);
   Block* span = find(zone);
@@ -242,7 +273,7 @@ void Heap::Clear() {
   arena_.ForEachBlock([&](const Block& block) { forgotten_ += block.live(); });
   ForEachLane([](Lane& lane) {
     lane.cache.Clear();
-    for (Bins& bins : lane.spans.zones) bins.Clear();
+    lane.spans.Clear();
   });
   pending_.clear();
   table_.Clear();

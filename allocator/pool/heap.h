@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "core/arena.h"
-#include "core/eviction.h"
 #include "core/lock.h"
 #include "core/pointer_table.h"
 #include "cucache/stats.h"
@@ -28,7 +27,7 @@ struct HeapPolicy {
   double delete_factor = 0;
 };
 
-// Every member but lock() needs the lock held.
+// Every member but lock() and LockAndLend needs the lock held.
 class Heap {
  public:
   explicit Heap(const HeapPolicy& policy) : policy_(policy) {}
@@ -50,6 +49,7 @@ class Heap {
     block->tag = tag;
     in_use_ += used;
     if (in_use_ > peak_in_use_) peak_in_use_ = in_use_;
+    if (block->address == 0) __builtin_unreachable();
     return reinterpret_cast<void*>(block->address);
   }
 
@@ -75,6 +75,10 @@ class Heap {
   // From what `lane` may use with no CUDA call: its own memory, then idle
   // memory. Null if none of that is seen to fit.
   Block* Take(Lane& lane, std::size_t size, std::size_t alignment);
+
+  // Take and Lend in one, for a caller that does not hold the lock.
+  void* LockAndLend(Lane& lane, std::size_t size, std::size_t alignment,
+                    std::uint32_t tag);
 
   // A span of `lane` that can serve the request, in the request's zone or with
   // `any_zone` in either. Misses none.
@@ -144,6 +148,7 @@ class Heap {
   // Bytes from the driver: as asked for, and with its rounding.
   std::size_t obtained() const { return obtained_; }
   std::size_t held() const { return held_; }
+  std::size_t peak_held() const { return peak_held_; }
   void CountObtained(std::size_t bytes, std::size_t footprint);
   void CountReturned(std::size_t bytes, std::size_t footprint);
   // The largest whole block that may serve `size` where blocks are not split.
@@ -162,9 +167,10 @@ class Heap {
     ++hits_[Log2(size)];
   }
   Block* TakeNear(Lane& lane, std::size_t size, std::size_t alignment);
-  Block* TakeSpan(Lane& lane, std::size_t size, std::size_t alignment);
-  void BoundCache(Lane& lane);
-  void MergeFrom(Lane& lane, std::size_t size);
+  Block* TakeInline(Lane& lane, std::size_t size, std::size_t alignment);
+  Block* TakeElsewhere(Lane& lane, std::size_t size, std::size_t alignment);
+  void BoundCache(Lane& lane, std::size_t budget);
+  void EvictRound(Lane& lane, std::size_t bytes);
   // `block` has just left `lane`'s cache.
   void Evicted(Lane& lane, Block* block);
   void Transfer(Lane& from, Block* span, Lane& to);
@@ -186,7 +192,7 @@ class Heap {
   std::size_t held_ = 0;
   std::size_t peak_held_ = 0;
 
-  EvictionRound round_;
+  double last_bar_ = 0x1p62;    // The score at which eviction last stopped.
   std::list<Pending> pending_;  // Oldest first.
   std::unordered_map<std::uint64_t, std::unique_ptr<Lane>> lanes_;
   std::size_t lanes_made_ = 0;

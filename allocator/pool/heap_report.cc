@@ -16,9 +16,9 @@ void Heap::FillStats(CuAllocatorStats* stats) const {
 
   const auto add = [&](const Lane& lane) {
     stats->free_bytes += lane.spans.bytes();
-    stats->largest_free_bytes = std::max(
-        {stats->largest_free_bytes, lane.cache.Largest(),
-         lane.spans.zones[0].Largest(), lane.spans.zones[1].Largest()});
+    stats->largest_free_bytes =
+        std::max({stats->largest_free_bytes, lane.cache.Largest(),
+                  lane.spans.Largest()});
   };
   add(idle_);
   for (const auto& [id, lane] : lanes_) add(*lane);
@@ -52,9 +52,7 @@ void Heap::SelfCheck(std::size_t parked) const {
   const auto check = [&](const Lane& lane) {
     listed += lane.cache.SelfCheck(Block::kCached, lane.id());
     cached += lane.cache.bytes();
-    for (const Bins& bins : lane.spans.zones) {
-      listed += bins.SelfCheck(Block::kFree, lane.id());
-    }
+    listed += lane.spans.SelfCheck();
   };
   check(idle_);
   for (const auto& [id, lane] : lanes_) check(*lane);

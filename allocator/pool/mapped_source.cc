@@ -23,6 +23,7 @@ class MappedSource : public SegmentSource {
 
   Growth Plan(const Need& need, Lane& lane, std::size_t room) override;
   Status Grow(const Need& need, const Growth& growth, Block** fresh) override;
+  bool releases_parts() const override { return mapping_; }
   std::size_t smallest_release() const override {
     return std::min(granularity_, SegmentSource::smallest_release());
   }
@@ -103,7 +104,7 @@ Growth MappedSource::Plan(const Need& need, Lane& lane, std::size_t room) {
   const Zone zone = ZoneOf(need.size);
   const std::size_t ample = zone == kSmallZone
                                 ? 0
-                                : std::min(room, context_.heap.held() / 64) /
+                                : std::min(room, context_.heap.held() / 128) /
                                       granularity_ * granularity_;
   // The hole that needs the least mapped, given the lane's spans beside it.
   Growth best{0, zone, 0};

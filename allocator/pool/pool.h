@@ -54,23 +54,34 @@ class Pool {
 
   // ---- The fast paths, for a lane from Bind. They make no CUDA call. ----
 
-  // Null if the lane has nothing at hand.
-  [[gnu::always_inline]] void* Malloc(Lane& lane, std::size_t size,
+  // The hit. Gives null if the lane has no such block, or the lock is taken. It
+  // calls nothing, so that its caller needs no stack frame.
+  [[gnu::always_inline]] void* TryHit(Lane& lane, std::size_t size,
                                       std::size_t alignment,
                                       std::uint32_t tag) {
-    heap_.lock().lock();
-    Block* block = heap_.TakeCached(lane, size, alignment);
-    if (block == nullptr) [[unlikely]] {
-      return MissAndUnlock(lane, size, alignment, tag);
+    if (!heap_.lock().try_lock()) [[unlikely]] {
+      return nullptr;
     }
-    void* pointer = heap_.Lend(block, size, tag);
-    heap_.lock().unlock();
-    return pointer;
+    const std::lock_guard lock(heap_.lock(), std::adopt_lock);
+    Block* block = heap_.TakeCached(lane, size, alignment);
+    return block != nullptr ? heap_.Lend(block, size, tag) : nullptr;
   }
 
-  // False unless this is an ordinary live block that the lane took.
-  [[gnu::always_inline]] bool Free(Lane& lane, void* pointer) {
-    const std::lock_guard lock(heap_.lock());
+  // Null if the lane has nothing at hand.
+  void* Malloc(Lane& lane, std::size_t size, std::size_t alignment,
+               std::uint32_t tag) {
+    return heap_.LockAndLend(lane, size, alignment, tag);
+  }
+
+  // False unless this is an ordinary live block that the lane took, and without
+  // `wait`, if the lock is taken.
+  [[gnu::always_inline]] bool Free(Lane& lane, void* pointer, bool wait) {
+    if (wait) {
+      heap_.lock().lock();
+    } else if (!heap_.lock().try_lock()) [[unlikely]] {
+      return false;
+    }
+    const std::lock_guard lock(heap_.lock(), std::adopt_lock);
     Block* block = heap_.Find(reinterpret_cast<Address>(pointer));
     if (block == nullptr || block->state != Block::kLive ||
         block->owner != lane.id()) [[unlikely]] {
@@ -135,8 +146,6 @@ class Pool {
   // reuse.
   using ParkingKey = std::tuple<std::uint64_t, std::uint64_t, std::size_t>;
 
-  void* MissAndUnlock(Lane& lane, std::size_t size, std::size_t alignment,
-                      std::uint32_t tag);
   // Locked.
   void* Lend(Block* block, const Need& need, const Actor& actor);
   Block* FindLive(const void* pointer) const;

@@ -8,8 +8,13 @@ namespace cucache::detail {
 Growth SegmentSource::Plan(const Need& need, Lane& /*lane*/, std::size_t room) {
   const Zone zone = ZoneOf(need.size);
   const std::size_t least = DriverFootprint(need.size);
-  // Growing by a share of what is held keeps the driver calls logarithmic.
-  const std::size_t ample = RoundUp(zone_bytes_[zone] / 16 + 1, kPage);
+  // Growing by a share of what is held keeps the driver calls logarithmic. A
+  // block of a few pages shares its segment, or its rounding would be most of
+  // it.
+  const std::size_t share = zone_bytes_[zone] / (zone == kSmallZone ? 32 : 16);
+  const std::size_t company =
+      zone == kSmallZone ? kPage : std::min(8 * need.size, kModestSegment);
+  const std::size_t ample = RoundUp(std::max(share, company), kPage);
   const std::size_t allowed = std::min(ample, room / kPage * kPage);
   if (allowed > 0) return {std::max(least, allowed), zone};
   return {std::max(least, std::min(kMiB, room / 512 * 512)), zone};

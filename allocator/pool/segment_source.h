@@ -8,8 +8,6 @@
 
 namespace cucache::detail {
 
-inline constexpr std::size_t kPage = 2 * kMiB;
-
 class SegmentSource : public MemorySource {
  public:
   explicit SegmentSource(const SourceContext& context) : context_(context) {}

@@ -11,6 +11,10 @@
 
 namespace cucache::detail {
 
+inline constexpr std::size_t kPage = 2 * kMiB;
+// Large enough that rounding it to pages wastes little.
+inline constexpr std::size_t kModestSegment = 8 * kPage;
+
 // Counts and times the calls that take or return memory or addresses.
 class DriverMeter {
  public:
@@ -69,6 +73,8 @@ class MemorySource {
   virtual Status Grow(const Need& need, const Growth& growth,
                       Block** fresh) = 0;
 
+  // Whether the unused part of a region can be released on its own.
+  virtual bool releases_parts() const { return false; }
   // Locked. No span under this size has anything to release.
   virtual std::size_t smallest_release() const = 0;
   // Locked. What could be released if these bytes were one free span.

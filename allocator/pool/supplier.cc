@@ -13,8 +13,9 @@ namespace cucache::detail {
 namespace {
 
 constexpr std::size_t kEverything = std::numeric_limits<std::size_t>::max();
-constexpr std::size_t kPageAlignment = 2 * kMiB;
 constexpr double kLoweredFactor = 1.1;
+// Remapping ahead of the factor stops after this many times the peak in use.
+constexpr std::size_t kRemapBudget = 8;
 
 std::size_t Minus(std::size_t a, std::size_t b) { return a - std::min(a, b); }
 
@@ -88,6 +89,7 @@ Block* Supplier::Supply(const Need& need, const Actor& actor) {
   // A reservation is one region, which small requests must share.
   const bool any_zone = reservation_ > 0;
   if (Block* block = Reuse(job, any_zone)) return block;
+  if (source_->releases_parts()) Remap(job);
   if (Excess(job) > 0) {
     if (Block* block = exchange_.Borrow(job, any_zone)) return block;
     // Pending blocks merge only once they have finished.
@@ -109,9 +111,8 @@ void Supplier::Reserve(const Job& job) {
   Status status = Status::kSuccess;
   if (reservation_ > 0) {
     Need need;
-    need.size = RoundUp(reservation_, kPageAlignment);
-    if (need.size > limit_)
-      need.size = limit_ / kPageAlignment * kPageAlignment;
+    need.size = RoundUp(reservation_, kPage);
+    if (need.size > limit_) need.size = limit_ / kPage * kPage;
     reservation_ = need.size;
     if (need.size > 0) {
       std::unique_lock lock(heap_.lock());
@@ -151,9 +152,24 @@ Block* Supplier::Reuse(const Job& job, bool any_zone) {
   return exchange_.ClaimReady(job, any_zone);
 }
 
+std::size_t Supplier::Peak(const Need& need) const {
+  return std::max(heap_.peak_in_use(), heap_.in_use() + need.size);
+}
+
+std::size_t Supplier::Room(const Need& need) {
+  const std::size_t allowance = Allowance(need);
+  // Even past the factor a step may be as large as the factor's slack: exact
+  // segments would only add to the waste.
+  const std::size_t slack = std::min(allowance - Peak(need), kModestSegment);
+  const std::size_t to_factor = std::max(Minus(allowance, heap_.held()), slack);
+  // Steps shrink as the device fills, since their unused ends are what fails.
+  const std::size_t to_full = Minus(capacity_, heap_.held()) / 8;
+  return std::min(std::max(std::min(to_factor, to_full), kPage),
+                  Minus(limit_, heap_.held()));
+}
+
 std::size_t Supplier::Allowance(const Need& need) {
-  const std::size_t peak =
-      std::max(heap_.peak_in_use(), heap_.in_use() + need.size);
+  const std::size_t peak = Peak(need);
   const std::size_t streams = heap_.policy().splits ? exchange_.Crowding() : 1;
   const double bytes = static_cast<double>(peak) *
                        heap_.policy().memory_factor *
@@ -170,6 +186,24 @@ std::size_t Supplier::Excess(const Job& job) {
   const std::size_t asked = heap_.policy().splits ? least : job.need.size;
   return std::max(Minus(heap_.obtained() + asked, Allowance(job.need)),
                   Minus(heap_.held() + least, limit_));
+}
+
+void Supplier::Remap(const Job& job) {
+  std::unique_lock lock(heap_.lock());
+  // With several streams, free memory is what spares them fences.
+  if (!heap_.solo()) return;
+  const std::size_t peak = Peak(job.need);
+  const std::size_t halfway = (peak + Allowance(job.need)) / 2;
+  const Growth growth = source_->Plan(job.need, job.home, 0);
+  const std::size_t before = heap_.held();
+  const std::size_t excess =
+      Minus(before + growth.bytes, std::max(halfway, heap_.peak_held()));
+  lock.unlock();
+  // Small steps are left alone: the holes would scatter long-lived blocks.
+  if (excess < peak / 50 || remapped_ > kRemapBudget * peak) return;
+  Release(excess, reservation_, nullptr, growth);
+  lock.lock();
+  remapped_ += before - heap_.held();
 }
 
 void Supplier::MakeRoom(const Job& job) {
@@ -195,19 +229,15 @@ void Supplier::MakeRoom(const Job& job) {
 Block* Supplier::Grow(const Job& job, bool frugal) {
   // The driver's large allocations start on a page, so padding is the
   // exception.
-  bool padded = job.need.alignment > kPageAlignment ||
+  bool padded = job.need.alignment > kPage ||
                 (!heap_.policy().splits && job.need.rows == 1 &&
                  job.need.size <= kMiB && job.need.alignment > kMinAlignment);
   for (;; padded = true) {
     const Need need = padded ? Padded(job.need) : job.need;
     std::unique_lock lock(heap_.lock());
     const std::size_t to_limit = Minus(limit_, heap_.held());
-    const std::size_t to_factor =
-        std::max(Minus(Allowance(need), heap_.held()), kPageAlignment);
     const Growth growth = source_->Plan(
-        need, job.home,
-        frugal ? 0
-               : exchange_.StepFor(job.home, std::min(to_limit, to_factor)));
+        need, job.home, frugal ? 0 : exchange_.StepFor(job.home, Room(need)));
     lock.unlock();
     if (growth.bytes > to_limit) return nullptr;
 
@@ -283,7 +313,8 @@ Status Supplier::ReleaseClaimed(const Pending& claim) {
   return status == Status::kSuccess ? source_->Release(claim.block) : status;
 }
 
-Status Supplier::Release(std::size_t enough, std::size_t floor, Lane* home) {
+Status Supplier::Release(std::size_t enough, std::size_t floor, Lane* home,
+                         const Growth& planned) {
   if (!CaptureGate::Pass()) return Status::kCaptureUnsupported;
   std::list<Pending> claims;
   std::unique_lock lock(heap_.lock());
@@ -294,6 +325,10 @@ Status Supplier::Release(std::size_t enough, std::size_t floor, Lane* home) {
         lane.spans.List(source_->smallest_release());
     for (auto span = spans.rbegin(); span != spans.rend() && enough > 0;
          ++span) {
+      if ((*span)->end() == planned.at ||
+          (*span)->address == planned.at + planned.bytes) {
+        continue;
+      }
       const std::uint64_t stamp = (*span)->stamp;
       Block* block = source_->ClaimReleasable(lane, *span, enough, most);
       if (block == nullptr) continue;

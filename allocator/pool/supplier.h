@@ -55,17 +55,27 @@ class Supplier {
  private:
   void Reserve(const Job& job);
   Block* Reuse(const Job& job, bool any_zone);
+  // Locked. The peak in use, once the request is live.
+  std::size_t Peak(const Need& need) const;
+  // Locked. How much a step of growth may add if it has the choice.
+  std::size_t Room(const Need& need);
   // Locked. The most that the factor lets the pool hold with the request live.
   std::size_t Allowance(const Need& need);
   // How far the least growth for the job would take the pool past that.
   std::size_t Excess(const Job& job);
+  // Mapped memory is cheap to move, so a new peak of bytes held is resisted
+  // from halfway to the factor. The budget ends that for a program that keeps
+  // asking.
+  void Remap(const Job& job);
   void MakeRoom(const Job& job);
   // Null if memory ran out. `frugal` asks for no more than is needed.
   Block* Grow(const Job& job, bool frugal);
   Block* Exhausted(const Job& job);
   void LowerFactor();
   // Gives back free memory until `enough` has gone, leaving `floor` held.
-  Status Release(std::size_t enough, std::size_t floor, Lane* home);
+  // Spans that `planned` will join are spared.
+  Status Release(std::size_t enough, std::size_t floor, Lane* home,
+                 const Growth& planned = {});
   Status ReleaseClaimed(const Pending& claim);
 
   const SourceContext context_;
@@ -78,6 +88,7 @@ class Supplier {
   std::size_t capacity_;     // No single request can be larger.
   std::size_t reservation_;  // The factor does not release below this.
   std::atomic<std::uint64_t> other_waits_{0};
+  std::size_t remapped_ = 0;
   bool reserved_ = false;
   bool driver_ran_out_ = false;
   bool warned_ = false;

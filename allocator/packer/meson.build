@@ -3,7 +3,7 @@ cucache_sources += files(
   'instance.cc',
   'first_fit.cc',
   'skyline.cc',
-  'timeline.cc',
+  'schedule.cc',
   'planner.cc',
   # The manager.
   'estate.cc',

@@ -10,8 +10,8 @@
 #include "packer/effort.h"
 #include "packer/first_fit.h"
 #include "packer/instance.h"
+#include "packer/schedule.h"
 #include "packer/skyline.h"
-#include "packer/timeline.h"
 
 namespace cucache {
 namespace detail {
@@ -175,22 +175,22 @@ class Planner {
 
   void PrepareSkyline() {
     if (!instance_.has_neighbours) {
-      timeline_.emplace(Timeline{instance_, true});
+      schedule_.emplace(Schedule{instance_, true});
     } else if (instance_.items.size() <= Skyline::kMaxItems) {
-      timeline_.emplace(InferTimeline(problem_, instance_, effort_));
+      schedule_.emplace(InferSchedule(problem_, instance_, effort_));
     } else {
       return;
     }
-    parts_ = SplitInTime(timeline_->instance.items);
-    skyline_.emplace(timeline_->instance, effort_);
-    RaiseSkylineBound(timeline_->instance.lower_bound);
+    parts_ = SplitInTime(schedule_->instance.items);
+    skyline_.emplace(schedule_->instance, effort_);
+    RaiseSkylineBound(schedule_->instance.lower_bound);
   }
 
-  // What holds for a timeline with added conflicts may not hold for the
+  // What holds for a schedule with added conflicts may not hold for the
   // problem.
   void RaiseSkylineBound(Height bound) {
     skyline_bound_ = bound;
-    if (timeline_->exact) bound_ = std::max(bound_, bound);
+    if (schedule_->exact) bound_ = std::max(bound_, bound);
   }
 
   // Without a capacity, attempts take turns between the bound, which is often
@@ -249,7 +249,7 @@ class Planner {
   std::uint64_t fruitless_ = 0;
 
   // The skyline search.
-  std::optional<Timeline> timeline_;
+  std::optional<Schedule> schedule_;
   std::optional<Skyline> skyline_;
   std::vector<std::vector<int>> parts_;
   Height skyline_bound_ = 0;  // It will find no smaller plan.

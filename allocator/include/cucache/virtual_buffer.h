@@ -131,7 +131,9 @@ class Dependencies {
   template <class T>
   using Element = decltype(*std::begin(std::declval<const T&>()));
   template <class T>
-  using Pointee = decltype(*std::declval<const T&>());
+  using Pointee =
+      decltype(*std::declval<const std::enable_if_t<
+                   !std::is_void_v<std::remove_pointer_t<T>>, T>&>());
   template <class T>
   using Data = decltype(std::declval<const T&>().data());
   template <class T>

@@ -7,14 +7,14 @@
 
 namespace cucache::detail {
 
-struct Timeline {
+struct Schedule {
   Instance instance;  // The same items, with lifetimes and no neighbours.
   // Every conflict is always kept. This says that none was added.
   bool exact = false;
 };
 
 // Takes time and memory quadratic in the number of items.
-Timeline InferTimeline(const PlanProblem& problem, const Instance& instance,
+Schedule InferSchedule(const PlanProblem& problem, const Instance& instance,
                        Effort& effort);
 
 }  // namespace cucache::detail

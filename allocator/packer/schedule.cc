@@ -1,4 +1,4 @@
-#include "packer/timeline.h"
+#include "packer/schedule.h"
 
 #include <algorithm>
 #include <numeric>
@@ -73,7 +73,7 @@ std::size_t AssignLifetimes(const Matrix& conflicts, const Order& births,
 
 }  // namespace
 
-Timeline InferTimeline(const PlanProblem& problem, const Instance& instance,
+Schedule InferSchedule(const PlanProblem& problem, const Instance& instance,
                        Effort& effort) {
   const Matrix conflicts = Conflicts(instance.items);
   Order order(conflicts.size());
@@ -83,14 +83,14 @@ Timeline InferTimeline(const PlanProblem& problem, const Instance& instance,
 
   PlanProblem trial{problem.buffers};
   std::size_t added = AssignLifetimes(conflicts, order, trial);
-  Timeline best{Instance(trial), added == 0};
+  Schedule best{Instance(trial), added == 0};
   for (int sweep = 0; sweep < kMaxSweeps && !best.exact; ++sweep) {
     Sweep(conflicts, order);
     added = AssignLifetimes(conflicts, ByBirth(conflicts, order), trial);
-    Timeline timeline{Instance(trial), added == 0};
-    if (timeline.exact ||
-        timeline.instance.lower_bound < best.instance.lower_bound) {
-      best = std::move(timeline);
+    Schedule schedule{Instance(trial), added == 0};
+    if (schedule.exact ||
+        schedule.instance.lower_bound < best.instance.lower_bound) {
+      best = std::move(schedule);
     }
     effort.Spend(kWorkPerPair * order.size() * order.size());
     if (!effort.Allows(0)) break;

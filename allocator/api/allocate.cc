@@ -158,16 +158,17 @@ void* Engine::Obtain(Pool& pool, const Need& need, const Caller& caller,
 }
 
 void Engine::Bind(Pool& pool, const Caller& caller, StreamRef stream) {
+  const std::uint64_t key = options_.trace.empty() ? id_ : id_ + kRecording;
   if (StreamState* state = stream.state()) {
     if (state->binding.test_and_set()) return;
     state->pool = &pool;
     state->lane = &pool.Bind(caller.actor);
-    state->key.store(id_, std::memory_order_release);
+    state->key.store(key, std::memory_order_release);
   } else if (stream.form() == StreamRef::Form::kNone) {
     thread_state.lane = &pool.Bind(caller.actor);
     thread_state.pool = &pool;
-    thread_state.free_key = id_;
-    thread_state.malloc_key = devices_.ServingVaries() ? 0 : id_;
+    thread_state.free_key = key;
+    thread_state.malloc_key = devices_.ServingVaries() ? 0 : key;
   }
 }
 

@@ -84,8 +84,8 @@ Engine::Engine(const CuAllocatorOptions& options)
     : key_(NewId(Role::kIdle)),
       id_(key_),
       options_(options),
-      observed_(!options.trace.empty() || options.nvtx ||
-                !options.cache_memory || TouchesBlocks(options)),
+      observed_(options.nvtx || !options.cache_memory ||
+                TouchesBlocks(options)),
       pressure_(std::make_unique<PressureCallbacks>()) {
   options_.Check();
   static std::once_flag once;
@@ -140,14 +140,11 @@ StreamRef Engine::Effective(StreamRef stream) const {
              : stream;
 }
 
-Recorder* Engine::recorder() {
-  if (options_.trace.empty()) return nullptr;
-  // Opened at first use, so that %p is right in a process that forks before it.
-  if (!has_recorder_.load(std::memory_order_acquire)) {
-    const std::lock_guard lock(mutex_);
-    if (!recorder_) recorder_ = std::make_unique<Recorder>(options_.trace);
-    has_recorder_.store(true, std::memory_order_release);
-  }
+Recorder* Engine::OpenRecorder() {
+  // At first use, so that %p is right in a process that forks before it.
+  const std::lock_guard lock(mutex_);
+  if (!recorder_) recorder_ = std::make_unique<Recorder>(options_.trace);
+  has_recorder_.store(true, std::memory_order_release);
   return recorder_.get();
 }
 

@@ -40,6 +40,15 @@ class Engine {
   // The same for this thread, where that takes asking for its current device.
   bool BoundToCurrentDevice();
 
+  // An engine that records adds this to the keys that it gives out, which keeps
+  // its calls off the paths that do not.
+  static constexpr std::uint64_t kRecording = 4;
+  // Null if it does not record.
+  Recorder* recorder() {
+    if (has_recorder_.load(std::memory_order_acquire)) return recorder_.get();
+    return options_.trace.empty() ? nullptr : OpenRecorder();
+  }
+
   void* Allocate(const Request& request, std::size_t* pitch);
   void Free(void* pointer, StreamRef stream);
   void RecordStream(void* pointer, StreamRef stream);
@@ -86,7 +95,7 @@ class Engine {
 
   // Turns a call without a stream into a synchronous one where options say so.
   StreamRef Effective(StreamRef stream) const;
-  Recorder* recorder();
+  Recorder* OpenRecorder();
   // The scopes that take a block from this call.
   Graphs ScopesFor(bool capturing);
   // The same, for a call that must go through even with no scope open.

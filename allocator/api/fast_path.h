@@ -15,18 +15,20 @@ struct Binding {
   Lane* lane = nullptr;
 };
 
-// `thread_key` is the thread's key for this kind of call.
+// `thread_key` is the thread's key for this kind of call, and `mode` is 0 or
+// Engine::kRecording.
 [[gnu::always_inline]] inline bool FindBinding(const Engine& engine,
                                                StreamRef stream,
                                                std::uint64_t thread_key,
-                                               Binding* binding) {
+                                               Binding* binding,
+                                               std::uint64_t mode = 0) {
   if (stream.form() == StreamRef::Form::kNone) {
     *binding = {thread_state.pool, thread_state.lane};
-    return engine.Bound(thread_key);
+    return engine.Bound(thread_key - mode);
   }
   const StreamState* state = stream.state();
   if (state == nullptr ||
-      !engine.Bound(state->key.load(std::memory_order_acquire))) {
+      !engine.Bound(state->key.load(std::memory_order_acquire) - mode)) {
     return false;
   }
   *binding = {state->pool, state->lane};
@@ -57,6 +59,12 @@ struct Shape {
   return {ShapeOf(bytes).size, std::max(unit, kMinAlignment), pitch};
 }
 
+// ---- What is left: recorded calls, and the engine. ----
+
+void* AllocateRows(Engine& engine, std::size_t row_bytes, std::size_t rows,
+                   std::size_t* pitch, StreamRef stream);
+void FreeUnbound(Engine& engine, void* pointer, StreamRef stream);
+
 // ---- The second tries. ----
 
 [[gnu::always_inline]] inline bool FindMallocBinding(Engine& engine,
@@ -65,15 +73,6 @@ struct Shape {
   return FindBinding(engine, stream, thread_state.malloc_key, binding) ||
          (stream.form() == StreamRef::Form::kNone &&
           engine.BoundToCurrentDevice());
-}
-
-[[gnu::noinline]] inline void* AllocateRows(Engine& engine,
-                                            std::size_t row_bytes,
-                                            std::size_t rows,
-                                            std::size_t* pitch,
-                                            StreamRef stream) {
-  return engine.Allocate({row_bytes, rows, 0, MemoryKind::kDevice, -1, stream},
-                         pitch);
 }
 
 [[gnu::always_inline]] inline void* Lend(Binding binding, Shape shape) {
@@ -111,7 +110,7 @@ struct Shape {
   Binding binding;
   if (!FindBinding(engine, stream, thread_state.free_key, &binding) ||
       !binding.pool->Free(*binding.lane, pointer, true)) {
-    engine.Free(pointer, stream);
+    FreeUnbound(engine, pointer, stream);
   }
 }
 

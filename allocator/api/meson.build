@@ -4,6 +4,7 @@ cucache_sources += files(
   'debug.cc',
   'devices.cc',
   'engine.cc',
+  'fast_path.cc',
   'forwarding.cc',
   'free.cc',
   'graph.cc',

@@ -73,9 +73,14 @@ class Pool {
     return heap_.LockAndLend(lane, size, alignment, tag);
   }
 
+  // The same, for a call that is being recorded.
+  void* Malloc(Lane& lane, std::size_t size, std::size_t alignment,
+               std::uint32_t tag, Witness& witness);
+
   // False unless this is an ordinary live block that the lane took, and without
   // `wait`, if the lock is taken.
-  [[gnu::always_inline]] bool Free(Lane& lane, void* pointer, bool wait) {
+  [[gnu::always_inline]] bool Free(Lane& lane, void* pointer, bool wait,
+                                   Witness* witness = nullptr) {
     if (wait) {
       heap_.lock().lock();
     } else if (!heap_.lock().try_lock()) [[unlikely]] {
@@ -87,6 +92,7 @@ class Pool {
         block->owner != lane.id()) [[unlikely]] {
       return false;
     }
+    if (witness != nullptr) witness->Saw(block->address);
     heap_.Reclaim(block);
     heap_.Cache(lane, block);
     return true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <new>
+#include <tuple>
 
 #include "base/messages.h"
 #include "base/tags.h"
@@ -10,8 +11,7 @@
 namespace cucache::detail {
 namespace {
 
-// Of a line, apart from its tag.
-constexpr std::size_t kLongestLine = 192;
+constexpr std::size_t kLongestHead = 72;
 
 char* Put(char* out, std::string_view text) {
   return std::copy(text.begin(), text.end(), out);
@@ -21,6 +21,28 @@ char* PutCell(char* out, std::uint64_t number) {
   out = std::to_chars(out, out + 20, number).ptr;
   *out = ',';
   return out + 1;
+}
+
+// The cells op, id, bytes and rows.
+char* PutHead(char* out, const Recorder::Event& event) {
+  using Op = Recorder::Op;
+  const std::uint64_t id = event.address / kMinAlignment;
+  if (event.op != Op::kAlloc) {
+    out = event.op == Op::kFree ? Put(out, "free,") : Put(out, "use,");
+    return Put(PutCell(out, id), ",,");
+  }
+  out = PutCell(PutCell(Put(out, "alloc,"), id), event.bytes);
+  return event.rows > 1 ? PutCell(out, event.rows) : Put(out, ",");
+}
+
+void AppendQuoted(const std::string& name, std::string* text) {
+  *text += '"';
+  // A spreadsheet would run these as formulas. Readers drop the apostrophe.
+  if (std::string_view("=+-@\t\r'").find(name[0]) != std::string_view::npos) {
+    *text += '\'';
+  }
+  for (const char c : name) text->append(c == '"' ? 2 : 1, c);
+  *text += '"';
 }
 
 }  // namespace
@@ -45,44 +67,29 @@ Recorder::Recorder(const std::string& path)
       "op,id,bytes,rows,stream,thread,device,kind,tag,alignment\n");
 }
 
-const std::string& Recorder::TagCell(std::uint32_t tag) {
-  if (tag >= tag_cells_.size()) tag_cells_.resize(tag + 1);
-  std::string& cell = tag_cells_[tag];
-  if (tag == 0 || !cell.empty()) return cell;
-  const std::string& name = TagName(tag);
-  cell = '"';
-  // A spreadsheet would run these as formulas. Readers drop the apostrophe.
-  if (std::string_view("=+-@\t\r'").find(name[0]) != std::string_view::npos) {
-    cell += '\'';
-  }
-  for (const char c : name) cell.append(c == '"' ? 2 : 1, c);
-  return cell += '"';
-}
-
-char* Recorder::Format(const Event& event, char* out) {
-  const bool alloc = event.op == Op::kAlloc;
-  out = alloc                   ? Put(out, "alloc,")
-        : event.op == Op::kFree ? Put(out, "free,")
-                                : Put(out, "use,");
-  out = PutCell(out, event.address);
-  out = alloc ? PutCell(out, event.bytes) : Put(out, ",");
-  out = event.rows > 1 ? PutCell(out, event.rows) : Put(out, ",");
+const std::string& Recorder::Tail(const Event& event) {
+  const auto cells = [](const Event& e) {
+    return std::tie(e.actor, e.thread, e.device, e.kind, e.tag, e.alignment);
+  };
+  // A block's tag is on its first line alone, so each kind of line has its own.
+  Event& last = lasts_[event.op == Op::kAlloc];
+  std::string& text = tails_[event.op == Op::kAlloc];
+  if (!text.empty() && cells(last) == cells(event)) return text;
+  last = event;
   const Role role = RoleOf(event.actor);
   if (role == Role::kStream || role == Role::kRaw) {
-    out = PutCell(out, SerialOf(event.actor));
-  } else if (role == Role::kThread || role == Role::kDefaults) {
-    out = Put(out, "0,");
+    text = std::to_string(SerialOf(event.actor));
   } else {
-    out = Put(out, "sync,");
+    text = role == Role::kThread || role == Role::kDefaults ? "0" : "sync";
   }
-  out = PutCell(out, SerialOf(event.thread));
-  out = PutCell(out, event.device);
-  if (event.kind != MemoryKind::kDevice) out = Put(out, Name(event.kind));
-  out = Put(out, ",");
-  if (event.tag != 0) out = Put(out, TagCell(event.tag));
-  out = Put(out, ",");
-  if (event.alignment != 0) out = PutCell(out, event.alignment) - 1;
-  return Put(out, "\n");
+  (text += ',') += std::to_string(SerialOf(event.thread));
+  (text += ',') += std::to_string(event.device);
+  (text += ',') += event.kind == MemoryKind::kDevice ? "" : Name(event.kind);
+  text += ',';
+  if (event.tag != 0) AppendQuoted(TagName(event.tag), &text);
+  text += ',';
+  if (event.alignment != 0) text += std::to_string(event.alignment);
+  return text += '\n';
 }
 
 void Recorder::Flush() noexcept {
@@ -97,10 +104,10 @@ void Recorder::Flush() noexcept {
   try {
     std::size_t length = 0;
     for (const Event& event : writing_) {
-      const std::size_t most =
-          length + kLongestLine + TagCell(event.tag).size();
+      const std::string& tail = Tail(event);
+      const std::size_t most = length + kLongestHead + tail.size();
       if (text_.size() < most) text_.resize(2 * most);
-      length = Format(event, &text_[length]) - text_.data();
+      length = Put(PutHead(&text_[length], event), tail) - text_.data();
     }
     failed_ = !file_.Write({text_.data(), length});
   } catch (const std::bad_alloc&) {

@@ -1,7 +1,7 @@
 // Writes an allocator's calls as a trace, in format 1 of docs/traces.md.
 #pragma once
 
-#include <atomic>
+#include <array>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -26,7 +26,7 @@ class Recorder {
     std::size_t bytes = 0;
     std::size_t rows = 1;
     std::size_t alignment = 0;
-    Address address = 0;  // The trace's id for the block.
+    Address address = 0;  // Gives the block its id.
   };
 
   // One call, recorded if and when a pool says that it happened. Does nothing
@@ -62,9 +62,8 @@ class Recorder {
   // A crash loses at most this many events.
   static constexpr std::size_t kBatch = 512;
 
-  // Both hold write_mutex_.
-  char* Format(const Event& event, char* out);
-  const std::string& TagCell(std::uint32_t tag);
+  // The cells from `stream` on, which seldom change. Holds write_mutex_.
+  const std::string& Tail(const Event& event);
 
   Lock lock_;  // Guards the next three.
   std::vector<Event> events_;
@@ -73,7 +72,8 @@ class Recorder {
 
   std::mutex write_mutex_;  // Guards the rest, and keeps batches in order.
   std::vector<Event> writing_;
-  std::vector<std::string> tag_cells_;
+  std::array<Event, 2> lasts_;  // The events that tails_ were made for.
+  std::array<std::string, 2> tails_;
   std::string text_;
   OutputFile file_;
   bool failed_ = false;

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kEverything = std::numeric_limits<std::size_t>::max();
 constexpr double kLoweredFactor = 1.1;
 // Remapping ahead of the factor stops after this many times the peak in use.
-constexpr std::size_t kRemapBudget = 8;
+constexpr std::size_t kRemapBudget = 4;
 
 std::size_t Minus(std::size_t a, std::size_t b) { return a - std::min(a, b); }
 
@@ -158,10 +158,12 @@ std::size_t Supplier::Peak(const Need& need) const {
 
 std::size_t Supplier::Room(const Need& need) {
   const std::size_t allowance = Allowance(need);
-  // Even past the factor a step may be as large as the factor's slack: exact
-  // segments would only add to the waste.
-  const std::size_t slack = std::min(allowance - Peak(need), kModestSegment);
-  const std::size_t to_factor = std::max(Minus(allowance, heap_.held()), slack);
+  std::size_t to_factor = Minus(allowance, heap_.held());
+  // If the factor must be passed anyway, exact segments would only add to the
+  // waste that has brought the pool there.
+  if (to_factor < DriverFootprint(need.size)) {
+    to_factor = std::min(allowance - Peak(need), kModestSegment);
+  }
   // Steps shrink as the device fills, since their unused ends are what fails.
   const std::size_t to_full = Minus(capacity_, heap_.held()) / 8;
   return std::min(std::max(std::min(to_factor, to_full), kPage),

@@ -77,7 +77,7 @@ Supplier::Supplier(const SourceContext& context,
 }
 
 Block* Supplier::Supply(const Need& need, const Actor& actor) {
-  // What can never fit does not empty the cache.
+  // Nothing is given back for what can never fit.
   if (!CouldEverSupply(need)) return nullptr;
   context_.driver.Check(context_.driver.CheckContext(), "allocate memory");
 

@@ -22,9 +22,9 @@ class DriverMeter {
   Status Run(Call call) {
     const auto start = std::chrono::steady_clock::now();
     const Status status = call();
-    nanoseconds_ +=
-        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start)
-            .count();
+    const std::chrono::nanoseconds taken =
+        std::chrono::steady_clock::now() - start;
+    nanoseconds_ += taken.count();
     ++calls_;
     return status;
   }

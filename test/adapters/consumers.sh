@@ -100,10 +100,10 @@ minimal_options() {
 # Compiling files in batches takes a third of the time, but the library does not
 # promise that their private names never clash.
 compile() {
-  ninja -C build "$@" && return
+  ninja -C build && return
   echo "The unity build failed; compiling each file by itself."
   meson configure build -Dunity=off
-  ninja -C build "$@"
+  ninja -C build
 }
 
 # Where pip put NVIDIA's header packages.
@@ -255,9 +255,11 @@ case_kaldi() {
   mkdir cudamatrix
   echo '#include <cucache/kaldi.h>' >cudamatrix/cu-allocator.h
   echo '#include "cudamatrix/cu-allocator.h"' >cudamatrix/cu-allocator.cc
-  echo "CXXFLAGS += -std=c++17 $(pkg-config --cflags cucache)" >>kaldi.mk
-  echo "CUDA_INCLUDE += $(pkg-config --cflags cucache)" >>kaldi.mk
-  echo "CUDA_LDLIBS += $(pkg-config --libs cucache)" >>kaldi.mk
+  cat >>kaldi.mk <<END
+CXXFLAGS += -std=c++17 $(pkg-config --cflags cucache)
+CUDA_INCLUDE += $(pkg-config --cflags cucache)
+CUDA_LDLIBS += $(pkg-config --libs cucache)
+END
   local flags="-I. -Wall -Wextra -Werror -DCUDA_API_PER_THREAD_DEFAULT_STREAM"
   g++ -DHAVE_CUDA=1 $flags main.cc cudamatrix/cu-allocator.cc $(cut -d= -f2- kaldi.mk) -lcudart -o app
   run 3 ./app

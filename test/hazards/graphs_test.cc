@@ -316,7 +316,7 @@ TEST_CASE("With no scope, a capture is refused memory and left whole",
   Graph graph(user);
   CHECK_THROWS_WITH(rig->Malloc(kBytes, user), Says("GraphScope"));
   // Only a raw handle is asked at every call. What it frees is kept for good.
-  const bool raw = StreamRef(user).form() == StreamRef::Form::kRaw;
+  const bool raw = StreamRef{user}.form() == StreamRef::Form::kRaw;
   if (raw) rig->Free(user.Write(block), user);
   graph.End();
   rig->Trim();

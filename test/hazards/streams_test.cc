@@ -78,7 +78,7 @@ TEST_CASE("A block outlives the stream that took it", "[streams]") {
     const User a(*rig, taker);
     block = a.Write(rig->Malloc(kBytes, a));
     // Only a caller who names a raw stream and then another has to order them.
-    if (taker == Form::kRaw && StreamRef(b) != StreamRef()) {
+    if (taker == Form::kRaw && StreamRef{b} != StreamRef()) {
       CUDA_OK(cudaStreamSynchronize(a.handle()));
     }
   }
@@ -124,7 +124,7 @@ TEST_CASE("A recorded stream's work is waited for", "[streams]") {
   a.Churn(*rig);
 }
 
-TEST_CASE("Short-lived streams and threads strand nothing", "[streams]") {
+TEST_CASE("Short-lived streams and threads strand nothing", "[memory]") {
   ON_EVERY_SOURCE;
   const Form form = GENERATE(Form::kRaw, Form::kStream, Form::kPerThread);
   CAPTURE(form);

@@ -20,7 +20,8 @@ using cucache::StreamRef;
 
 template <typename Call>
 void Must(const char* what, Call call) {
-  if (call() != Status::kSuccess && call() != Status::kSuccess) {
+  if (call() == Status::kSuccess) return;
+  if (call() != Status::kSuccess) {
     throw std::logic_error(std::string("the program cannot ") + what);
   }
 }

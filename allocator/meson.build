@@ -21,6 +21,8 @@ cucache_sources += files(
 )
 
 cucache_args = ['-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()), '-fno-plt']
+# Packing two pointers into a vector to store them takes longer than two stores.
+cucache_args += cxx.get_supported_arguments('-fno-tree-slp-vectorize')
 # The calls that the link wrapper takes over and that the library itself makes.
 # adapters/unwrapped.cc says why they are renamed.
 own_wrapped_calls = [

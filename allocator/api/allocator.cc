@@ -70,13 +70,14 @@ void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
   return FastMalloc(*engine_, bytes, stream);
 }
 
-void* CuMemoryAllocator::MallocPitch(std::size_t row_bytes, std::size_t rows,
-                                     std::size_t* pitch) {
+[[gnu::noinline, gnu::flatten]] void* CuMemoryAllocator::MallocPitch(
+    std::size_t row_bytes, std::size_t rows, std::size_t* pitch) {
   return FastMallocPitch(*engine_, row_bytes, rows, pitch, {});
 }
 
-void* CuMemoryAllocator::MallocPitch(std::size_t row_bytes, std::size_t rows,
-                                     std::size_t* pitch, StreamRef stream) {
+[[gnu::noinline, gnu::flatten]] void* CuMemoryAllocator::MallocPitch(
+    std::size_t row_bytes, std::size_t rows, std::size_t* pitch,
+    StreamRef stream) {
   return FastMallocPitch(*engine_, row_bytes, rows, pitch, stream);
 }
 

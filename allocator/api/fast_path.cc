@@ -13,7 +13,7 @@ void* AllocateRows(Engine& engine, std::size_t row_bytes, std::size_t rows,
           {Recorder::Op::kAlloc, pool->kind(), pool->device(), thread_state.tag,
            lane->id(), ThisThread().id, row_bytes, rows});
       if (void* pointer = pool->Malloc(*lane, shape.size, shape.alignment,
-                                       thread_state.tag, entry)) {
+                                       thread_state.tag, &entry)) {
         if (pitch != nullptr) *pitch = shape.pitch;
         return pointer;
       }

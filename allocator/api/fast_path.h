@@ -1,7 +1,8 @@
 // The paths of Malloc, MallocPitch and Free that a thread or a Stream takes
-// once it is bound to a lane. Each has two steps: a hit, which is inlined into
-// the public function and calls nothing, and a second try that may wait for the
-// lock or turn to the arena. What neither serves goes to the engine.
+// once it is bound to a lane. The hit is inlined into the public function and
+// calls nothing. A call that finds the lock taken, or must first ask for the
+// current device, is tried again. What the lane cannot serve goes to the
+// engine.
 #pragma once
 
 #include <algorithm>
@@ -43,8 +44,12 @@ struct Shape {
 };
 
 [[gnu::always_inline]] inline Shape ShapeOf(std::size_t bytes) {
-  const bool usual = bytes / kMaxRequest == 0;
-  return {usual ? RoundUp(bytes, kMinAlignment) : 0, kMinAlignment, bytes};
+  if (bytes == 0 || bytes >= kMaxRequest) [[unlikely]] {
+    return {};
+  }
+  const std::size_t size = RoundUp(bytes, kMinAlignment);
+  if (size == 0) __builtin_unreachable();
+  return {size, kMinAlignment, bytes};
 }
 
 [[gnu::always_inline]] inline Shape ShapeOf(const Pool& pool,
@@ -114,26 +119,36 @@ void FreeUnbound(Engine& engine, void* pointer, StreamRef stream);
   }
 }
 
-// ---- The hits. ----
+// ---- The first tries. ----
 
-// No cached block has size 0, so an unusual request needs no test here.
-[[gnu::always_inline]] inline void* TryHit(Binding binding, Shape shape) {
-  return binding.pool->TryHit(*binding.lane, shape.size, shape.alignment,
-                              thread_state.tag);
+[[gnu::noinline, gnu::flatten]] inline void* MissMalloc(Engine& engine,
+                                                        std::size_t bytes,
+                                                        StreamRef stream,
+                                                        Binding binding) {
+  void* pointer =
+      binding.pool->Miss(*binding.lane, RoundUp(bytes, kMinAlignment),
+                         kMinAlignment, thread_state.tag);
+  return pointer != nullptr ? pointer
+                            : AllocateRows(engine, bytes, 1, nullptr, stream);
 }
 
 [[gnu::always_inline]] inline void* FastMalloc(Engine& engine,
                                                std::size_t bytes,
                                                StreamRef stream) {
-  if (Binding binding; FindBinding(engine, stream, thread_state.malloc_key,
-                                   &binding)) [[likely]] {
-    if (void* pointer = TryHit(binding, ShapeOf(bytes))) [[likely]] {
-      return pointer;
-    }
+  const Shape shape = ShapeOf(bytes);
+  Binding binding;
+  if (shape.size == 0 ||
+      !FindBinding(engine, stream, thread_state.malloc_key, &binding) ||
+      !binding.pool->TryLock()) [[unlikely]] {
+    return RetryMalloc(engine, bytes, stream);
   }
-  return RetryMalloc(engine, bytes, stream);
+  void* pointer = binding.pool->Hit(*binding.lane, shape.size, shape.alignment,
+                                    thread_state.tag);
+  return pointer != nullptr ? pointer
+                            : MissMalloc(engine, bytes, stream, binding);
 }
 
+// Pitched requests miss more often, so here the miss is inlined too.
 [[gnu::always_inline]] inline void* FastMallocPitch(Engine& engine,
                                                     std::size_t row_bytes,
                                                     std::size_t rows,
@@ -142,8 +157,17 @@ void FreeUnbound(Engine& engine, void* pointer, StreamRef stream);
   if (Binding binding;
       pitch != nullptr && FindBinding(engine, stream, thread_state.malloc_key,
                                       &binding)) [[likely]] {
-    const Shape shape = ShapeOf(*binding.pool, row_bytes, rows);
-    if (void* pointer = TryHit(binding, shape)) [[likely]] {
+    auto& [pool, lane] = binding;
+    const Shape shape = ShapeOf(*pool, row_bytes, rows);
+    if (shape.size != 0 && pool->TryLock()) [[likely]] {
+      const std::uint32_t tag = thread_state.tag;
+      void* pointer = pool->Hit(*lane, shape.size, shape.alignment, tag);
+      if (pointer == nullptr) {
+        pointer = pool->Miss(*lane, shape.size, shape.alignment, tag);
+      }
+      if (pointer == nullptr) [[unlikely]] {
+        return AllocateRows(engine, row_bytes, rows, pitch, stream);
+      }
       *pitch = shape.pitch;
       return pointer;
     }

@@ -31,8 +31,9 @@ const Arena::Region* Arena::RegionAt(Address address) const {
 }
 
 void Arena::AddRecords() {
-  Slab& slab = *slabs_.emplace_back(std::make_unique<Slab>());
+  Slab& slab = *slabs_.emplace_back(std::make_unique_for_overwrite<Slab>());
   for (auto record = slab.rbegin(); record != slab.rend(); ++record) {
+    *record = {};
     record->chain = spare_;
     spare_ = &*record;
   }

@@ -2,32 +2,44 @@
 #pragma once
 
 #include <array>
+#include <bit>
 
 #include "core/block.h"
 
 namespace cucache::detail {
 
-inline constexpr int kBuckets = 48;
-inline constexpr unsigned kBinBits = 4;
-inline constexpr unsigned kBins = 640;
+// The buckets start at kMinAlignment, the smallest block.
+inline constexpr unsigned kBuckets = 40;
+inline constexpr unsigned kBinsPerBucket = 16;
+inline constexpr unsigned kBins = kBuckets * kBinsPerBucket;
 
-constexpr unsigned Log2(std::size_t value) {
-  return 63 ^ static_cast<unsigned>(__builtin_clzll(value));
-}
-
-// Sizes up to 8 KiB have a bin each. Above that, a bin spans a sixteenth of its
-// bucket.
+// A double begins with its power of two, and then which sixteenth of that it
+// lies in. So sizes under 8 KiB, being multiples of 256, have a bin each.
 constexpr unsigned BinOf(std::size_t size) {
-  const std::size_t units = size >> 8;
-  const unsigned shift = Log2(units | (1U << kBinBits)) - kBinBits;
-  return (shift << kBinBits) + static_cast<unsigned>(units >> shift);
+  constexpr auto top_bits = [](std::int64_t value) {
+    return std::bit_cast<std::uint64_t>(static_cast<double>(value)) >> 48;
+  };
+  return top_bits(static_cast<std::int64_t>(size)) - top_bits(kMinAlignment);
 }
-static_assert(BinOf(4 * kMaxRequest) + 1 < kBins);
+static_assert(BinOf(2 * kMaxRequest - kMinAlignment) == kBins - 1);
 
-// Each list has its newest block first, and a bitmap in two levels says which
-// lists have any.
+// The same for a bound, which may be under the smallest block.
+constexpr unsigned BinFrom(std::size_t bound) {
+  return bound < kMinAlignment ? 0 : BinOf(bound);
+}
+
+constexpr unsigned BucketOf(unsigned bin) { return bin / kBinsPerBucket; }
+
+// `kShelves` sets of kBins lists, numbered on from each other. Each list has
+// its newest block first, and a bitmap in two levels says which lists have any.
+//
+// With `kLazy` a bin may stay marked when it is empty, until a search finds it
+// so. That spares a hit and its Free all work on the bitmap.
+template <unsigned kShelves, bool kLazy>
 class Bins {
  public:
+  static constexpr unsigned kEnd = kShelves * kBins;
+
   Bins() { Clear(); }
   Bins(const Bins&) = delete;
   Bins& operator=(const Bins&) = delete;
@@ -37,31 +49,29 @@ class Bins {
 
   // Into the bin that `block->bin` names.
   void Push(Block* block) {
-    const unsigned bin = block->bin;
+    const std::size_t bin = block->bin;
     Link* head = &heads_[bin];
     Link* first = head->next;
     block->next = first;
-    block->prev = head;
     first->prev = block;
+    block->prev = head;
     head->next = block;
     bytes_ += block->size;
-    if (!marked_[bin]) Mark(bin);
+    if constexpr (kLazy) {
+      if (marked_[bin]) return;
+      marked_[bin] = true;
+    }
+    marks_[bin / 64] |= Bit(bin);
+    words_ |= Bit(bin / 64);
   }
 
   void Remove(Block* block) {
-    if (block->next == block->prev) Unmark(block->bin);
-    RemoveBriefly(block);
+    const bool last = block->next == block->prev;
+    Unlink(block);
+    if (last) Unmark(block->bin);
   }
 
-  // Leaves the bin marked even if it is now empty, which saves a hit and its
-  // Free all work on the bitmap. A search that finds it so will unmark it.
-  void RemoveBriefly(Block* block) {
-    Link* next = block->next;
-    Link* prev = block->prev;
-    prev->next = next;
-    next->prev = prev;
-    bytes_ -= block->size;
-  }
+  void RemoveLazily(Block* block) requires kLazy { Unlink(block); }
 
   // Each gives null where there is no such block.
   Block* Newest(unsigned bin) const { return At(bin, heads_[bin].next); }
@@ -70,16 +80,16 @@ class Bins {
     return At(bin, block->next);
   }
 
-  // The first bin from `bin` on that has a block, or kBins.
+  // The first bin from `bin` on that has a block, or kEnd.
   [[gnu::always_inline]] unsigned NextBin(unsigned bin) const {
     for (;;) {
       unsigned word = bin / 64;
       if (const std::uint64_t bits = marks_[word] >> (bin % 64)) {
-        bin += __builtin_ctzll(bits);
+        bin += std::countr_zero(bits);
       } else {
-        const unsigned above = words_ >> word >> 1;
-        if (above == 0) return kBins;
-        word += 1 + __builtin_ctz(above);
+        const std::uint64_t above = words_ >> ++word;
+        if (above == 0) return kEnd;
+        word += std::countr_zero(above);
         bin = word * 64 + __builtin_ctzll(marks_[word]);
       }
       if (Confirm(bin)) return bin;
@@ -89,37 +99,32 @@ class Bins {
   // The last bin that has a block, of which there must be one.
   [[gnu::always_inline]] unsigned TopBin() const {
     for (;;) {
-      const unsigned word = Log2(words_);
-      const unsigned bin = word * 64 + Log2(marks_[word]);
+      const unsigned word = TopBit(words_);
+      const unsigned bin = word * 64 + TopBit(marks_[word]);
       if (Confirm(bin)) return bin;
     }
   }
 
-  // Visits each bin from `first` on that has a block. `visit` may empty it.
+  // Visits each bin that has a block. `visit` may empty it.
   template <typename Visit>
-  void ForEachBin(unsigned first, Visit visit) const {
-    std::uint64_t wanted = ~std::uint64_t{0} << (first % 64);
-    for (unsigned word = first / 64; words_ >> word != 0; ++word) {
-      for (std::uint64_t bits = marks_[word] & wanted; bits != 0;
-           bits &= bits - 1) {
-        const unsigned bin = word * 64 + __builtin_ctzll(bits);
+  void ForEachBin(Visit visit) const {
+    for (std::uint64_t words = words_; words != 0; words &= words - 1) {
+      const unsigned word = std::countr_zero(words);
+      for (std::uint64_t bits = marks_[word]; bits != 0; bits &= bits - 1) {
+        const unsigned bin = word * 64 + std::countr_zero(bits);
         if (Confirm(bin)) visit(bin);
       }
-      wanted = ~std::uint64_t{0};
     }
   }
 
-  // Visits every block from `size`'s bin up. `visit` may remove its argument,
-  // but no other block.
+  // `visit` may remove its argument, but no other block.
   template <typename Visit>
-  void ForEach(std::size_t size, Visit visit) const {
-    ForEachBin(BinOf(size), [&](unsigned bin) {
-      for (Block* block = Newest(bin); block != nullptr;) {
-        Block* older = Older(bin, block);
-        visit(block);
-        block = older;
-      }
-    });
+  void ForEachIn(unsigned bin, Visit visit) const {
+    for (Block* block = Newest(bin); block != nullptr;) {
+      Block* older = Older(bin, block);
+      visit(block);
+      block = older;
+    }
   }
 
   std::size_t Largest() const;
@@ -129,7 +134,12 @@ class Bins {
   std::size_t SelfCheck(Block::State state, std::uint64_t owner) const;
 
  private:
-  static constexpr unsigned kWords = kBins / 64;
+  static std::uint64_t Bit(std::size_t index) {
+    return std::uint64_t{1} << (index % 64);
+  }
+  static unsigned TopBit(std::uint64_t bits) {
+    return 63 ^ static_cast<unsigned>(__builtin_clzll(bits));
+  }
 
   Block* At(unsigned bin, Link* link) const {
     if (link == &heads_[bin]) return nullptr;
@@ -137,30 +147,33 @@ class Bins {
     return static_cast<Block*>(link);
   }
 
-  void Mark(unsigned bin) {
-    marked_[bin] = true;
-    marks_[bin / 64] |= std::uint64_t{1} << (bin % 64);
-    words_ |= 1U << (bin / 64);
+  void Unlink(Block* block) {
+    Link* next = block->next;
+    Link* prev = block->prev;
+    prev->next = next;
+    next->prev = prev;
+    bytes_ -= block->size;
   }
 
-  void Unmark(unsigned bin) const {
-    marked_[bin] = false;
-    marks_[bin / 64] ^= std::uint64_t{1} << (bin % 64);
-    if (marks_[bin / 64] == 0) words_ ^= 1U << (bin / 64);
+  void Unmark(std::size_t bin) const {
+    if constexpr (kLazy) marked_[bin] = false;
+    if ((marks_[bin / 64] ^= Bit(bin)) == 0) words_ ^= Bit(bin / 64);
   }
 
   // Whether a marked bin has a block.
   bool Confirm(unsigned bin) const {
-    if (heads_[bin].next != &heads_[bin]) return true;
+    if (!kLazy || heads_[bin].next != &heads_[bin]) return true;
     Unmark(bin);
     return false;
   }
 
-  std::array<Link, kBins> heads_;
+  std::array<Link, kEnd> heads_;
   std::size_t bytes_ = 0;
-  mutable unsigned words_ = 0;
-  mutable std::array<std::uint64_t, kWords> marks_{};
-  mutable std::array<bool, kBins> marked_{};  // marks_, quicker to read.
+  mutable std::uint64_t words_ = 0;
+  // The extra word lets a search start at kEnd.
+  mutable std::array<std::uint64_t, kEnd / 64 + 1> marks_{};
+  // marks_, quicker to read.
+  mutable std::array<bool, kLazy ? kEnd : 0> marked_{};
 };
 
 }  // namespace cucache::detail

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cucache/types.h"
+
 namespace cucache::detail {
 
 using Address = std::uintptr_t;
@@ -52,11 +54,8 @@ struct Block : Link {
     std::uint64_t freed_at;  // Cached: the pool's count of frees.
     std::uint64_t stamp;     // Free: its last use on the owner's timeline.
   };
-  Block* chain;  // The next in its slot of the pointer table.
-  union {
-    std::uint32_t tag;    // Live.
-    std::uint32_t shelf;  // Free: which of its owner's lists it is in.
-  };
+  Block* chain;       // The next in its slot of the pointer table.
+  std::uint32_t tag;  // Of a live block.
   std::uint16_t bin;
   State state;
   Zone zone;
@@ -66,9 +65,11 @@ struct Block : Link {
   Address end() const { return address + size; }
   bool live() const { return state <= kNoted; }
 
-  // The bytes to skip so as to start at a multiple of `alignment`.
+  // The bytes to skip so as to start at a multiple of `alignment`, which is at
+  // least kMinAlignment.
   std::size_t Padding(std::size_t alignment) const {
-    return -address & (alignment - 1);
+    // Every block has the least alignment, so for that this folds to 0.
+    return -address & (alignment - kMinAlignment);
   }
   bool Fits(std::size_t bytes, std::size_t alignment) const {
     return Padding(alignment) + bytes <= size;

@@ -25,7 +25,7 @@ inline double EvictionScore(const Block& block, std::uint64_t now) {
 template <typename Evict>
 double EvictFrom(MruCache& cache, std::uint64_t now, double bar, Evict evict) {
   double best = 0;
-  cache.ForEachBin(0, [&](unsigned bin) {
+  cache.ForEachBin([&](unsigned bin) {
     while (Block* oldest = cache.Oldest(bin)) {
       const double score = EvictionScore(*oldest, now);
       if (score < bar) {

@@ -1,7 +1,6 @@
 // The free spans that one owner may use, and the choice among them.
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "core/bins.h"
@@ -26,15 +25,15 @@ class FreeSpans {
   void Add(Block* span) {
     span->state = Block::kFree;
     span->owner = owner;
-    span->bin = static_cast<std::uint16_t>(BinOf(span->size));
-    span->shelf = span->zone == kLargeZone && IsOpen(span)
-                      ? kOpen
-                      : std::uint32_t{span->zone};
-    shelves_[span->shelf].Push(span);
+    const unsigned shelf = span->zone == kSmallZone ? kSmall
+                           : IsOpen(span)           ? kOpen
+                                                    : kLarge;
+    span->bin = static_cast<std::uint16_t>(shelf + BinOf(span->size));
+    bins_.Push(span);
   }
 
   void Remove(Block* span) {
-    shelves_[span->shelf].Remove(span);
+    bins_.Remove(span);
     span->state = Block::kClaimed;
   }
 
@@ -43,20 +42,22 @@ class FreeSpans {
            block->owner == owner;
   }
 
-  std::size_t bytes() const;
-  std::size_t Largest() const;
+  std::size_t bytes() const { return bins_.bytes(); }
+  std::size_t Largest() const { return bins_.Largest(); }
   // The spans from `size`'s bin up, roughly smallest first.
   std::vector<Block*> List(std::size_t size = 0) const;
-  void Clear();
+  void Clear() { bins_.Clear(); }
   // Returns the number of spans.
-  std::size_t SelfCheck() const;
+  std::size_t SelfCheck() const { return bins_.SelfCheck(Block::kFree, owner); }
 
   const std::uint64_t owner;
 
  private:
-  // There is a shelf for each zone, and this one for the large zone's open
-  // spans.
-  static constexpr std::uint32_t kOpen = kZones;
+  // The first bin of each shelf. There is one for each zone, and one for the
+  // large zone's open spans.
+  static constexpr unsigned kSmall = 0;
+  static constexpr unsigned kLarge = kBins;
+  static constexpr unsigned kOpen = 2 * kBins;
 
   // A whole segment, which can go back to the driver, or the end of what is
   // mapped, which can be extended. One block placed there would end that.
@@ -70,35 +71,36 @@ class FreeSpans {
   template <bool kExhaustive>
   [[gnu::always_inline]] Block* Find(Zone zone, std::size_t size,
                                      std::size_t alignment) const {
-    Block* span = Fit<kExhaustive>(shelves_[zone], size, alignment);
+    if (zone == kSmallZone) return Fit<kExhaustive>(kSmall, size, alignment);
+    Block* span = Fit<kExhaustive>(kLarge, size, alignment);
     const std::size_t snug = size + size / 8;
-    if (zone == kSmallZone || (span != nullptr && span->size <= snug))
-      return span;
-    Block* open = Fit<kExhaustive>(shelves_[kOpen], size, alignment);
+    if (span != nullptr && span->size <= snug) return span;
+    Block* open = Fit<kExhaustive>(kOpen, size, alignment);
     const bool fills =
         open != nullptr && open->size <= snug && open->right == nullptr;
     return span == nullptr || fills ? open : span;
   }
 
   template <bool kExhaustive>
-  [[gnu::always_inline]] static Block* Fit(const Bins& bins, std::size_t size,
-                                           std::size_t alignment) {
-    for (unsigned bin = BinOf(size); (bin = bins.NextBin(bin)) != kBins;
-         ++bin) {
+  [[gnu::always_inline]] Block* Fit(unsigned shelf, std::size_t size,
+                                    std::size_t alignment) const {
+    for (unsigned bin = shelf + BinOf(size);
+         (bin = bins_.NextBin(bin)) < shelf + kBins; ++bin) {
       Block* best = nullptr;
-      Block* span = bins.Newest(bin);
+      Block* span = bins_.Newest(bin);
+      if (span == nullptr) __builtin_unreachable();
       do {
         if (span->Fits(size, alignment) &&
             (best == nullptr || span->size < best->size)) {
           best = span;
         }
-      } while (kExhaustive && (span = bins.Older(bin, span)) != nullptr);
+      } while (kExhaustive && (span = bins_.Older(bin, span)) != nullptr);
       if (best != nullptr) return best;
     }
     return nullptr;
   }
 
-  std::array<Bins, kZones + 1> shelves_;
+  Bins<3, false> bins_;
 };
 
 }  // namespace cucache::detail

@@ -6,7 +6,7 @@
 
 namespace cucache::detail {
 
-class MruCache : public Bins {
+class MruCache : public Bins<1, true> {
  public:
   void Put(Block* block, std::uint64_t now) {
     block->state = Block::kCached;
@@ -15,15 +15,15 @@ class MruCache : public Bins {
   }
 
   // The hit: the bin's most recently freed block, if it is exactly right.
-  Block* Take(std::size_t size, std::size_t alignment) {
+  Block* FindNewest(std::size_t size, std::size_t alignment) const {
     Block* block = Newest(BinOf(size));
-    if (block == nullptr || block->size != size) return nullptr;
-    if (alignment > 256 && block->Padding(alignment) != 0) return nullptr;
-    RemoveBriefly(block);
-    return block;
+    return block != nullptr && block->size == size &&
+                   block->Padding(alignment) == 0
+               ? block
+               : nullptr;
   }
 
-  // These two look further down the bins, and leave the block in the cache.
+  // These two look further down the bins.
 
   Block* FindExact(std::size_t size, std::size_t alignment) const {
     const unsigned bin = BinOf(size);
@@ -38,8 +38,9 @@ class MruCache : public Bins {
   // The smallest of from `size` to `most` bytes, in the first bin that has one.
   Block* FindNear(std::size_t size, std::size_t most,
                   std::size_t alignment) const {
+    const unsigned last = BinOf(most);
     Block* best = nullptr;
-    for (unsigned bin = BinOf(size); bin <= BinOf(most) && !best; ++bin) {
+    for (unsigned bin = BinOf(size); bin <= last && !best; ++bin) {
       Block* block = Newest(bin);
       for (int left = 64; block != nullptr && left > 0; --left) {
         if (block->size >= size && block->size <= most &&

@@ -14,18 +14,22 @@ void Require(bool holds, const char* invariant) {
   if (!holds) throw Error(std::string("self-check failed: ") + invariant);
 }
 
-std::size_t Bins::Largest() const {
-  if (empty()) return 0;
-  const unsigned top = TopBin();
+template <unsigned kShelves, bool kLazy>
+std::size_t Bins<kShelves, kLazy>::Largest() const {
+  std::array<unsigned, kShelves> tops{};
+  ForEachBin([&](unsigned bin) { tops[bin / kBins] = bin; });
   std::size_t largest = 0;
-  for (Block* block = Newest(top); block; block = Older(top, block)) {
-    largest = std::max(largest, block->size);
-    if (top < 2U << kBinBits) break;  // Such a bin has one size.
+  for (const unsigned top : tops) {
+    for (Block* block = Newest(top); block; block = Older(top, block)) {
+      largest = std::max(largest, block->size);
+      if (block->size < 8192) break;  // Such a bin has one size.
+    }
   }
   return largest;
 }
 
-void Bins::Clear() {
+template <unsigned kShelves, bool kLazy>
+void Bins<kShelves, kLazy>::Clear() {
   for (Link& head : heads_) head = {&head, &head};
   marks_ = {};
   marked_ = {};
@@ -33,16 +37,19 @@ void Bins::Clear() {
   bytes_ = 0;
 }
 
-std::size_t Bins::SelfCheck(Block::State state, std::uint64_t owner) const {
+template <unsigned kShelves, bool kLazy>
+std::size_t Bins<kShelves, kLazy>::SelfCheck(Block::State state,
+                                             std::uint64_t owner) const {
   std::size_t bytes = 0;
   std::size_t count = 0;
-  for (unsigned bin = 0; bin < kBins; ++bin) {
+  for (unsigned bin = 0; bin < kEnd; ++bin) {
+    Require((NextBin(bin) == bin) == (Newest(bin) != nullptr),
+            "the bitmap leads to the bins that have blocks");
     for (Block* block = Newest(bin); block; block = Older(bin, block)) {
       Require(block->next->prev == block && block->prev->next == block,
               "a bin's links agree");
-      Require(block->bin == bin && BinOf(block->size) == bin,
+      Require(block->bin == bin && BinOf(block->size) == bin % kBins,
               "a block is in its size's bin");
-      Require(NextBin(bin) == bin, "a bin with a block is marked");
       Require(block->state == state && block->owner == owner,
               "a listed block has its list's state and owner");
       bytes += block->size;
@@ -53,43 +60,22 @@ std::size_t Bins::SelfCheck(Block::State state, std::uint64_t owner) const {
   return count;
 }
 
-std::size_t FreeSpans::bytes() const {
-  std::size_t bytes = 0;
-  for (const Bins& shelf : shelves_) bytes += shelf.bytes();
-  return bytes;
-}
-
-std::size_t FreeSpans::Largest() const {
-  std::size_t largest = 0;
-  for (const Bins& shelf : shelves_)
-    largest = std::max(largest, shelf.Largest());
-  return largest;
-}
+template class Bins<1, true>;
+template class Bins<3, false>;
 
 std::vector<Block*> FreeSpans::List(std::size_t size) const {
   std::vector<Block*> spans;
-  for (const Bins& shelf : shelves_) {
+  for (const unsigned shelf : {kSmall, kLarge, kOpen}) {
     const auto earlier = std::ssize(spans);
-    shelf.ForEach(size, [&](Block* span) { spans.push_back(span); });
-    std::inplace_merge(spans.begin(), spans.begin() + earlier, spans.end(),
-                       [](Block* a, Block* b) { return a->bin < b->bin; });
+    for (unsigned bin = shelf + BinFrom(std::min(size, kMaxRequest));
+         (bin = bins_.NextBin(bin)) < shelf + kBins; ++bin) {
+      bins_.ForEachIn(bin, [&](Block* span) { spans.push_back(span); });
+    }
+    std::inplace_merge(
+        spans.begin(), spans.begin() + earlier, spans.end(),
+        [](Block* a, Block* b) { return a->bin % kBins < b->bin % kBins; });
   }
   return spans;
-}
-
-void FreeSpans::Clear() {
-  for (Bins& shelf : shelves_) shelf.Clear();
-}
-
-std::size_t FreeSpans::SelfCheck() const {
-  std::size_t count = 0;
-  for (const Bins& shelf : shelves_) {
-    count += shelf.SelfCheck(Block::kFree, owner);
-    shelf.ForEach(0, [&](const Block* span) {
-      Require(&shelves_.at(span->shelf) == &shelf, "a span knows its shelf");
-    });
-  }
-  return count;
 }
 
 void PointerTable::Clear() {

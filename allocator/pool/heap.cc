@@ -3,16 +3,11 @@
 #include <algorithm>
 #include <iterator>
 #include <limits>
-#include <mutex>
 
 #include "core/eviction.h"
 
 namespace cucache::detail {
 namespace {
-
-// A cache that keeps everything scatters long-lived blocks through the arena.
-// At a miss, a lane's cache is cut to this fraction of the peak in use.
-constexpr std::size_t kCacheShare = 64;
 
 std::size_t Scale(std::size_t bytes, double factor) {
   return static_cast<std::size_t>(static_cast<double>(bytes) * factor);
@@ -25,20 +20,9 @@ std::size_t Heap::LargestFor(std::size_t size) const {
   return size + Scale(size, std::min(policy_.memory_factor - 1, 0.25));
 }
 
-inline Block* Heap::TakeNear(Lane& lane, std::size_t size,
-                             std::size_t alignment) {
-  Block* block = policy_.splits
-                     ? lane.cache.FindExact(size, alignment)
-                     : lane.cache.FindNear(size, LargestFor(size), alignment);
-  if (block == nullptr) return nullptr;
-  lane.cache.RemoveBriefly(block);
-  CountHit(block, size);
-  return block;
-}
-
 inline void Heap::Evicted(Lane& lane, Block* block) {
   cached_ -= block->size;
-  ++evictions_[Log2(block->size)];
+  ++evictions_[BucketOf(block->bin)];
   table_.Remove(block);
   arena_.Merge(lane.spans, block, lane.now());
 }
@@ -46,7 +30,7 @@ inline void Heap::Evicted(Lane& lane, Block* block) {
 [[gnu::noinline, gnu::flatten]] void Heap::BoundCache(Lane& lane,
                                                       std::size_t budget) {
   // A block that is a large part of the budget goes, whatever its age.
-  const unsigned bulky = BinOf(budget / 4);
+  const unsigned bulky = BinFrom(budget / 4);
   for (unsigned bin = 0; (bin = lane.cache.TopBin()) >= bulky;) {
     Block* block = lane.cache.Oldest(bin);
     lane.cache.Remove(block);
@@ -71,39 +55,21 @@ inline void Heap::Evicted(Lane& lane, Block* block) {
   }
 }
 
-inline Block* Heap::TakeInline(Lane& lane, std::size_t size,
-                               std::size_t alignment) {
-  if (policy_.splits) [[likely]] {
-    if (Block* block = TakeNear(lane, size, alignment)) return block;
-    const std::size_t budget = peak_in_use_ / kCacheShare;
-    if (lane.cache.bytes() > budget) BoundCache(lane, budget);
-    if (Block* span = lane.spans.FindQuickly(size, alignment)) {
-      return Admit(arena_.Cut(lane.spans, span, size, alignment), size);
-    }
-  }
-  return TakeElsewhere(lane, size, alignment);
-}
-
-[[gnu::noinline]] Block* Heap::Take(Lane& lane, std::size_t size,
-                                    std::size_t alignment) {
+[[gnu::noinline, gnu::flatten]] Block* Heap::Take(Lane& lane, std::size_t size,
+                                                  std::size_t alignment) {
   return TakeInline(lane, size, alignment);
-}
-
-[[gnu::flatten]] void* Heap::LockAndLend(Lane& lane, std::size_t size,
-                                         std::size_t alignment,
-                                         std::uint32_t tag) {
-  const std::lock_guard lock(lock_);
-  Block* block = TakeInline(lane, size, alignment);
-  if (block == nullptr) return nullptr;
-  block->owner = lane.id();
-  return Lend(block, size, tag);
 }
 
 [[gnu::noinline]] Block* Heap::TakeElsewhere(Lane& lane, std::size_t size,
                                              std::size_t alignment) {
   if (!policy_.splits) {
-    Block* block = TakeNear(lane, size, alignment);
-    return block != nullptr ? block : TakeNear(idle_, size, alignment);
+    for (Lane* from : {&lane, &idle_}) {
+      if (Block* block =
+              from->cache.FindNear(size, LargestFor(size), alignment)) {
+        return TakeFound(*from, block, size);
+      }
+    }
+    return nullptr;
   }
   if (!lane.cache.empty()) {
     MergeCache(lane);
@@ -112,10 +78,12 @@ inline Block* Heap::TakeInline(Lane& lane, std::size_t size,
   return &lane == &idle_ ? nullptr : Take(idle_, size, alignment);
 }
 
-void Heap::MergeCache(Lane& lane) {
-  lane.cache.ForEach(0, [&](Block* block) {
-    lane.cache.Remove(block);
-    Evicted(lane, block);
+[[gnu::flatten]] void Heap::MergeCache(Lane& lane) {
+  lane.cache.ForEachBin([&](unsigned bin) {
+    lane.cache.ForEachIn(bin, [&](Block* block) {
+      lane.cache.Remove(block);
+      Evicted(lane, block);
+    });
   });
 }
 

@@ -27,7 +27,7 @@ struct HeapPolicy {
   double delete_factor = 0;
 };
 
-// Every member but lock() and LockAndLend needs the lock held.
+// Every member but lock() needs the lock held.
 class Heap {
  public:
   explicit Heap(const HeapPolicy& policy) : policy_(policy) {}
@@ -37,9 +37,8 @@ class Heap {
   // ---- The hit, and its Free. ----
 
   Block* TakeCached(Lane& lane, std::size_t size, std::size_t alignment) {
-    Block* block = lane.cache.Take(size, alignment);
-    if (block != nullptr) CountHit(block, size);
-    return block;
+    Block* block = lane.cache.FindNewest(size, alignment);
+    return block != nullptr ? TakeFound(lane, block, size) : nullptr;
   }
 
   // Hands over a block from TakeCached, Take or Admit.
@@ -76,9 +75,20 @@ class Heap {
   // memory. Null if none of that is seen to fit.
   Block* Take(Lane& lane, std::size_t size, std::size_t alignment);
 
-  // Take and Lend in one, for a caller that does not hold the lock.
-  void* LockAndLend(Lane& lane, std::size_t size, std::size_t alignment,
-                    std::uint32_t tag);
+  // The same, for the fast paths to inline.
+  Block* TakeInline(Lane& lane, std::size_t size, std::size_t alignment) {
+    if (policy_.splits) [[likely]] {
+      if (Block* block = lane.cache.FindExact(size, alignment)) {
+        return TakeFound(lane, block, size);
+      }
+      const std::size_t budget = peak_in_use_ / kCacheShare;
+      if (lane.cache.bytes() > budget) BoundCache(lane, budget);
+      if (Block* span = lane.spans.FindQuickly(size, alignment)) {
+        return Admit(arena_.Cut(lane.spans, span, size, alignment), size);
+      }
+    }
+    return TakeElsewhere(lane, size, alignment);
+  }
 
   // A span of `lane` that can serve the request, in the request's zone or with
   // `any_zone` in either. Misses none.
@@ -89,7 +99,7 @@ class Heap {
   Block* Admit(Block* block, std::size_t used) {
     block->bin = static_cast<std::uint16_t>(BinOf(block->size));
     table_.Insert(block);
-    ++misses_[Log2(used)];
+    ++misses_[BucketOf(BinOf(used))];
     return block;
   }
   void Withdraw(Block* block) {
@@ -162,12 +172,17 @@ class Heap {
   void SelfCheck(std::size_t parked) const;
 
  private:
-  void CountHit(Block* block, std::size_t size) {
+  // A cache that keeps everything scatters long-lived blocks through the arena.
+  // At a miss, a lane's cache is cut to this fraction of the peak in use.
+  static constexpr std::size_t kCacheShare = 64;
+
+  // A hit of `size` bytes on `block`, which is in `lane`'s cache.
+  Block* TakeFound(Lane& lane, Block* block, std::size_t size) {
     cached_ -= block->size;
-    ++hits_[Log2(size)];
+    ++hits_[BucketOf(BinOf(size))];
+    lane.cache.RemoveLazily(block);
+    return block;
   }
-  Block* TakeNear(Lane& lane, std::size_t size, std::size_t alignment);
-  Block* TakeInline(Lane& lane, std::size_t size, std::size_t alignment);
   Block* TakeElsewhere(Lane& lane, std::size_t size, std::size_t alignment);
   void BoundCache(Lane& lane, std::size_t budget);
   void EvictRound(Lane& lane, std::size_t bytes);

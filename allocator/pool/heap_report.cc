@@ -26,8 +26,8 @@ void Heap::FillStats(CuAllocatorStats* stats) const {
     stats->pending_bytes += entry.block->size;
   }
 
-  for (int bucket = 0; bucket < kBuckets; ++bucket) {
-    const BucketStats counts{std::size_t{1} << bucket, hits_[bucket],
+  for (unsigned bucket = 0; bucket < kBuckets; ++bucket) {
+    const BucketStats counts{kMinAlignment << bucket, hits_[bucket],
                              misses_[bucket], evictions_[bucket]};
     if (counts.hits + counts.misses + counts.evictions == 0) continue;
     stats->buckets.push_back(counts);

@@ -28,16 +28,6 @@ Pool::Pool(Driver& driver, int device, MemoryKind kind,
       supplier_({heap_, driver, meter_, device, kind, options.nvtx}, options,
                 timelines) {}
 
-void* Pool::Malloc(Lane& lane, std::size_t size, std::size_t alignment,
-                   std::uint32_t tag, Witness& witness) {
-  const std::lock_guard lock(heap_.lock());
-  Block* block = heap_.Take(lane, size, alignment);
-  if (block == nullptr) return nullptr;
-  block->owner = lane.id();
-  witness.Saw(block->address);
-  return heap_.Lend(block, size, tag);
-}
-
 Lane& Pool::Bind(const Actor& actor) {
   const std::lock_guard lock(heap_.lock());
   return heap_.LaneOf(actor);

@@ -54,28 +54,39 @@ class Pool {
 
   // ---- The fast paths, for a lane from Bind. They make no CUDA call. ----
 
-  // The hit. Gives null if the lane has no such block, or the lock is taken. It
-  // calls nothing, so that its caller needs no stack frame.
-  [[gnu::always_inline]] void* TryHit(Lane& lane, std::size_t size,
-                                      std::size_t alignment,
-                                      std::uint32_t tag) {
-    if (!heap_.lock().try_lock()) [[unlikely]] {
-      return nullptr;
-    }
-    const std::lock_guard lock(heap_.lock(), std::adopt_lock);
+  // The hit calls nothing, so that its caller needs no stack frame. That takes
+  // three steps: the lock, the hit, and only if that gives null, the miss.
+  // Whichever of the two comes last releases the lock.
+  [[gnu::always_inline]] bool TryLock() { return heap_.lock().try_lock(); }
+  [[gnu::always_inline]] void* Hit(Lane& lane, std::size_t size,
+                                   std::size_t alignment, std::uint32_t tag) {
     Block* block = heap_.TakeCached(lane, size, alignment);
-    return block != nullptr ? heap_.Lend(block, size, tag) : nullptr;
+    if (block == nullptr) return nullptr;
+    void* pointer = heap_.Lend(block, size, tag);
+    heap_.lock().unlock();
+    return pointer;
   }
-
   // Null if the lane has nothing at hand.
-  void* Malloc(Lane& lane, std::size_t size, std::size_t alignment,
-               std::uint32_t tag) {
-    return heap_.LockAndLend(lane, size, alignment, tag);
+  void* Miss(Lane& lane, std::size_t size, std::size_t alignment,
+             std::uint32_t tag) {
+    const std::lock_guard lock(heap_.lock(), std::adopt_lock);
+    Block* block = heap_.TakeInline(lane, size, alignment);
+    if (block == nullptr) return nullptr;
+    block->owner = lane.id();
+    return heap_.Lend(block, size, tag);
   }
 
-  // The same, for a call that is being recorded.
+  // All three, waiting for the lock.
   void* Malloc(Lane& lane, std::size_t size, std::size_t alignment,
-               std::uint32_t tag, Witness& witness);
+               std::uint32_t tag, Witness* witness = nullptr) {
+    const std::lock_guard lock(heap_.lock());
+    Block* block = heap_.TakeCached(lane, size, alignment);
+    if (block == nullptr) block = heap_.Take(lane, size, alignment);
+    if (block == nullptr) return nullptr;
+    block->owner = lane.id();
+    if (witness != nullptr) witness->Saw(block->address);
+    return heap_.Lend(block, size, tag);
+  }
 
   // False unless this is an ordinary live block that the lane took, and without
   // `wait`, if the lock is taken.

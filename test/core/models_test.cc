@@ -29,7 +29,10 @@ Block* NewBlock(std::deque<Block>& store, Address address, std::size_t size) {
 }
 
 TEST_CASE("bins rise with size and span at most a sixteenth") {
-  CHECK(BinOf(8 * KiB) - BinOf(256) == 31);
+  CHECK(BinOf(256) == 0);
+  for (std::size_t size = 256; size < 8 * KiB; size += 256) {
+    REQUIRE(BinOf(size) < BinOf(size + 256));
+  }
   for (std::size_t low = 8 * KiB; low < detail::kMaxRequest; low *= 2) {
     for (unsigned i = 0; i < 16; ++i) {
       REQUIRE(BinOf(low + i * (low / 16)) == BinOf(low) + i);
@@ -66,8 +69,11 @@ TEST_CASE("the MRU cache agrees with a list") {
                        [&](Block* block) { return block->bin == BinOf(size); });
       const bool hit = newest != model.end() && (*newest)->size == size &&
                        (*newest)->address % alignment == 0;
-      REQUIRE(cache.Take(size, alignment) == (hit ? *newest : nullptr));
-      if (hit) model.erase(newest);
+      REQUIRE(cache.FindNewest(size, alignment) == (hit ? *newest : nullptr));
+      if (hit) {
+        cache.RemoveLazily(*newest);
+        model.erase(newest);
+      }
       hits += hit;
     }
 

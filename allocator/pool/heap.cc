@@ -125,7 +125,9 @@ Block* Heap::FindSpan(Lane& lane, const Need& need, bool any_zone) const {
   if (span == nullptr && (any_zone || !policy_.splits)) {
     span = find(zone == kSmallZone ? kLargeZone : kSmallZone);
   }
-  if (span == nullptr || policy_.splits) return span;
+  if (span == nullptr) return nullptr;
+  if (policy_.splits)
+    return any_zone || !Oversized(span, need.size) ? span : nullptr;
   const bool suits = Arena::IsWholeRegion(span) &&
                      span->size <= LargestFor(need.size) &&
                      span->Padding(need.alignment) == 0;

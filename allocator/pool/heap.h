@@ -25,6 +25,9 @@ struct HeapPolicy {
   bool splits = true;  // False for `direct`, whose blocks stay whole.
   double memory_factor = 0;
   double delete_factor = 0;
+  // A wholly free segment is not cut for a request that would leave more than
+  // this of it. The supplier exchanges it for a closer fit.
+  std::size_t most_left_over = SIZE_MAX;
 };
 
 // Every member but lock() needs the lock held.
@@ -83,15 +86,21 @@ class Heap {
       }
       const std::size_t budget = peak_in_use_ / kCacheShare;
       if (lane.cache.bytes() > budget) BoundCache(lane, budget);
-      if (Block* span = lane.spans.FindQuickly(size, alignment)) {
+      if (Block* span = lane.spans.FindQuickly(size, alignment);
+          span != nullptr && !Oversized(span, size)) {
         return Admit(arena_.Cut(lane.spans, span, size, alignment), size);
       }
     }
     return TakeElsewhere(lane, size, alignment);
   }
 
+  // Whether `span`, which fits `size`, is a segment that should not be cut.
+  bool Oversized(const Block* span, std::size_t size) const {
+    return span->size - size > policy_.most_left_over &&
+           Arena::IsWholeRegion(span);
+  }
   // A span of `lane` that can serve the request, in the request's zone or with
-  // `any_zone` in either. Misses none.
+  // `any_zone` in either, oversized or not. Misses none.
   Block* FindSpan(Lane& lane, const Need& need, bool any_zone) const;
   // Claims the request's part of such a span.
   Block* Claim(Lane& lane, Block* span, const Need& need);

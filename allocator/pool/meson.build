@@ -8,5 +8,6 @@ cucache_sources += files(
   'pool.cc',
   'segment_source.cc',
   'supplier.cc',
+  'supplier_release.cc',
   'timeline.cc',
 )

@@ -2,6 +2,7 @@
 // before it fails.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 
@@ -53,6 +54,19 @@ class Supplier {
   std::unique_lock<std::mutex> TakeTurn() { return std::unique_lock(mutex_); }
 
  private:
+  static constexpr std::size_t kEverything = SIZE_MAX;
+
+  static std::size_t Minus(std::size_t a, std::size_t b) {
+    return a - std::min(a, b);
+  }
+  // A call that was skipped for the sake of a capture, or because the process
+  // is ending, has not failed.
+  static bool IsFailure(Status status) {
+    return status != Status::kSuccess &&
+           status != Status::kCaptureUnsupported &&
+           status != Status::kUnloading;
+  }
+
   void Reserve(const Job& job);
   Block* Reuse(const Job& job, bool any_zone);
   // Locked. The peak in use, once the request is live.
@@ -67,6 +81,11 @@ class Supplier {
   // from halfway to the factor. The budget ends that for a program that keeps
   // asking.
   void Remap(const Job& job);
+  // A block in a much larger segment keeps all of it from the driver. Where
+  // that would cost over a third of the device's headroom, the segment goes
+  // back instead. So a nearly full device makes more driver calls, and fits
+  // more.
+  void Refit(const Job& job);
   void MakeRoom(const Job& job);
   // Null if memory ran out. `frugal` asks for no more than is needed.
   Block* Grow(const Job& job, bool frugal);

@@ -29,11 +29,14 @@ class LoggingDevice : public Simulator {
   std::string log;
 };
 
-// Leaves four live blocks of 16 MiB, side by side in 64 MiB.
+// Leaves four live blocks of 16 MiB, side by side in 64 MiB. Another process
+// then takes the rest of the device, which is of 1 GiB.
 template <typename Device>
 std::vector<void*> Quarters(Rig<Device>& rig) {
   rig.Free(rig.Take(1, 64 * MiB));
-  return rig.Take(4, 16 * MiB);
+  std::vector<void*> blocks = rig.Take(4, 16 * MiB);
+  rig.sim->SetExternalUse(0, GiB - 64 * MiB);
+  return blocks;
 }
 
 TEST_CASE("a warm pair of any size makes no call to the driver") {
@@ -159,19 +162,46 @@ TEST_CASE("with cache_memory off each call reaches the driver, unrounded") {
   CHECK_THAT(rig.Report(), Says("caching is off"));
 }
 
+TEST_CASE("on a full device the allocator first merges its cache") {
+  Rig<LoggingDevice> rig({}, DeviceOf(GiB));
+  rig.Free(Quarters(rig));
+  rig->Malloc(64 * MiB);
+  CHECK(rig.sim->log == "take 64.00 MiB; ");
+  CHECK(rig.stats().memory_factor == 1.25);
+}
+
+TEST_CASE("a far too large segment is cut only where there is room to spare") {
+  CuAllocatorOptions options;
+  const std::size_t room = GENERATE(256 * MiB, 4 * GiB);
+  const bool as_limit = GENERATE(false, true);
+  if (as_limit) options.limit = room;
+  Rig<LoggingDevice> rig(options, DeviceOf(as_limit ? 80 * GiB : room));
+  rig.Free(rig.Take(1, 200 * MiB));
+  rig.Free(rig.Take(1, 190 * MiB));
+  CHECK(rig.sim->log == "take 200.00 MiB; ");
+  rig->Malloc(20 * MiB);
+  CHECK(rig.sim->log == (room > GiB
+                             ? "take 200.00 MiB; "
+                             : "take 200.00 MiB; release; take 20.00 MiB; "));
+  CHECK(rig->Malloc(200 * MiB) != nullptr);
+  CHECK(rig.errors.text().empty());
+}
+
+TEST_CASE("a far too large segment is cut if it cannot be exchanged") {
+  Rig<LoggingDevice> rig({}, DeviceOf(256 * MiB));
+  void* whole = rig->Malloc(200 * MiB);
+  rig->Free(whole);
+  rig.sim->SetExternalUse(0, 56 * MiB);
+  const GraphScope scope(*rig);  // Nothing may be released.
+  CHECK(rig->Malloc(20 * MiB) == whole);
+}
+
 TEST_CASE("on a full device the allocator") {
   CuAllocatorOptions options;
   options.memory_factor = 100;  // So that nothing is released ahead of need.
   Rig<LoggingDevice> rig(options, DeviceOf(128 * MiB));
 
-  SECTION("first merges its cache") {
-    rig.Free(Quarters(rig));
-    rig.sim->SetExternalUse(0, 64 * MiB);
-    rig->Malloc(64 * MiB);
-    CHECK(rig.sim->log == "take 64.00 MiB; ");
-    CHECK(rig.stats().memory_factor == 100);
-  }
-  SECTION("then releases what is free") {
+  SECTION("releases what is free") {
     rig.Free(rig.Take(2, 48 * MiB));
     rig.sim->log.clear();
     rig->Malloc(100 * MiB);
@@ -232,7 +262,7 @@ TEST_CASE("the out-of-memory message gives the figures and the tags") {
 
 TEST_CASE("a fragmented pool advises mapped, which does serve the request") {
   const Source source = GENERATE(Source::kSegments, Source::kMapped);
-  Rig rig(On(source), DeviceOf(64 * MiB));
+  Rig rig(On(source), DeviceOf(GiB));
   const std::vector<void*> blocks = Quarters(rig);
   rig.Free({blocks[0], blocks[2]});
   if (source == Source::kMapped) {

@@ -114,6 +114,7 @@ class Rig {
     CHECK_THAT(sim->DescribeViolations(), Equals(""));
   }
 
+  CuMemoryAllocator& operator*() const { return *allocator_; }
   CuMemoryAllocator* operator->() const { return allocator_.get(); }
   CuAllocatorStats stats() const { return allocator_->GetStats(); }
   std::string Report(ReportFormat format = ReportFormat::kText) const {

@@ -14,7 +14,7 @@ using cucache::Pressure;
 using cucache::PressureStage;
 
 TEST_CASE("Small live blocks do not pin a large freed range", "[memory]") {
-  ON_SOURCES(Source::kMapped);
+  ON_EVERY_SOURCE;
   Rig rig(options, {.capacity = 16 * kGiB});
   const User user(*rig, Form::kPerThread);
   user.Churn(*rig, 11 * kGiB);

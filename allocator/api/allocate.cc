@@ -74,14 +74,16 @@ Need Engine::Measure(const Request& request, int device, std::size_t* pitch) {
   return need;
 }
 
-void* Engine::Allocate(const Request& request, std::size_t* pitch_out) {
+void* Engine::Allocate(const Request& request, std::size_t* pitch_out,
+                       KnownId known) {
   Check(request);
   if (request.bytes == 0 || request.rows == 0) {
     if (pitch_out != nullptr) *pitch_out = 0;
     return nullptr;
   }
   const StreamRef stream = Effective(request.stream);
-  const Caller caller = devices().Resolve(stream, request.device, any_scope_);
+  const Caller caller =
+      devices().Resolve(stream, request.device, any_scope_, known);
   Note note;
   note.graphs = ScopesFor(caller.capture.capturing);
   const bool scoped = !note.graphs.empty();
@@ -123,7 +125,8 @@ void* Engine::Allocate(const Request& request, std::size_t* pitch_out) {
     Free(pointer, StreamRef::Synchronous());
     throw;
   }
-  if (!need.idle && !observed_ && request.device == -1) {
+  if (!need.idle && !observed_ &&
+      (request.device == -1 || stream.form() == StreamRef::Form::kRaw)) {
     Bind(pool, caller, stream);
   }
   if (pitch_out != nullptr) *pitch_out = pitch;
@@ -169,6 +172,10 @@ void Engine::Bind(Pool& pool, const Caller& caller, StreamRef stream) {
     thread_state.pool = &pool;
     thread_state.free_key = key;
     thread_state.malloc_key = devices_.ServingVaries() ? 0 : key;
+  } else if (IsDefaultHandle(stream)) {
+    thread_state.default_handle = {key, &pool, &pool.Bind(caller.actor)};
+  } else {
+    thread_state.created_handle = {key, &pool, nullptr};
   }
 }
 

@@ -83,10 +83,10 @@ void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
 
 void* CuMemoryAllocator::Allocate(const Request& request, std::size_t* pitch) {
   const bool plain = request.kind == MemoryKind::kDevice &&
-                     request.device == -1 &&
                      (request.alignment & (request.alignment - 1)) == 0 &&
                      request.alignment <= kMinAlignment;
   if (!plain) return engine_->Allocate(request, pitch);
+  if (request.device != -1) return AllocateUnbound(*engine_, request, pitch);
   std::size_t unused = 0;
   return MallocPitch(request.bytes, request.rows,
                      pitch != nullptr ? pitch : &unused, request.stream);

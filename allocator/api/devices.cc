@@ -129,9 +129,14 @@ std::size_t Devices::PitchAlignment(int device) {
   return pool.pitch_alignment = pitch;
 }
 
-std::shared_ptr<Timeline> Devices::RawTimeline(StreamHandle stream) {
+std::uint64_t Devices::IdOf(StreamHandle stream) {
   std::uint64_t id = 0;
   driver_->Check(driver_->StreamId(stream, &id), "identify the stream");
+  return id;
+}
+
+std::shared_ptr<Timeline> Devices::RawTimeline(StreamHandle stream,
+                                               std::uint64_t id) {
   {
     const std::lock_guard lock(raw_lock_);
     if (const auto known = raw_.find(id); known != raw_.end()) {
@@ -143,7 +148,7 @@ std::shared_ptr<Timeline> Devices::RawTimeline(StreamHandle stream) {
     driver_->Check(driver_->StreamDevice(stream, &device),
                    "find the stream's device");
   }
-  auto made = Timeline::Make(driver_, device, Role::kRaw);
+  auto made = Timeline::Make(driver_, device, Role::kRaw, nullptr, id);
   const std::lock_guard lock(raw_lock_);
   if (raw_.size() >= prune_at_) {
     std::erase_if(raw_,
@@ -156,17 +161,16 @@ std::shared_ptr<Timeline> Devices::RawTimeline(StreamHandle stream) {
   return made;
 }
 
-CaptureInfo Devices::CaptureOf(const Caller& caller) {
+CaptureInfo Devices::CaptureOf(int device, StreamHandle stream) {
   // Of a thread's two default streams, only this one can capture.
-  StreamHandle stream =
-      caller.actor.stream != nullptr ? caller.actor.stream : PerThreadStream();
+  if (stream == nullptr) stream = PerThreadStream();
   CaptureInfo capture;
-  driver_->Check(driver_->QueryCapture(caller.device, stream, &capture),
+  driver_->Check(driver_->QueryCapture(device, stream, &capture),
                  "tell whether the stream is capturing");
   return capture;
 }
 
-Caller Devices::Resolve(StreamRef stream, int device, bool ask) {
+Caller Devices::Resolve(StreamRef stream, int device, bool ask, KnownId known) {
   count();
   Caller caller;
   if (const StreamState* state = stream.state()) {
@@ -187,12 +191,13 @@ Caller Devices::Resolve(StreamRef stream, int device, bool ask) {
     ask |= named && stream.handle() != LegacyStream();
   } else {
     caller.actor.stream = stream.handle();
-    caller.capture = CaptureOf(caller);
+    if (!known) caller.capture = CaptureOf(caller);
     if (caller.capture.capturing) {
       caller.device = device == -1 ? Current() : Choose(device);
       return caller;
     }
-    caller.raw = RawTimeline(stream.handle());
+    caller.raw =
+        RawTimeline(stream.handle(), known ? *known : IdOf(stream.handle()));
     caller.actor = {caller.raw->id(), caller.raw.get(), stream.handle()};
     caller.device = caller.raw->device();
     return caller;

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -21,6 +22,10 @@ struct Caller {
   // A raw stream that is capturing cannot be identified, so its actor is idle.
   CaptureInfo capture;
 };
+
+// CUDA's id for a created stream, if this call has already found it, and that
+// the stream is not capturing.
+using KnownId = std::optional<std::uint64_t>;
 
 class Devices {
  public:
@@ -49,8 +54,14 @@ class Devices {
 
   // `device` is that of a default stream, or -1 for the one that it implies.
   // Only raw streams are asked about capture, unless `ask` is set.
-  Caller Resolve(StreamRef stream, int device, bool ask);
-  CaptureInfo CaptureOf(const Caller& caller);
+  Caller Resolve(StreamRef stream, int device, bool ask, KnownId known = {});
+  // Null is the thread's default stream on `device`.
+  CaptureInfo CaptureOf(int device, StreamHandle stream);
+  CaptureInfo CaptureOf(const Caller& caller) {
+    return CaptureOf(caller.device, caller.actor.stream);
+  }
+  // CUDA's id for a created stream. Asking would ruin a capture on it.
+  std::uint64_t IdOf(StreamHandle stream);
 
   const DeviceTimelines& Timelines(int device);
   // The timeline of all work on each device that has a context.
@@ -88,7 +99,7 @@ class Devices {
   };
 
   int Start();
-  std::shared_ptr<Timeline> RawTimeline(StreamHandle stream);
+  std::shared_ptr<Timeline> RawTimeline(StreamHandle stream, std::uint64_t id);
 
   const CuAllocatorOptions& options_;
   std::atomic<bool> started_{false};

@@ -1,5 +1,6 @@
-// What a CuMemoryAllocator is. The fast paths are in allocator.cc, the general
-// ones in allocate.cc and free.cc, and its life and queries in engine.cc.
+// What a CuMemoryAllocator is. Its general paths are in allocate.cc and
+// free.cc, and its life and queries in engine.cc. fast_path.h and raw_path.h
+// bypass it.
 #pragma once
 
 #include <atomic>
@@ -49,8 +50,9 @@ class Engine {
     return options_.trace.empty() ? nullptr : OpenRecorder();
   }
 
-  void* Allocate(const Request& request, std::size_t* pitch);
-  void Free(void* pointer, StreamRef stream);
+  void* Allocate(const Request& request, std::size_t* pitch,
+                 KnownId known = {});
+  void Free(void* pointer, StreamRef stream, KnownId known = {});
   void RecordStream(void* pointer, StreamRef stream);
 
   std::shared_ptr<GraphMemory> OpenScope();
@@ -111,7 +113,7 @@ class Engine {
   Pool& Locate(const void* pointer, const char* action, Tenancy* tenancy);
   [[noreturn]] void ThrowBadPointer(const void* pointer, const char* action);
   Departure Depart(Pool& pool, const Tenancy& tenancy, StreamRef stream,
-                   Caller* caller);
+                   KnownId known, Caller* caller);
   bool WaitFor(Pool& pool, Departure* departure, bool everything);
 
   // id_ while the fast paths are open, and otherwise a value that nothing has.

@@ -1,6 +1,15 @@
 #include "api/fast_path.h"
 
+#include "api/raw_path.h"
+
 namespace cucache::detail {
+
+void* AllocateUnbound(Engine& engine, const Request& request,
+                      std::size_t* pitch) {
+  return request.stream.form() == StreamRef::Form::kRaw
+             ? AllocateOnHandle(engine, request, pitch)
+             : engine.Allocate(request, pitch);
+}
 
 void* AllocateRows(Engine& engine, std::size_t row_bytes, std::size_t rows,
                    std::size_t* pitch, StreamRef stream) {
@@ -19,8 +28,8 @@ void* AllocateRows(Engine& engine, std::size_t row_bytes, std::size_t rows,
       }
     }
   }
-  return engine.Allocate({row_bytes, rows, 0, MemoryKind::kDevice, -1, stream},
-                         pitch);
+  return AllocateUnbound(
+      engine, {row_bytes, rows, 0, MemoryKind::kDevice, -1, stream}, pitch);
 }
 
 void FreeUnbound(Engine& engine, void* pointer, StreamRef stream) {
@@ -32,7 +41,11 @@ void FreeUnbound(Engine& engine, void* pointer, StreamRef stream) {
                            lane->id(), ThisThread().id});
     if (pool->Free(*lane, pointer, true, &entry)) return;
   }
-  engine.Free(pointer, stream);
+  if (stream.form() == StreamRef::Form::kRaw) {
+    FreeOnHandle(engine, pointer, stream.handle());
+  } else {
+    engine.Free(pointer, stream);
+  }
 }
 
 }  // namespace cucache::detail

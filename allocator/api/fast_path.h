@@ -64,8 +64,11 @@ struct Shape {
   return {ShapeOf(bytes).size, std::max(unit, kMinAlignment), pitch};
 }
 
-// ---- What is left: recorded calls, and the engine. ----
+// ---- What is left: recorded calls, raw streams and the engine. ----
 
+// For device memory at the usual alignment.
+void* AllocateUnbound(Engine& engine, const Request& request,
+                      std::size_t* pitch);
 void* AllocateRows(Engine& engine, std::size_t row_bytes, std::size_t rows,
                    std::size_t* pitch, StreamRef stream);
 void FreeUnbound(Engine& engine, void* pointer, StreamRef stream);

@@ -55,7 +55,7 @@ Pool& Engine::Locate(const void* pointer, const char* action,
 }
 
 Departure Engine::Depart(Pool& pool, const Tenancy& tenancy, StreamRef stream,
-                         Caller* caller) {
+                         KnownId known, Caller* caller) {
   Driver& driver = *devices_.driver();
   const DeviceTimelines& home = devices_.Timelines(pool.device());
   Departure departure;
@@ -68,7 +68,7 @@ Departure Engine::Depart(Pool& pool, const Tenancy& tenancy, StreamRef stream,
   // Free does not fail for its stream's sake: work that cannot be identified is
   // work anywhere.
   try {
-    *caller = devices_.Resolve(stream, pool.device(), any_scope_);
+    *caller = devices_.Resolve(stream, pool.device(), any_scope_, known);
     // The thread's default stream may be another device's than the block's.
     if (caller->actor.role() == Role::kThread &&
         (IsDefaultHandle(stream) || pool.kind() != MemoryKind::kDevice)) {
@@ -165,13 +165,13 @@ bool Engine::WaitFor(Pool& pool, Departure* departure, bool everything) {
   return after.empty() && departure->graphs.empty();
 }
 
-void Engine::Free(void* pointer, StreamRef stream) {
+void Engine::Free(void* pointer, StreamRef stream, KnownId known) {
   if (pointer == nullptr || forked_) return;
   Tenancy tenancy;
   Pool& pool = Locate(pointer, "free", &tenancy);
   stream = Effective(stream);
   Caller caller;
-  Departure departure = Depart(pool, tenancy, stream, &caller);
+  Departure departure = Depart(pool, tenancy, stream, known, &caller);
 
   const std::size_t dressed = tenancy.note.dressed;
   const bool everything = dressed != 0 || !options_.cache_memory;

@@ -9,6 +9,7 @@ cucache_sources += files(
   'free.cc',
   'graph.cc',
   'pressure.cc',
+  'raw_path.cc',
   'stream.cc',
   'thread_state.cc',
 )

@@ -9,6 +9,13 @@
 
 namespace cucache::detail {
 
+// The pool that a thread last used with a cudaStream_t.
+struct HandleBinding {
+  std::uint64_t key;
+  Pool* pool;
+  Lane* lane;  // The thread's own, for a default handle.
+};
+
 // A thread's last pool and lane. They may be used while a key equals its
 // engine's; no engine's key is 0.
 struct ThreadState {
@@ -19,6 +26,8 @@ struct ThreadState {
   Lane* lane;
   ThreadToken* token;
   std::uint32_t tag;
+  HandleBinding default_handle;
+  HandleBinding created_handle;
 };
 
 // The initial-exec model makes this one load, even in a shared library.

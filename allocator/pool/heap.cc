@@ -149,7 +149,11 @@ Lane* Heap::FindLane(std::uint64_t id) {
 Lane& Heap::LaneOf(const Actor& actor) {
   if (Lane* lane = FindLane(actor.id)) return *lane;
   ++lanes_made_;
-  return *lanes_.emplace(actor.id, std::make_unique<Lane>(actor)).first->second;
+  Lane& lane =
+      *lanes_.emplace(actor.id, std::make_unique<Lane>(actor)).first->second;
+  if (actor.role() == Role::kRaw)
+    raw_lanes_[actor.timeline->stream_id()] = &lane;
+  return lane;
 }
 
 void Heap::Transfer(Lane& from, Block* span, Lane& to) {
@@ -200,6 +204,7 @@ Heap::Litter Heap::Sweep(Timeline& defaults, const Lane* keep, bool from_keep) {
       }
     }
     if ((orphan || spent || raw) && lane.bytes() == 0 && &lane != keep) {
+      if (raw) raw_lanes_.erase(timeline.stream_id());
       litter.lanes.push_back(std::move(entry->second));
       lanes_.erase(entry);
     }

@@ -131,6 +131,11 @@ class Heap {
   Lane& idle() { return idle_; }
   Lane& LaneOf(const Actor& actor);
   Lane* FindLane(std::uint64_t id);
+  // By CUDA's id for a raw stream. It may be dropped once the lock is released.
+  Lane* FindRawLane(std::uint64_t stream_id) {
+    const auto found = raw_lanes_.find(stream_id);
+    return found == raw_lanes_.end() ? nullptr : found->second;
+  }
   // Whether a single actor has ever used the pool.
   bool solo() const { return lanes_made_ <= 1; }
   std::size_t lane_count() const { return lanes_.size(); }
@@ -219,6 +224,7 @@ class Heap {
   double last_bar_ = 0x1p62;    // The score at which eviction last stopped.
   std::list<Pending> pending_;  // Oldest first.
   std::unordered_map<std::uint64_t, std::unique_ptr<Lane>> lanes_;
+  std::unordered_map<std::uint64_t, Lane*> raw_lanes_;  // Some of lanes_.
   std::size_t lanes_made_ = 0;
   Lane idle_{Actor()};
 };

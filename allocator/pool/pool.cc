@@ -28,6 +28,46 @@ Pool::Pool(Driver& driver, int device, MemoryKind kind,
       supplier_({heap_, driver, meter_, device, kind, options.nvtx}, options,
                 timelines) {}
 
+void* Pool::MallocLocked(Lane& lane, std::size_t size, std::size_t alignment,
+                         std::uint32_t tag, Witness* witness) {
+  Block* block = heap_.TakeCached(lane, size, alignment);
+  if (block == nullptr) block = heap_.Take(lane, size, alignment);
+  if (block == nullptr) return nullptr;
+  block->owner = lane.id();
+  if (witness != nullptr) witness->Saw(block->address);
+  return heap_.Lend(block, size, tag);
+}
+
+void* Pool::MallocOnRaw(std::uint64_t stream_id, std::size_t size,
+                        std::size_t alignment, std::uint32_t tag) {
+  const std::lock_guard lock(heap_.lock());
+  Lane* lane = heap_.FindRawLane(stream_id);
+  if (lane == nullptr || lane->timeline->device() != device_) return nullptr;
+  return MallocLocked(*lane, size, alignment, tag, nullptr);
+}
+
+bool Pool::FreeOnRaw(std::uint64_t stream_id, StreamHandle stream,
+                     void* pointer) {
+  std::shared_ptr<Timeline> timeline;  // Destroyed after the lock is released.
+  std::unique_lock lock(heap_.lock());
+  Lane* lane = nullptr;
+  const auto find = [&] {
+    lane = heap_.FindRawLane(stream_id);
+    return lane != nullptr ? FindOrdinary(*lane, pointer) : nullptr;
+  };
+  if (find() == nullptr) return false;
+  timeline = lane->timeline;
+  lock.unlock();
+  // The mark comes first, as a cached block is stamped with the latest one.
+  timeline->MarkRaw(stream);
+  lock.lock();
+  Block* block = find();
+  if (block == nullptr) return false;
+  heap_.Reclaim(block);
+  heap_.Cache(*lane, block);
+  return true;
+}
+
 Lane& Pool::Bind(const Actor& actor) {
   const std::lock_guard lock(heap_.lock());
   return heap_.LaneOf(actor);

@@ -80,12 +80,7 @@ class Pool {
   void* Malloc(Lane& lane, std::size_t size, std::size_t alignment,
                std::uint32_t tag, Witness* witness = nullptr) {
     const std::lock_guard lock(heap_.lock());
-    Block* block = heap_.TakeCached(lane, size, alignment);
-    if (block == nullptr) block = heap_.Take(lane, size, alignment);
-    if (block == nullptr) return nullptr;
-    block->owner = lane.id();
-    if (witness != nullptr) witness->Saw(block->address);
-    return heap_.Lend(block, size, tag);
+    return MallocLocked(lane, size, alignment, tag, witness);
   }
 
   // False unless this is an ordinary live block that the lane took, and without
@@ -98,9 +93,8 @@ class Pool {
       return false;
     }
     const std::lock_guard lock(heap_.lock(), std::adopt_lock);
-    Block* block = heap_.Find(reinterpret_cast<Address>(pointer));
-    if (block == nullptr || block->state != Block::kLive ||
-        block->owner != lane.id()) [[unlikely]] {
+    Block* block = FindOrdinary(lane, pointer);
+    if (block == nullptr) [[unlikely]] {
       return false;
     }
     if (witness != nullptr) witness->Saw(block->address);
@@ -111,6 +105,14 @@ class Pool {
 
   // The lane of a thread or a Stream, which lives as long as that does.
   Lane& Bind(const Actor& actor);
+
+  // ---- The same for a raw stream that is not capturing, by CUDA's id. ----
+
+  // Null if the stream has no lane here yet, or is another device's.
+  void* MallocOnRaw(std::uint64_t stream_id, std::size_t size,
+                    std::size_t alignment, std::uint32_t tag);
+  // Records an event on `stream`.
+  bool FreeOnRaw(std::uint64_t stream_id, StreamHandle stream, void* pointer);
 
   // ---- The general paths. ----
 
@@ -164,6 +166,16 @@ class Pool {
   using ParkingKey = std::tuple<std::uint64_t, std::uint64_t, std::size_t>;
 
   // Locked.
+  void* MallocLocked(Lane& lane, std::size_t size, std::size_t alignment,
+                     std::uint32_t tag, Witness* witness);
+  // A live block with no note, that `lane` took; or null.
+  Block* FindOrdinary(const Lane& lane, const void* pointer) const {
+    Block* block = heap_.Find(reinterpret_cast<Address>(pointer));
+    return block != nullptr && block->state == Block::kLive &&
+                   block->owner == lane.id()
+               ? block
+               : nullptr;
+  }
   void* Lend(Block* block, const Need& need, const Actor& actor);
   Block* FindLive(const void* pointer) const;
   void MakePending(Pending pending, const Graphs& released);

@@ -59,18 +59,20 @@ std::mutex& Timeline::RegistryMutex() {
 }
 
 Timeline::Timeline(std::shared_ptr<Driver> driver, int device, Role role,
-                   StreamHandle stream)
+                   StreamHandle stream, std::uint64_t stream_id)
     : driver_(std::move(driver)),
       device_(device),
       id_(NewId(role)),
+      stream_id_(stream_id),
       now_(role == Role::kRaw ? 0 : 1),
       stream_(role == Role::kDefaults ? LegacyStream() : stream) {}
 
 std::shared_ptr<Timeline> Timeline::Make(std::shared_ptr<Driver> driver,
                                          int device, Role role,
-                                         StreamHandle stream) {
+                                         StreamHandle stream,
+                                         std::uint64_t stream_id) {
   std::shared_ptr<Timeline> timeline(
-      new Timeline(std::move(driver), device, role, stream));
+      new Timeline(std::move(driver), device, role, stream, stream_id));
   const std::lock_guard lock(RegistryMutex());
   Registry().emplace(timeline.get(), timeline);
   return timeline;

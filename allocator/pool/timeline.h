@@ -34,16 +34,19 @@ constexpr std::uint64_t SerialOf(std::uint64_t id) { return id >> 3; }
 // members.
 class Timeline : public std::enable_shared_from_this<Timeline> {
  public:
-  // `stream` is kept only for Role::kStream.
+  // `stream` is for Role::kStream, and `stream_id` for Role::kRaw.
   static std::shared_ptr<Timeline> Make(std::shared_ptr<Driver> driver,
                                         int device, Role role,
-                                        StreamHandle stream = nullptr);
+                                        StreamHandle stream = nullptr,
+                                        std::uint64_t stream_id = 0);
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
   ~Timeline();
 
   std::uint64_t id() const { return id_; }
   Role role() const { return RoleOf(id_); }
+  // CUDA's id for a raw stream.
+  std::uint64_t stream_id() const { return stream_id_; }
   int device() const { return device_; }
   const std::shared_ptr<Driver>& driver() const { return driver_; }
 
@@ -89,7 +92,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   static constexpr std::size_t kMaxMarks = 4;
 
   Timeline(std::shared_ptr<Driver> driver, int device, Role role,
-           StreamHandle stream);
+           StreamHandle stream, std::uint64_t stream_id);
 
   // These hold mutex_.
   Status Record(StreamHandle stream, std::uint64_t stamp);
@@ -106,6 +109,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   const std::shared_ptr<Driver> driver_;
   const int device_;
   const std::uint64_t id_;
+  const std::uint64_t stream_id_;
   std::atomic<std::uint64_t> now_;
   std::atomic<std::uint64_t> done_{0};
   std::atomic<bool> closed_{false};

@@ -151,9 +151,10 @@ TEST_CASE("Streams that cannot be identified share nothing", "[streams]") {
   const User a(*rig, Form::kRaw);
   const User b(*rig, Form::kRaw);
   void* block = a.Write(rig->Malloc(kBytes, a));
-  rig.sim.FailCall(Call::kStreamId, Status::kInvalidValue, 1, 2);
+  rig.sim.FailCall(Call::kStreamId, Status::kInvalidValue, 1, 1000);
   rig->Free(block, a);
   CHECK_THROWS_WITH(rig->Malloc(kBytes, b), Says("identify the stream"));
+  rig.sim.ClearFailures();
   CHECK(b.Churn(*rig) == block);
 }
 

@@ -37,4 +37,12 @@ double ParseNumber(const std::string& text) {
   return value;
 }
 
+Backend ParseBackend(const std::string& text) {
+  if (text == "auto") return Backend::kDefault;
+  for (const Backend backend : {Backend::kCuda, Backend::kSim}) {
+    if (text == Name(backend)) return backend;
+  }
+  throw InvalidArgument(trace::Quoted(text) + " is not auto, cuda or sim");
+}
+
 }  // namespace cucache::cli

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "cucache/types.h"
+
 namespace cucache::cli {
 
 // Exit statuses. OutOfMemory gives the second and any other exception the
@@ -38,5 +40,6 @@ struct Command {
 std::uint64_t ParseCount(const std::string& text, std::uint64_t least,
                          std::uint64_t most);
 double ParseNumber(const std::string& text);
+Backend ParseBackend(const std::string& text);  // `auto` is kDefault.
 
 }  // namespace cucache::cli

@@ -124,13 +124,6 @@ int ListDevices(const DevicesArguments& arguments) {
   return kSuccess;
 }
 
-Backend BackendNamed(Text text) {
-  if (text == "auto") return Backend::kDefault;
-  if (text == "cuda") return Backend::kCuda;
-  if (text == "sim") return Backend::kSim;
-  throw InvalidArgument(trace::Quoted(text) + " is not auto, cuda or sim");
-}
-
 std::vector<std::string> SplitNames(Text text) {
   std::vector<std::string> names;
   std::istringstream in(text + ",");
@@ -153,7 +146,7 @@ Command DevicesCommand() {
       {
           {"--backend", "auto|cuda|sim",
            "Whose devices; auto (the default) is CUDA's if there are any",
-           [given](Text text) { given->backend = BackendNamed(text); }},
+           [given](Text text) { given->backend = ParseBackend(text); }},
           {"--json", "", "Print one JSON object",
            [given](Text) { given->json = true; }},
           {"--include", "NAME,...",

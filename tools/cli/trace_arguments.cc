@@ -18,14 +18,6 @@ std::size_t ParsePositiveBytes(Text text) {
   return bytes;
 }
 
-Backend ParseBackend(Text text) {
-  if (text == "auto") return Backend::kDefault;
-  for (const Backend backend : {Backend::kCuda, Backend::kSim}) {
-    if (text == Name(backend)) return backend;
-  }
-  throw InvalidArgument(trace::Quoted(text) + " is not auto, cuda or sim");
-}
-
 // The variable is often still set from recording the trace.
 void SpareInput(Text input, const char* variable, std::string* output) {
   std::error_code error;

@@ -156,7 +156,9 @@ std::size_t Supplier::Room(const Need& need) {
     to_factor = std::min(allowance - Peak(need), kModestSegment);
   }
   // Steps shrink as the device fills, since their unused ends are what fails.
-  const std::size_t to_full = Minus(capacity_, heap_.held()) / 8;
+  // Sizes repeat, so such a step takes a whole number of blocks of this one.
+  const std::size_t blocks = Minus(capacity_, heap_.held()) / 8 / need.size;
+  const std::size_t to_full = RoundUp(blocks * need.size, kPage);
   return std::min(std::max(std::min(to_factor, to_full), kPage),
                   Minus(limit_, heap_.held()));
 }

@@ -126,8 +126,10 @@ Block* Heap::FindSpan(Lane& lane, const Need& need, bool any_zone) const {
     span = find(zone == kSmallZone ? kLargeZone : kSmallZone);
   }
   if (span == nullptr) return nullptr;
-  if (policy_.splits)
-    return any_zone || !Oversized(span, need.size) ? span : nullptr;
+  if (policy_.splits) {
+    return any_zone || !Oversized(span, need.size, need.alignment) ? span
+                                                                   : nullptr;
+  }
   const bool suits = Arena::IsWholeRegion(span) &&
                      span->size <= LargestFor(need.size) &&
                      span->Padding(need.alignment) == 0;

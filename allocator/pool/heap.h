@@ -87,16 +87,19 @@ class Heap {
       const std::size_t budget = peak_in_use_ / kCacheShare;
       if (lane.cache.bytes() > budget) BoundCache(lane, budget);
       if (Block* span = lane.spans.FindQuickly(size, alignment);
-          span != nullptr && !Oversized(span, size)) {
+          span != nullptr && !Oversized(span, size, alignment)) {
         return Admit(arena_.Cut(lane.spans, span, size, alignment), size);
       }
     }
     return TakeElsewhere(lane, size, alignment);
   }
 
-  // Whether `span`, which fits `size`, is a segment that should not be cut.
-  bool Oversized(const Block* span, std::size_t size) const {
-    return span->size - size > policy_.most_left_over &&
+  // Whether `span`, which fits `size`, is a segment that should not be cut. A
+  // new one may need room to be aligned, and must still be the smaller.
+  bool Oversized(const Block* span, std::size_t size,
+                 std::size_t alignment) const {
+    const std::size_t left_over = span->size - size;
+    return left_over > policy_.most_left_over && left_over > alignment &&
            Arena::IsWholeRegion(span);
   }
   // A span of `lane` that can serve the request, in the request's zone or with

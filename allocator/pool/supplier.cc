@@ -159,7 +159,10 @@ std::size_t Supplier::Room(const Need& need) {
   // Sizes repeat, so such a step takes a whole number of blocks of this one.
   const std::size_t blocks = Minus(capacity_, heap_.held()) / 8 / need.size;
   const std::size_t to_full = RoundUp(blocks * need.size, kPage);
-  return std::min(std::max(std::min(to_factor, to_full), kPage),
+  // A larger segment would only be exchanged again.
+  const std::size_t to_refit =
+      need.size + std::min(heap_.policy().most_left_over, kMaxRequest);
+  return std::min(std::max(std::min({to_factor, to_full, to_refit}), kPage),
                   Minus(limit_, heap_.held()));
 }
 

@@ -34,7 +34,8 @@ void Supplier::Refit(const Job& job) {
   std::unique_lock lock(heap_.lock());
   const Block* span = job.home.spans.FindBest(
       ZoneOf(job.need.size), job.need.size, job.need.alignment);
-  const bool refused = span != nullptr && heap_.Oversized(span, job.need.size);
+  const bool refused = span != nullptr &&
+                       heap_.Oversized(span, job.need.size, job.need.alignment);
   // As for Remap, and a reservation is there to be cut.
   const bool applies = heap_.solo() && reservation_ == 0;
   const std::size_t headroom = Minus(capacity_, Peak(job.need));

@@ -23,6 +23,29 @@ TEST_CASE("Small live blocks do not pin a large freed range", "[memory]") {
   CHECK(rig.sim.PeakHeldBytes() < 12 * kGiB);
 }
 
+TEST_CASE("A segment is exchanged only for a smaller one", "[memory]") {
+  ON_SOURCES(Source::kSegments);
+  SECTION("where the alignment would need more room") {
+    options.limit = 130 * kMiB;
+    Rig rig(options);
+    rig->Free(rig->Malloc(options.limit));
+    CHECK_NOTHROW(
+        rig->Allocate({kBytes, 1, 128 * kMiB, MemoryKind::kDevice, -1, {}}));
+  }
+  SECTION("where a step of growth would be as large") {
+    Rig rig(options, {.capacity = 4 * kGiB, .junk_bytes = 0});
+    rig->Free(rig->Malloc(4 * kGiB - 64 * kMiB));
+    rig->Trim();
+    rig->Malloc(2 * kGiB);
+    rig->Free(rig->Malloc(70 * kMiB));
+    rig.sim.ResetCounts();
+    for (int i = 0; i < 10; ++i) {
+      rig->Free(rig->Malloc((i % 2 == 0 ? 72 : 70) * kMiB));
+    }
+    CHECK(rig.sim.DriverCalls() == 0);
+  }
+}
+
 TEST_CASE("Varying shapes stop reaching the driver", "[memory]") {
   ON_SPLITTING_SOURCES;
   Rig rig(options, {.junk_bytes = 0});

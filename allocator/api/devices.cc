@@ -189,6 +189,13 @@ Caller Devices::Resolve(StreamRef stream, int device, bool ask, KnownId known) {
     caller.actor = {thread.id, Timelines(caller.device).defaults.get(), nullptr,
                     &thread};
     ask |= named && stream.handle() != LegacyStream();
+    // A handle means the current device's stream, whichever has the block.
+    if (ask && named && device != -1) {
+      if (const Timeline* other = OtherDefaults(caller.device)) {
+        caller.capture = CaptureOf(other->device(), nullptr);
+        if (caller.capture.capturing) return caller;
+      }
+    }
   } else {
     caller.actor.stream = stream.handle();
     if (!known) caller.capture = CaptureOf(caller);

@@ -7,6 +7,7 @@ hazards_test = executable(
   'hazards-test',
   'devices_test.cc',
   'graphs_test.cc',
+  'handles_test.cc',
   'memory_test.cc',
   'streams_test.cc',
   'workload.cc',

@@ -165,6 +165,7 @@ void Engine::Inherit(Engine& other) {
   pressure_.swap(other.pressure_);
   if (other.options_.trace == options_.trace) {
     recorder_ = std::move(other.recorder_);
+    has_recorder_ = other.has_recorder_.exchange(false);
   }
 }
 

@@ -79,7 +79,7 @@ Block* Supplier::Supply(const Need& need, const Actor& actor) {
   if (source_->releases_parts()) {
     Remap(job);
   } else if (heap_.policy().splits && context_.kind == MemoryKind::kDevice) {
-    Refit(job);
+    if (Block* block = Refit(job)) return block;
   }
   if (Excess(job) > 0) {
     if (Block* block = exchange_.Borrow(job, any_zone)) return block;

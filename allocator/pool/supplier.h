@@ -84,8 +84,8 @@ class Supplier {
   // A block in a much larger segment keeps all of it from the driver. Where
   // that would cost over a third of the device's headroom, the segment goes
   // back instead. So a nearly full device makes more driver calls, and fits
-  // more.
-  void Refit(const Job& job);
+  // more. Gives a block only if the segment could not go, and is cut after all.
+  Block* Refit(const Job& job);
   void MakeRoom(const Job& job);
   // Null if memory ran out. `frugal` asks for no more than is needed.
   Block* Grow(const Job& job, bool frugal);

@@ -30,7 +30,7 @@ void Supplier::Remap(const Job& job) {
   remapped_ += before - heap_.held();
 }
 
-void Supplier::Refit(const Job& job) {
+Block* Supplier::Refit(const Job& job) {
   std::unique_lock lock(heap_.lock());
   const Block* span = job.home.spans.FindBest(
       ZoneOf(job.need.size), job.need.size, job.need.alignment);
@@ -42,7 +42,8 @@ void Supplier::Refit(const Job& job) {
   heap_.policy().most_left_over =
       applies ? std::max(headroom / 3, kModestSegment) : kEverything;
   lock.unlock();
-  if (refused) Release(1, 0, nullptr);
+  const bool stuck = refused && Release(1, 0, nullptr) != Status::kSuccess;
+  return stuck ? Reuse(job, true) : nullptr;
 }
 
 void Supplier::MakeRoom(const Job& job) {

@@ -328,6 +328,11 @@ void Churn() {
 
 TEST_CASE("churn", "[.]") { Churn(); }
 
+TEST_CASE("restart", "[.]") {
+  Churn();
+  DefaultAllocator().SetOptions(CuAllocatorOptions::FromEnvironment());
+}
+
 TEST_CASE("crash", "[.]") {
   Churn();
   std::raise(SIGKILL);

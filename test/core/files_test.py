@@ -136,6 +136,10 @@ class FilesTest(unittest.TestCase):
         self.assertEqual(self.events(f"run-{self.pid}.csv"), CHURN)
         self.assertEqual(self.err, "")
 
+    def test_trace_is_whole_after_set_options(self) -> None:
+        self.run_case("restart", trace="run.csv")
+        self.assertEqual(self.events("run.csv"), CHURN)
+
     def test_trace_that_cannot_be_written_costs_one_warning(self) -> None:
         for path in "missing/run.csv", "/dev/full", ".":
             self.run_case("churn", trace=path)

@@ -194,6 +194,7 @@ TEST_CASE("a far too large segment is cut if it cannot be exchanged") {
   rig.sim->SetExternalUse(0, 56 * MiB);
   const GraphScope scope(*rig);  // Nothing may be released.
   CHECK(rig->Malloc(20 * MiB) == whole);
+  CHECK(rig.sim->log == "take 200.00 MiB; ");
 }
 
 TEST_CASE("on a full device the allocator") {

@@ -1,6 +1,7 @@
 // The free spans that one owner may use, and the choice among them.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "core/bins.h"
@@ -67,7 +68,7 @@ class FreeSpans {
   }
 
   // The closest fit, but a large request spoils an open span only when it must,
-  // or when it nearly fills a whole segment.
+  // or when that is a whole segment which fits it much better.
   template <bool kExhaustive>
   [[gnu::always_inline]] Block* Find(Zone zone, std::size_t size,
                                      std::size_t alignment) const {
@@ -76,9 +77,10 @@ class FreeSpans {
     const std::size_t snug = size + size / 8;
     if (span != nullptr && span->size <= snug) return span;
     Block* open = Fit<kExhaustive>(kOpen, size, alignment);
-    const bool fills =
-        open != nullptr && open->size <= snug && open->right == nullptr;
-    return span == nullptr || fills ? open : span;
+    if (span == nullptr) return open;
+    const bool closer = open != nullptr && open->right == nullptr &&
+                        open->size <= std::max(snug, span->size / 2);
+    return closer ? open : span;
   }
 
   template <bool kExhaustive>

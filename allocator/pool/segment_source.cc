@@ -15,13 +15,21 @@ Growth SegmentSource::Plan(const Need& need, Lane& /*lane*/, std::size_t room) {
   const std::size_t company =
       zone == kSmallZone ? kPage : std::min(8 * need.size, kModestSegment);
   const std::size_t ample = RoundUp(std::max(share, company), kPage);
-  const std::size_t allowed = std::min(ample, room / kPage * kPage);
-  if (allowed > 0) return {std::max(least, allowed), zone};
+  if (std::size_t allowed = std::min(ample, room / kPage * kPage)) {
+    // In a run of one size, a remainder too small for another stays empty. That
+    // counts where the segment is small or room is short.
+    if (need.size == last_need_ &&
+        (allowed <= kModestSegment || allowed < ample)) {
+      allowed = RoundUp(allowed / need.size * need.size, kPage);
+    }
+    return {std::max(least, allowed), zone};
+  }
   return {std::max(least, std::min(kMiB, room / 512 * 512)), zone};
 }
 
-Status SegmentSource::Grow(const Need& /*need*/, const Growth& growth,
+Status SegmentSource::Grow(const Need& need, const Growth& growth,
                            Block** fresh) {
+  last_need_ = need.size;
   void* pointer = nullptr;
   const Status status = context_.meter.Run([&] {
     return context_.driver.Allocate(context_.device, context_.kind,

@@ -34,6 +34,7 @@ class SegmentSource : public MemorySource {
   std::set<Address> segments_;
   std::array<std::size_t, kZones> zone_bytes_{};
   std::size_t smallest_ = kMaxRequest;
+  std::size_t last_need_ = 0;  // The size that the pool last grew for.
 };
 
 }  // namespace cucache::detail

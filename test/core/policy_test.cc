@@ -227,7 +227,7 @@ TEST_CASE("on a full device the allocator") {
 TEST_CASE("blocks of one size fill a limit") {
   CuAllocatorOptions options = On(EachSource());
   options.limit = 400 * MiB;
-  const std::size_t bytes = GENERATE(4 * MiB, 20 * MiB, MiB / 4);
+  const std::size_t bytes = GENERATE(4 * MiB, 10 * MiB, MiB / 4);
   CAPTURE(Name(options.source), bytes);
   Rig rig(options);
   for (std::size_t i = 0; i < 400 * MiB / bytes * 97 / 100; ++i) {

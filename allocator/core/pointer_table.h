@@ -19,7 +19,7 @@ class PointerTable {
   }
 
   void Insert(Block* block) {
-    if (++count_ > mask_) [[unlikely]] {
+    if (++count_ > mask_ / 2) [[unlikely]] {
       Grow();
     }
     Chain(block);

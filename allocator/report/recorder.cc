@@ -18,15 +18,17 @@ char* Put(char* out, std::string_view text) {
 }
 
 char* PutCell(char* out, std::uint64_t number) {
-  out = std::to_chars(out, out + 20, number).ptr;
+  // The narrower type is quicker to divide.
+  const auto narrow = static_cast<std::uint32_t>(number);
+  out = number == narrow ? std::to_chars(out, out + 20, narrow).ptr
+                         : std::to_chars(out, out + 20, number).ptr;
   *out = ',';
   return out + 1;
 }
 
 // The cells op, id, bytes and rows.
-char* PutHead(char* out, const Recorder::Event& event) {
+char* PutHead(char* out, const Recorder::Event& event, std::uint64_t id) {
   using Op = Recorder::Op;
-  const std::uint64_t id = event.address / kMinAlignment;
   if (event.op != Op::kAlloc) {
     out = event.op == Op::kFree ? Put(out, "free,") : Put(out, "use,");
     return Put(PutCell(out, id), ",,");
@@ -92,7 +94,7 @@ const std::string& Recorder::Tail(const Event& event) {
   return text += '\n';
 }
 
-void Recorder::Flush() noexcept {
+[[gnu::flatten]] void Recorder::Flush() noexcept {
   const std::lock_guard write_lock(write_mutex_);
   writing_.clear();
   {
@@ -107,7 +109,10 @@ void Recorder::Flush() noexcept {
       const std::string& tail = Tail(event);
       const std::size_t most = length + kLongestHead + tail.size();
       if (text_.size() < most) text_.resize(2 * most);
-      length = Put(PutHead(&text_[length], event), tail) - text_.data();
+      // Addresses share their high bits, so this keeps ids distinct and short.
+      if (first_ == 0) first_ = event.address;
+      const std::uint64_t id = (event.address ^ first_) / kMinAlignment + 1;
+      length = Put(PutHead(&text_[length], event, id), tail) - text_.data();
     }
     failed_ = !file_.Write({text_.data(), length});
   } catch (const std::bad_alloc&) {

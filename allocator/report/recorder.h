@@ -75,6 +75,7 @@ class Recorder {
   std::array<Event, 2> lasts_;  // The events that tails_ were made for.
   std::array<std::string, 2> tails_;
   std::string text_;
+  Address first_ = 0;  // Of the first event.
   OutputFile file_;
   bool failed_ = false;
 };

@@ -10,6 +10,7 @@ constexpr std::size_t kNowhere = std::string_view::npos;
 // "880" for "8.80E+02". Empty unless every digit of the number is written.
 std::string WithoutExponent(std::string_view text) {
   const std::size_t e = text.find_first_of("eE");
+  if (e == 1 && text.substr(2) == "+00") return std::string(1, text[0]);
   if (e < 3 || text.substr(e + 1, 1) != "+" ||
       (text[1] != '.' && text[1] != ',')) {
     return "";

@@ -100,7 +100,7 @@ TEST_CASE("Spreadsheets and editors do not change a trace") {
       "op,id,bytes,rows,stream\n" + kClean,
       "S,note,ROWS,Bytes,Id,Op,Stream\n,x,220,880,1,ALLOC\n"s +
           ",,,6144,2,Alloc,3\n,,,,1,Free\n",
-      "op,id,bytes,rows,stream\nalloc,0x1,8.80E+02,220.00,0\n"s +
+      "op,id,bytes,rows,stream\nalloc,0x1,8.80E+02,220.00,0E+00\n"s +
           "alloc,2,\"6,144\",,3\nfree,1"};
   const Trace clean = LoadBytes(kClean);
   for (const std::string& variant : variants) {

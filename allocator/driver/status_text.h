@@ -4,6 +4,8 @@
 
 namespace cucache::detail {
 
+constexpr bool Failed(Status status) { return status != Status::kSuccess; }
+
 // What a status means, for when there is no CUDA to ask.
 constexpr const char* StatusText(Status status) {
   switch (status) {

@@ -5,8 +5,6 @@
 namespace cucache::trace {
 namespace {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
-
 // "880" for "8.80E+02". Empty unless every digit of the number is written.
 std::string WithoutExponent(std::string_view text) {
   const std::size_t e = text.find_first_of("eE");
@@ -27,15 +25,16 @@ std::string WithoutExponent(std::string_view text) {
 }  // namespace
 
 std::string PlainDigits(std::string_view text, bool decimal_comma) {
-  if (text.find_first_of("eE") != kNowhere) return WithoutExponent(text);
+  if (text.find_first_of("eE") != std::string_view::npos)
+    return WithoutExponent(text);
   if (text.starts_with('+') || text.starts_with('\'')) text.remove_prefix(1);
   const std::size_t mark = text.find_last_not_of('0');
-  if (mark != kNowhere && (text[mark] == '.' || text[mark] == ',') &&
-      text.size() - mark != 4) {
+  if (mark != std::string_view::npos &&
+      (text[mark] == '.' || text[mark] == ',') && text.size() - mark != 4) {
     text = text.substr(0, mark);
   }
   const std::size_t lead = text.find_first_not_of("0123456789");
-  if (lead == kNowhere) return std::string(text);
+  if (lead == std::string_view::npos) return std::string(text);
   if (lead == 0 || lead > 3 || text[0] == '0') return "";
   std::string digits(text.substr(0, lead));
   text.remove_prefix(lead);

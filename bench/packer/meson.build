@@ -2,7 +2,7 @@ if have_command
   executable(
     'pack-bench',
     'pack_bench.cc',
-    objects: cucache_exe.extract_objects(pack_table_source),
+    pack_table_source,
     include_directories: root_inc,
     dependencies: trace_dep,
   )

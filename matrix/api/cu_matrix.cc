@@ -382,7 +382,7 @@ Real TraceMatMat(const CuMatrixBase<Real>& a, const CuMatrixBase<Real>& b,
       op, ViewOf(a), right.transposed ? ViewOf(b) : Transposed(op, ViewOf(b)));
 }
 
-#define CUCACHE_INSTANTIATE(Real)                                            \
+#define CUCACHE_INSTANTIATE_MATRIX(Real)                                     \
   template class CuMatrixBase<Real>;                                         \
   template void CuMatrixBase<Real>::CopyFromMat(const CuMatrixBase<float>&,  \
                                                 MatrixTransposeType);        \
@@ -390,7 +390,7 @@ Real TraceMatMat(const CuMatrixBase<Real>& a, const CuMatrixBase<Real>& b,
                                                 MatrixTransposeType);        \
   template Real TraceMatMat(const CuMatrixBase<Real>&,                       \
                             const CuMatrixBase<Real>&, MatrixTransposeType)
-CUCACHE_INSTANTIATE(float);
-CUCACHE_INSTANTIATE(double);
+CUCACHE_INSTANTIATE_MATRIX(float);
+CUCACHE_INSTANTIATE_MATRIX(double);
 
 }  // namespace cucache

@@ -271,14 +271,14 @@ Real VecVec(const CuVectorBase<Real>& a, const CuVectorBase<OtherReal>& b) {
 template class CuVectorBase<float>;
 template class CuVectorBase<double>;
 
-#define CUCACHE_INSTANTIATE(Real, Other)                                     \
+#define CUCACHE_INSTANTIATE_VECTOR(Real, Other)                              \
   template void CuVectorBase<Real>::CopyFromVec(const CuVectorBase<Other>&); \
   template void CuVectorBase<Real>::AddVec(Real, const CuVectorBase<Other>&, \
                                            Real);                            \
   template Real VecVec(const CuVectorBase<Real>&, const CuVectorBase<Other>&)
-CUCACHE_INSTANTIATE(float, float);
-CUCACHE_INSTANTIATE(float, double);
-CUCACHE_INSTANTIATE(double, float);
-CUCACHE_INSTANTIATE(double, double);
+CUCACHE_INSTANTIATE_VECTOR(float, float);
+CUCACHE_INSTANTIATE_VECTOR(float, double);
+CUCACHE_INSTANTIATE_VECTOR(double, float);
+CUCACHE_INSTANTIATE_VECTOR(double, double);
 
 }  // namespace cucache

@@ -86,20 +86,22 @@ class Handles {
   std::vector<Entry> entries_;
 };
 
-cublasOperation_t Op(bool trans) { return trans ? CUBLAS_OP_T : CUBLAS_OP_N; }
+cublasOperation_t CublasOp(bool trans) {
+  return trans ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
 
 template <class Real>
 cublasStatus_t Call(cublasHandle_t handle, const Gemm<Real>& g) {
   return ForType<Real>(cublasSgemm, cublasDgemm)(
-      handle, Op(g.trans_a), Op(g.trans_b), g.m, g.n, g.k, &g.alpha, g.a, g.lda,
-      g.b, g.ldb, &g.beta, g.c, g.ldc);
+      handle, CublasOp(g.trans_a), CublasOp(g.trans_b), g.m, g.n, g.k, &g.alpha,
+      g.a, g.lda, g.b, g.ldb, &g.beta, g.c, g.ldc);
 }
 
 template <class Real>
 cublasStatus_t Call(cublasHandle_t handle, const Gemv<Real>& g) {
-  return ForType<Real>(cublasSgemv, cublasDgemv)(handle, Op(g.trans), g.m, g.n,
-                                                 &g.alpha, g.a, g.lda, g.x, 1,
-                                                 &g.beta, g.y, 1);
+  return ForType<Real>(cublasSgemv, cublasDgemv)(handle, CublasOp(g.trans), g.m,
+                                                 g.n, &g.alpha, g.a, g.lda, g.x,
+                                                 1, &g.beta, g.y, 1);
 }
 
 template <class Real>

@@ -6,7 +6,6 @@ Usage: files_test.py CORE_TEST, whose hidden cases are the programs.
 import csv
 import json
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -38,18 +37,14 @@ class FilesTest(unittest.TestCase):
         for name, value in {"backend": "sim", **options}.items():
             env["CUCACHE_" + name.upper()] = value
 
-        def limit_files() -> None:
-            if file_limit:
-                resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
-
+        limit = ["prlimit", f"--fsize={file_limit}"] if file_limit else []
         with subprocess.Popen(
-            [PROGRAM, case],
+            [*limit, PROGRAM, case],
             cwd=self.folder,
             env=env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            preexec_fn=limit_files,
         ) as child:
             self.out, self.err = (text.decode() for text in child.communicate(tags))
         self.pid = child.pid

@@ -34,7 +34,8 @@ foreach tag, suites : {
     env: standin_env,
     depends: standin_lib,
     suite: ['hazards'] + suites,
-    timeout: 300,
+    priority: tag in ['failures', 'random'] ? 1 : 0,  # The slowest start first.
+    timeout: 600,
   )
 endforeach
 

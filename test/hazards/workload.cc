@@ -27,7 +27,7 @@ void Must(const char* what, Call call) {
 }
 
 // A stream, and the way in which the program names it to the allocator.
-struct User {
+struct Party {
   int device = 0;
   StreamHandle handle = nullptr;
   StreamRef ref;
@@ -40,9 +40,9 @@ struct User {
 struct Block {
   void* pointer = nullptr;
   std::size_t bytes = 0;
-  User taker;
+  Party taker;
   bool synchronous = false;
-  std::vector<User> raw_readers;  // They must live until Free.
+  std::vector<Party> raw_readers;  // They must live until Free.
   // Follows a raw taker's work, for whoever frees on another stream.
   std::shared_ptr<CUevent_st> used;
 };
@@ -53,7 +53,7 @@ struct Shared {
   cucache::CuMemoryAllocator& allocator;
   std::mutex mutex;  // Guards the rest.
   std::vector<Block> mailbox;
-  std::optional<User> common;  // A Stream that all threads use.
+  std::optional<Party> common;  // A Stream that all threads use.
   Outcome outcome;
 };
 
@@ -127,7 +127,7 @@ class Worker {
     }
   }
 
-  User NewStream(bool raw) {
+  Party NewStream(bool raw) {
     const int device = AnyDevice();
     if (!raw) {
       auto stream = std::make_shared<cucache::Stream>(allocator_, device);
@@ -142,14 +142,14 @@ class Worker {
     return {device, handle, handle, {handle, destroy}};
   }
 
-  User OwnStream() {
+  Party OwnStream() {
     const std::size_t slot = Below(streams_.size());
-    std::optional<User>& stream = streams_.at(slot);
+    std::optional<Party>& stream = streams_.at(slot);
     if (!stream) stream = NewStream(slot % 2 == 0);
     return *stream;
   }
 
-  User AnyUser() {
+  Party AnyParty() {
     const std::size_t choice = Below(10);
     if (choice < 6) return OwnStream();
     if (choice == 6) {
@@ -163,19 +163,19 @@ class Worker {
   }
 
   // A created stream may be named with any device current.
-  StreamRef Name(const User& user) {
+  StreamRef Name(const Party& user) {
     const int device = user.owner ? AnyDevice() : user.device;
     Must("set the device",
          [&] { return allocator_.driver()->SetDevice(device); });
     return user.ref;
   }
 
-  void Launch(const User& user, Simulator::Use use) {
+  void Launch(const Party& user, Simulator::Use use) {
     Must("launch",
          [&] { return sim_.Launch(user.device, user.handle, {use}); });
   }
 
-  std::shared_ptr<CUevent_st> Record(const User& user) {
+  std::shared_ptr<CUevent_st> Record(const Party& user) {
     cucache::EventHandle event = nullptr;
     const int device = user.device;
     Must("create an event", [&] { return sim_.CreateEvent(device, &event); });
@@ -187,7 +187,7 @@ class Worker {
             }};
   }
 
-  void Follow(const User& user, cucache::EventHandle event) {
+  void Follow(const Party& user, cucache::EventHandle event) {
     const auto& wait = shared_.workload.wait_event;
     Must("wait for an event", [&] {
       return wait ? wait(user.device, user.handle, event)
@@ -202,7 +202,7 @@ class Worker {
 
   void Allocate() {
     Block block;
-    block.taker = AnyUser();
+    block.taker = AnyParty();
     block.synchronous = Below(20) == 0;
     cucache::Request request;
     request.bytes = AnySize();
@@ -231,7 +231,7 @@ class Worker {
 
   void Share() {
     Block& block = blocks_[Below(blocks_.size())];
-    const User reader = AnyUser();
+    const Party reader = AnyParty();
     Follow(reader, Record(block.taker).get());
     allocator_.RecordStream(block.pointer, Name(reader));
     Launch(reader, Simulator::Reads(block.pointer, block.bytes));
@@ -268,7 +268,7 @@ class Worker {
   }
 
   void FreePosted() {
-    const User user = AnyUser();
+    const Party user = AnyParty();
     std::unique_lock lock(shared_.mutex);
     if (shared_.mailbox.empty()) return;
     const Block block = Pick(shared_.mailbox);
@@ -279,14 +279,14 @@ class Worker {
   }
 
   void Wait() {
-    const User user = AnyUser();
+    const Party user = AnyParty();
     Must("wait",
          [&] { return sim_.SynchronizeStream(user.device, user.handle); });
   }
 
   void Graph() {
-    const User user = OwnStream();
-    const User launcher = OwnStream();
+    const Party user = OwnStream();
+    const Party launcher = OwnStream();
     Must("set the device",
          [&] { return allocator_.driver()->SetDevice(user.device); });
     cucache::GraphScope scope(allocator_);
@@ -316,7 +316,7 @@ class Worker {
   Simulator& sim_;
   cucache::CuMemoryAllocator& allocator_;
   std::mt19937_64 random_;
-  std::array<std::optional<User>, 4> streams_;
+  std::array<std::optional<Party>, 4> streams_;
   std::vector<Block> blocks_;
 };
 

@@ -12,19 +12,24 @@ standin_exports = configure_file(
 )
 standin_dir = meson.current_build_dir()
 
-# It takes its own copy of the simulator from the library's objects, and the
-# version script hides that copy.
+# Apart, since it must not be compiled beside CUDA's headers.
+peer_calls = static_library('peer-calls', 'peer_calls.cc', include_directories: public_inc, pic: true)
+
+# It has its own copy of the simulator, which the version script hides. That is
+# taken from the library's objects, where they can be had one by one.
+unity = get_option('unity') != 'off'
 standin_lib = shared_library(
   'cudart',
   'driver_api.cc',
   'launch_ex.cc',
   'memory.cc',
-  'peer_calls.cc',
   'runtime.cc',
   'streams.cc',
   meson.project_source_root() / 'allocator/base/messages.cc',
   meson.project_source_root() / 'allocator/base/types.cc',
-  objects: cucache_objects.extract_objects(simulator_sources),
+  unity ? simulator_sources : [],
+  objects: unity ? [] : cucache_objects.extract_objects(simulator_sources),
+  link_whole: peer_calls,
   include_directories: [root_inc, public_inc, internal_inc],
   cpp_args: ['-fno-semantic-interposition'],
   dependencies: [cuda_headers_dep, threads_dep, dl_dep],

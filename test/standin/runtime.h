@@ -20,8 +20,8 @@ namespace standin {
 namespace sim = cucache::detail::sim;
 using cucache::MemoryKind;
 using cucache::Status;
+using cucache::detail::Failed;
 using sim::Call;
-using sim::Failed;
 
 class Gpu final : public cucache::Simulator {
  public:

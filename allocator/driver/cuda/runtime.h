@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "cucache/types.h"
+#include "driver/status_text.h"
 
 namespace cucache::detail::cuda {
 
@@ -36,8 +37,6 @@ struct EntryPoints {
   decltype(&cuMemSetAccess) set_access = nullptr;
   decltype(&cuMemUnmap) unmap = nullptr;
 };
-
-constexpr bool Failed(Status status) { return status != Status::kSuccess; }
 
 // Takes our own failure, and nobody else's, out of the last-error slot.
 Status Cleared(cudaError_t error);

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cucache/simulator.h"
+#include "driver/status_text.h"
 
 namespace cucache::detail::sim {
 
@@ -34,7 +35,6 @@ inline constexpr Status kCaptureUnjoined{904};
 inline constexpr Status kCaptureIsolation{905};
 inline constexpr Status kCaptureWrongThread{908};
 
-constexpr bool Failed(Status status) { return status != Status::kSuccess; }
 constexpr DeviceSet Only(int device) { return DeviceSet{1} << device; }
 constexpr std::size_t RoundUp(std::size_t bytes, std::size_t unit) {
   return (bytes + unit - 1) / unit * unit;

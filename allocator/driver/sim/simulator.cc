@@ -7,7 +7,7 @@
 
 namespace cucache {
 
-using detail::sim::Failed;
+using detail::Failed;
 using detail::sim::Machine;
 using detail::sim::Only;
 

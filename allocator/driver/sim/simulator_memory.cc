@@ -4,7 +4,7 @@
 
 namespace cucache {
 
-using detail::sim::Failed;
+using detail::Failed;
 using detail::sim::Machine;
 using detail::sim::Origin;
 

@@ -8,10 +8,10 @@
 namespace cucache {
 namespace {
 
+using detail::Failed;
 using detail::sim::Agent;
 using detail::sim::Call;
 using detail::sim::Event;
-using detail::sim::Failed;
 using detail::sim::Machine;
 using detail::sim::StreamKind;
 using detail::sim::Use;

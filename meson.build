@@ -58,7 +58,7 @@ root_inc = include_directories('.')
 
 subdir('allocator')
 subdir('allocator/adapters')
-subdir('allocator/trace')
+subdir('tools/trace')
 subdir('matrix')
 subdir('tools/cli')
 
@@ -72,7 +72,7 @@ benchmark_dep = dependency(
   required: get_option('benchmarks').disable_auto_if(meson.is_subproject()),
 )
 if have_cuda and (catch2_dep.found() or benchmark_dep.found())
-  subdir('test/standin')
+  subdir('tools/standin')
   subdir('tools/probe')
 endif
 if catch2_dep.found()

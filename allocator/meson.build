@@ -7,6 +7,7 @@ cucache_sources = []
 subdir('base')
 subdir('driver')
 subdir('core')
+subdir('order')
 subdir('pool')
 subdir('report')
 subdir('api')
@@ -24,7 +25,7 @@ cucache_args = ['-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()), '-fno-plt'
 # Packing two pointers into a vector to store them takes longer than two stores.
 cucache_args += cxx.get_supported_arguments('-fno-tree-slp-vectorize')
 # The calls that the link wrapper takes over and that the library itself makes.
-# adapters/unwrapped.cc says why they are renamed.
+# driver/cuda/unwrapped.cc says why they are renamed.
 own_wrapped_calls = [
   'cudaMalloc',
   'cudaMallocPitch',
@@ -36,7 +37,7 @@ own_wrapped_calls = [
   'cudaPeekAtLastError',
 ]
 if have_cuda
-  cucache_sources += files('adapters/unwrapped.cc')
+  cucache_sources += files('driver/cuda/unwrapped.cc')
   foreach name : own_wrapped_calls
     cucache_args += '-D@0@=unwrapped_@0@'.format(name)
   endforeach

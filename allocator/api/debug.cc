@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "pool/capture_gate.h"
+#include "order/capture_gate.h"
 
 namespace cucache::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "api/thread_state.h"
 #include "cucache/error.h"
-#include "pool/capture_gate.h"
+#include "order/capture_gate.h"
 
 namespace cucache::detail {
 

@@ -8,7 +8,7 @@
 #include "api/debug.h"
 #include "base/messages.h"
 #include "base/tags.h"
-#include "pool/capture_gate.h"
+#include "order/capture_gate.h"
 
 namespace cucache::detail {
 namespace {

@@ -6,7 +6,7 @@
 #include "api/engine.h"
 #include "base/messages.h"
 #include "base/tags.h"
-#include "pool/capture_gate.h"
+#include "order/capture_gate.h"
 
 namespace cucache::detail {
 namespace {

@@ -1,1 +1,1 @@
-cucache_sources += files('arena.cc', 'lock.cc', 'structures.cc')
+cucache_sources += files('arena.cc', 'structures.cc')

@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/lock.h"
 #include "core/arena.h"
-#include "core/lock.h"
 #include "core/pointer_table.h"
 #include "cucache/stats.h"
 #include "pool/lane.h"

@@ -8,7 +8,7 @@
 
 #include "core/arena.h"
 #include "core/mru_cache.h"
-#include "pool/timeline.h"
+#include "order/timeline.h"
 
 namespace cucache::detail {
 

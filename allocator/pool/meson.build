@@ -1,5 +1,4 @@
 cucache_sources += files(
-  'capture_gate.cc',
   'direct_source.cc',
   'exchange.cc',
   'heap.cc',
@@ -9,5 +8,4 @@ cucache_sources += files(
   'segment_source.cc',
   'supplier.cc',
   'supplier_release.cc',
-  'timeline.cc',
 )

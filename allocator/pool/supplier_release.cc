@@ -1,7 +1,7 @@
 // What a supplier gives back to the driver, and when.
 #include <algorithm>
 
-#include "pool/capture_gate.h"
+#include "order/capture_gate.h"
 #include "pool/supplier.h"
 
 namespace cucache::detail {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "core/lock.h"
+#include "base/lock.h"
 #include "pool/lane.h"
 #include "report/output_file.h"
 

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "test/standin/standin.h"
+#include "tools/standin/standin.h"
 
 namespace bench {
 namespace {
@@ -19,7 +19,7 @@ std::string FindDeviceName() {
   if (error != cudaSuccess) {
     throw std::runtime_error(
         std::string("no GPU can be used (") + cudaGetErrorString(error) +
-        "); to simulate one, put the build's test/standin on LD_LIBRARY_PATH");
+        "); to simulate one, put the build's tools/standin on LD_LIBRARY_PATH");
   }
   return properties.name;
 }

@@ -9,7 +9,7 @@
 
 #include "bench/allocator/allocators.h"
 #include "bench/allocator/benchmarks.h"
-#include "test/standin/standin.h"
+#include "tools/standin/standin.h"
 
 // tools/race has callgrind count the instructions in each call of this.
 extern "C" [[gnu::noinline]] void cucache_bench_timed(bench::Pass& pass) {

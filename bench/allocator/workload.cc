@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "cucache/error.h"
-#include "trace/load.h"
+#include "trace/read/load.h"
 
 namespace bench {
 namespace {

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <random>
 
-#include "trace/load.h"
-#include "trace/page.h"
+#include "trace/page/page.h"
+#include "trace/read/load.h"
 
 namespace cucache::trace {
 namespace {

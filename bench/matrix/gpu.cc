@@ -10,7 +10,7 @@
 #include <functional>
 #include <string>
 
-#include "test/standin/standin.h"
+#include "tools/standin/standin.h"
 
 namespace {
 

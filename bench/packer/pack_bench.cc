@@ -17,9 +17,9 @@
 #include <filesystem>
 #include <string>
 
-#include "test/packer/conflict_trial.h"
-#include "test/packer/problems.h"
-#include "test/packer/validator.h"
+#include "bench/packer/conflict_trial.h"
+#include "bench/packer/problems.h"
+#include "bench/packer/validator.h"
 #include "tools/cli/pack_table.h"
 
 namespace cucache::test {

@@ -90,7 +90,7 @@ class Runner:
         env = dict(os.environ)
         first = {"LD_PRELOAD": self.preload}
         if not self.on_gpu:
-            first["LD_LIBRARY_PATH"] = [self.build / "test/standin"]
+            first["LD_LIBRARY_PATH"] = [self.build / "tools/standin"]
         for name, paths in first.items():
             env[name] = ":".join(filter(None, [*map(str, paths), env.get(name)]))
         return env

@@ -62,7 +62,7 @@ use_installed() {
 # run BLOCKS COMMAND...: the report must show that many blocks taken and freed.
 run() {
   rm -f report.json
-  LD_LIBRARY_PATH=$build/test/standin${libdir:+:$libdir} CUCACHE_BACKEND=$backend \
+  LD_LIBRARY_PATH=$build/tools/standin${libdir:+:$libdir} CUCACHE_BACKEND=$backend \
     CUCACHE_STANDIN_STRICT=1 CUCACHE_REPORT=report.json "${@:2}" || return
   for key in malloc_calls free_calls; do
     local count

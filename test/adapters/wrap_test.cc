@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "test/adapters/common.h"
-#include "test/standin/standin.h"
+#include "tools/standin/standin.h"
 
 extern "C" {
 decltype(cudaMalloc) __real_cudaMalloc;

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "test/driver/common.h"
-#include "test/standin/standin.h"
+#include "tools/standin/standin.h"
 
 namespace cucache {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "cucache/allocator.h"
 #include "test/hazards/library.h"
-#include "test/standin/standin.h"
+#include "tools/standin/standin.h"
 
 namespace {
 

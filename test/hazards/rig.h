@@ -8,8 +8,8 @@
 #include <optional>
 
 #include "cucache/allocator.h"
-#include "test/standin/standin.h"
 #include "test/support/catch.h"
+#include "tools/standin/standin.h"
 
 // Runs the rest of the test once for each source, with `options` set to it.
 #define ON_SOURCES(...)                      \

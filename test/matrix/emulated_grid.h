@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "test/standin/standin.h"
+#include "tools/standin/standin.h"
 
 namespace cucache::test {
 

@@ -4,7 +4,7 @@
 #include <cstdio>
 
 #include "kernels/launch.h"
-#include "test/standin/standin.h"
+#include "tools/standin/standin.h"
 
 int main() {
   using Kernel = cucache::detail::MapKernel<cucache::detail::Constant<float>>;

@@ -9,8 +9,8 @@
 #include <limits>
 #include <random>
 
-#include "test/standin/standin.h"
 #include "test/support/catch.h"
+#include "tools/standin/standin.h"
 
 namespace cucache::test {
 

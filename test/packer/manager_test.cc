@@ -2,8 +2,8 @@
 #include <list>
 #include <sstream>
 
+#include "bench/packer/conflict_trial.h"
 #include "cucache/virtual_manager.h"
-#include "test/packer/conflict_trial.h"
 #include "test/support/catch.h"
 
 namespace user {

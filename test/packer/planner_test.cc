@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "bench/packer/problems.h"
+#include "bench/packer/validator.h"
 #include "cucache/error.h"
-#include "test/packer/problems.h"
-#include "test/packer/validator.h"
 #include "test/support/catch.h"
 
 namespace cucache::test {

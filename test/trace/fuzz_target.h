@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "cucache/error.h"
-#include "trace/load.h"
+#include "trace/read/load.h"
 
 namespace cucache::trace {
 

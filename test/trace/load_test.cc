@@ -6,8 +6,8 @@
 
 #include "test/support/catch.h"
 #include "test/trace/fuzz_target.h"
-#include "trace/csv_reader.h"
-#include "trace/id_table.h"
+#include "trace/read/csv_reader.h"
+#include "trace/read/id_table.h"
 #include "trace/text.h"
 
 namespace cucache::trace {

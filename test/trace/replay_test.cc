@@ -1,4 +1,4 @@
-#include "trace/replay.h"
+#include "trace/replay/replay.h"
 
 #include <filesystem>
 #include <random>
@@ -8,7 +8,7 @@
 #include "cucache/simulator.h"
 #include "test/support/catch.h"
 #include "test/trace/fuzz_target.h"
-#include "trace/page.h"
+#include "trace/page/page.h"
 
 namespace cucache::trace {
 namespace {

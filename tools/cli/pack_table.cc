@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "trace/readers.h"
+#include "trace/read/readers.h"
 #include "trace/text.h"
 
 namespace cucache::cli {

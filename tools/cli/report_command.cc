@@ -5,7 +5,7 @@
 #include "tools/cli/trace_arguments.h"
 #include "tools/cli/trace_commands.h"
 #include "trace/output_file.h"
-#include "trace/page.h"
+#include "trace/page/page.h"
 
 namespace cucache::cli {
 namespace {

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "tools/cli/command.h"
-#include "trace/load.h"
-#include "trace/replay.h"
+#include "trace/read/load.h"
+#include "trace/replay/replay.h"
 
 namespace cucache::cli {
 

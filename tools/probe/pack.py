@@ -96,7 +96,7 @@ def main() -> None:
     (folder / "jobs").mkdir(parents=True)
     pack.carry(build / "tools/probe/cucache-probe", "bin/cucache-probe")
     pack.carry(SOURCE / "tools/gpu-check", "gpu-check")
-    pack.carry_standins(build / "test/standin")
+    pack.carry_standins(build / "tools/standin")
     if (SOURCE / "bench/traces").is_dir():
         shutil.copytree(SOURCE / "bench/traces", folder / "traces")
     for kind in ("test", "benchmark"):

@@ -14,7 +14,7 @@
 #include <string>
 #include <thread>
 
-#include "test/standin/standin.h"
+#include "tools/standin/standin.h"
 
 namespace {
 

@@ -1,0 +1,72 @@
+#include "order/capture_gate.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace cucache::detail {
+namespace {
+
+// Not a reader-writer lock, under which a steady flow of passes would starve
+// Shut.
+struct Gate {
+  std::mutex mutex;
+  std::condition_variable drained;
+  int scopes = 0;
+  int passes = 0;
+  std::vector<std::function<void()>> deferred;
+};
+
+Gate& TheGate() {
+  static auto* const gate = new Gate;
+  return *gate;
+}
+
+thread_local int own_passes = 0;
+
+}  // namespace
+
+CaptureGate::Pass::Pass() {
+  Gate& gate = TheGate();
+  const std::lock_guard lock(gate.mutex);
+  granted_ = gate.scopes == 0 || own_passes > 0;
+  if (granted_ && own_passes++ == 0) ++gate.passes;
+}
+
+CaptureGate::Pass::~Pass() {
+  if (!granted_ || --own_passes > 0) return;
+  Gate& gate = TheGate();
+  const std::lock_guard lock(gate.mutex);
+  if (--gate.passes == 0) gate.drained.notify_all();
+}
+
+void CaptureGate::Shut() {
+  Gate& gate = TheGate();
+  std::unique_lock lock(gate.mutex);
+  ++gate.scopes;
+  gate.drained.wait(lock, [&] { return gate.passes == 0; });
+}
+
+void CaptureGate::Reopen() {
+  std::vector<std::function<void()>> tasks;
+  {
+    const std::lock_guard lock(TheGate().mutex);
+    if (--TheGate().scopes == 0) tasks.swap(TheGate().deferred);
+  }
+  for (auto& task : tasks) WhenOpen(std::move(task));
+}
+
+void CaptureGate::WhenOpen(std::function<void()> task) {
+  for (;;) {
+    if (const Pass pass; pass) return task();
+    const std::lock_guard lock(TheGate().mutex);
+    if (TheGate().scopes > 0) {
+      return TheGate().deferred.push_back(std::move(task));
+    }
+  }
+}
+
+void CaptureGate::ResetAfterFork() { new (&TheGate()) Gate; }
+
+}  // namespace cucache::detail

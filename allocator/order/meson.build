@@ -1,0 +1,1 @@
+cucache_sources += files('capture_gate.cc', 'timeline.cc')

@@ -1,0 +1,255 @@
+#include "order/timeline.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "order/capture_gate.h"
+
+namespace cucache::detail {
+namespace {
+
+using Timelines = std::unordered_map<const Timeline*, std::weak_ptr<Timeline>>;
+
+Timelines& Registry() {
+  static auto* const all = new Timelines;
+  return *all;
+}
+
+// A copy, so that the registry is not locked across driver calls.
+std::vector<std::shared_ptr<Timeline>> TimelinesOn(const Driver& driver,
+                                                   int device) {
+  std::vector<std::shared_ptr<Timeline>> found;
+  const std::lock_guard lock(Timeline::RegistryMutex());
+  found.reserve(Registry().size());
+  for (const auto& [timeline, weak] : Registry()) {
+    if (timeline->driver().get() != &driver || timeline->device() != device) {
+      continue;
+    }
+    if (auto alive = weak.lock()) found.push_back(std::move(alive));
+  }
+  return found;
+}
+
+}  // namespace
+
+std::uint64_t NewId(Role role) {
+  static std::atomic<std::uint64_t> serial{0};
+  return ++serial << 3 | static_cast<std::uint64_t>(role);
+}
+
+Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream) {
+  CaptureInfo capture;
+  const Status status = driver.QueryCapture(device, stream, &capture);
+  if (status != Status::kSuccess) return status;
+  return capture.capturing ? Status::kCaptureUnsupported : Status::kSuccess;
+}
+
+Status CheckDeviceNotCapturing(Driver& driver, int device) {
+  for (const auto& timeline : TimelinesOn(driver, device)) {
+    const Status status = timeline->CheckStream();
+    if (status != Status::kSuccess) return status;
+  }
+  return CheckNotCapturing(driver, device, LegacyStream());
+}
+
+std::mutex& Timeline::RegistryMutex() {
+  static auto* const mutex = new std::mutex;
+  return *mutex;
+}
+
+Timeline::Timeline(std::shared_ptr<Driver> driver, int device, Role role,
+                   StreamHandle stream, std::uint64_t stream_id)
+    : driver_(std::move(driver)),
+      device_(device),
+      id_(NewId(role)),
+      stream_id_(stream_id),
+      now_(role == Role::kRaw ? 0 : 1),
+      stream_(role == Role::kDefaults ? LegacyStream() : stream) {}
+
+std::shared_ptr<Timeline> Timeline::Make(std::shared_ptr<Driver> driver,
+                                         int device, Role role,
+                                         StreamHandle stream,
+                                         std::uint64_t stream_id) {
+  std::shared_ptr<Timeline> timeline(
+      new Timeline(std::move(driver), device, role, stream, stream_id));
+  const std::lock_guard lock(RegistryMutex());
+  Registry().emplace(timeline.get(), timeline);
+  return timeline;
+}
+
+Timeline::~Timeline() {
+  {
+    const std::lock_guard lock(RegistryMutex());
+    Registry().erase(this);
+  }
+  DestroyEvents();
+}
+
+void Timeline::DestroyEvents() {
+  for (const Mark& mark : marks_) spare_events_.push_back(mark.event);
+  for (EventHandle event : spare_events_) {
+    // There will be no other chance, so a failure gets one more try.
+    if (driver_->DestroyEvent(device_, event) != Status::kSuccess) {
+      driver_->DestroyEvent(device_, event);
+    }
+  }
+  marks_.clear();
+  spare_events_.clear();
+}
+
+std::uint64_t Timeline::Advance() {
+  return role() == Role::kRaw || closed() ? now() : now_++;
+}
+
+void Timeline::Finish(std::uint64_t stamp) {
+  std::uint64_t done = done_.load();
+  while (done < stamp && !done_.compare_exchange_weak(done, stamp)) {
+  }
+}
+
+Status Timeline::Record(StreamHandle stream, std::uint64_t stamp) {
+  if (marks_.size() == kMaxMarks) {
+    const Status status =
+        driver_->RecordEvent(device_, marks_.back().event, stream);
+    if (status == Status::kSuccess) marks_.back().stamp = stamp;
+    return status;
+  }
+  if (spare_events_.empty()) {
+    EventHandle event = nullptr;
+    const Status status = driver_->CreateEvent(device_, &event);
+    if (status != Status::kSuccess) return status;
+    spare_events_.push_back(event);
+  }
+  const Status status =
+      driver_->RecordEvent(device_, spare_events_.back(), stream);
+  if (status != Status::kSuccess) return status;
+  marks_.push_back({spare_events_.back(), stamp});
+  spare_events_.pop_back();
+  return status;
+}
+
+Status Timeline::RecordLate() {
+  if (stream_ == nullptr) return Status::kNotSupported;
+  const CaptureGate::Pass pass;
+  if (!pass) return Status::kCaptureUnsupported;
+  const Status status = CheckNotCapturing(*driver_, device_, stream_);
+  // The stamp advances first: whoever read the old one had queued its work.
+  return status == Status::kSuccess ? Record(stream_, Advance()) : status;
+}
+
+Status Timeline::Cover(std::uint64_t stamp, Mark* mark) {
+  if (marks_.empty() || marks_.back().stamp < stamp) {
+    const Status status = RecordLate();
+    if (status != Status::kSuccess) return status;
+  }
+  *mark = *std::find_if(marks_.begin(), marks_.end(),
+                        [&](const Mark& m) { return m.stamp >= stamp; });
+  return Status::kSuccess;
+}
+
+void Timeline::Query() {
+  while (!marks_.empty()) {
+    const Mark oldest = marks_.front();
+    if (!Finished(oldest.stamp) &&
+        driver_->QueryEvent(device_, oldest.event) != Status::kSuccess) {
+      return;
+    }
+    Finish(oldest.stamp);
+    spare_events_.push_back(oldest.event);
+    marks_.erase(marks_.begin());
+  }
+}
+
+void Timeline::MarkRaw(StreamHandle stream) {
+  const std::lock_guard lock(mutex_);
+  Record(stream, ++now_);
+}
+
+Status Timeline::MarkLate(std::uint64_t stamp) {
+  const std::lock_guard lock(mutex_);
+  Mark mark{};
+  return Finished(stamp) ? Status::kSuccess : Cover(stamp, &mark);
+}
+
+Status Timeline::CheckStream() {
+  if (role() != Role::kStream) return Status::kSuccess;
+  const std::lock_guard lock(mutex_);
+  return stream_ == nullptr ? Status::kSuccess
+                            : CheckNotCapturing(*driver_, device_, stream_);
+}
+
+void Timeline::Poll(bool mark) {
+  const std::lock_guard lock(mutex_);
+  Query();
+  if (mark && marks_.empty() && RecordLate() == Status::kSuccess) Query();
+}
+
+Status Timeline::Fence(std::uint64_t* stamp, int device, StreamHandle stream) {
+  const std::lock_guard lock(mutex_);
+  if (Finished(*stamp)) return Status::kSuccess;
+  Mark mark{};
+  Status status = Cover(*stamp, &mark);
+  if (status != Status::kSuccess) return status;
+  if (stream == LegacyStream()) {
+    const CaptureGate::Pass pass;
+    status = pass ? CheckNotCapturing(*driver_, device, stream)
+                  : Status::kCaptureUnsupported;
+    if (status != Status::kSuccess) return status;
+    status = driver_->WaitEvent(device, stream, mark.event);
+  } else {
+    status = driver_->WaitEvent(device, stream, mark.event);
+  }
+  if (status == Status::kSuccess) *stamp = mark.stamp;
+  return status;
+}
+
+Status Timeline::Wait(std::uint64_t stamp) {
+  Mark mark{};
+  Status status = Status::kSuccess;
+  {
+    const std::lock_guard lock(mutex_);
+    if (Finished(stamp)) return status;
+    status = Cover(stamp, &mark);
+  }
+  if (status == Status::kNotSupported) return WaitForDevice();
+  if (status != Status::kSuccess) return status;
+  status = driver_->SynchronizeEvent(device_, mark.event);
+  if (status == Status::kSuccess) Finish(mark.stamp);
+  return status;
+}
+
+Status Timeline::WaitForDevice() {
+  const CaptureGate::Pass pass;
+  if (!pass) return Status::kCaptureUnsupported;
+  Status status = CheckDeviceNotCapturing(*driver_, device_);
+  if (status != Status::kSuccess) return status;
+  const std::uint64_t stamp = Advance();
+  status = driver_->SynchronizeDevice(device_);
+  if (status == Status::kSuccess) Finish(stamp);
+  return status;
+}
+
+bool Timeline::Close() {
+  const std::lock_guard lock(mutex_);
+  StreamHandle stream = std::exchange(stream_, nullptr);
+  closed_ = true;
+  if (stream == nullptr) return false;
+  // If no one else has the timeline, no memory depends on it.
+  if (weak_from_this().use_count() > 1 &&
+      CheckNotCapturing(*driver_, device_, stream) == Status::kSuccess) {
+    Record(stream, now());
+  }
+  return true;
+}
+
+void Timeline::AbandonAll(const Driver& driver, int device) {
+  for (const auto& timeline : TimelinesOn(driver, device)) {
+    const std::lock_guard lock(timeline->mutex_);
+    if (timeline->role() == Role::kStream) timeline->stream_ = nullptr;
+    timeline->Finish(timeline->Advance());
+    timeline->DestroyEvents();
+  }
+}
+
+}  // namespace cucache::detail

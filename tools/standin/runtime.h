@@ -1,0 +1,113 @@
+// What the stand-in's entry points share: the simulator, the last-error slot,
+// and the life of the runtime.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+
+#include "cucache/simulator.h"
+#include "driver/sim/machine.h"
+#include "tools/standin/standin.h"
+
+// Defines name_suffix, which a file compiled for per-thread default streams
+// calls instead of `name`. In `arguments`, write Own(stream) for the stream.
+#define STANDIN_PER_THREAD(name, suffix, parameters, arguments) \
+  cudaError_t name##suffix parameters { return name arguments; }
+
+namespace standin {
+
+namespace sim = cucache::detail::sim;
+using cucache::MemoryKind;
+using cucache::Status;
+using cucache::detail::Failed;
+using sim::Call;
+
+class Gpu final : public cucache::Simulator {
+ public:
+  using Simulator::machine;
+  using Simulator::Simulator;
+
+  sim::Thread& thread() const { return machine().calls.thread(); }
+  // Counts a call that has no effect on the simulator.
+  Status Note() const { return machine().calls.Enter(Call::kOther); }
+  // Fails, and ruins captures, if the thread's capture mode forbids the calls
+  // that CUDA deems unsafe.
+  Status RefuseIfUnsafe() const {
+    if (!machine().options.checked) return Status::kSuccess;
+    const std::lock_guard lock(machine().mutex);
+    return machine().streams.RefuseIfUnsafe(thread());
+  }
+
+  KernelHook kernel_hook;
+  // A reset gives a device's context a new id.
+  std::array<std::atomic<unsigned>, sim::kMaxDevices> resets{};
+};
+
+// Null unless the runtime is up.
+extern constinit std::atomic<Gpu*> running;
+[[gnu::tls_model(
+    "initial-exec")]] extern constinit thread_local cudaError_t last_error;
+
+// Starts the runtime, or says why it cannot be used.
+Status Start(Gpu** gpu);
+
+// A call of the driver API, which leaves the last-error slot alone.
+template <typename Body>
+Status WithGpu(Body body) {
+  Gpu* gpu = running.load(std::memory_order_acquire);
+  if (gpu == nullptr) {
+    if (const Status status = Start(&gpu); Failed(status)) return status;
+  }
+  return body(*gpu);
+}
+
+// A runtime call that needs no context.
+template <typename Body>
+[[gnu::noinline]] cudaError_t Plain(Body body) {
+  const auto error = static_cast<cudaError_t>(WithGpu(body));
+  if (error != cudaSuccess && error != cudaErrorNotReady) last_error = error;
+  return error;
+}
+
+// Any other runtime call: it creates the current device's context.
+template <typename Body>
+cudaError_t InContext(Body body) {
+  return Plain([body](Gpu& gpu) {
+    const int device = gpu.thread().device;
+    gpu.machine().CreateContext(device);
+    return body(gpu, device);
+  });
+}
+
+// One that a graph capture may forbid.
+template <typename Body>
+cudaError_t Unsafe(Body body) {
+  return InContext([body](Gpu& gpu, int device) {
+    const Status status = gpu.RefuseIfUnsafe();
+    return Failed(status) ? status : body(gpu, device);
+  });
+}
+
+// The timing mode's short cut for calls that peers make on every operation: the
+// thread's record if the call is thereby done, and otherwise null.
+inline sim::Thread* Instant(Call call) {
+  Gpu* gpu = running.load(std::memory_order_acquire);
+  return gpu != nullptr && !gpu->machine().options.checked
+             ? gpu->machine().calls.TryEnter(call)
+             : nullptr;
+}
+
+// A call with nothing to simulate.
+inline cudaError_t Ignored() {
+  return InContext([](Gpu& gpu, int) { return gpu.Note(); });
+}
+
+inline cudaStream_t Own(cudaStream_t stream) {
+  return stream == nullptr ? cudaStreamPerThread : stream;
+}
+
+// By the number that the runtime and the driver API both give it.
+Status DeviceAttribute(Gpu& gpu, int device, int attribute, int* value);
+
+}  // namespace standin

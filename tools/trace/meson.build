@@ -1,0 +1,42 @@
+# Reading, replaying and plotting traces, over the allocator's public interface.
+# Headers are included as "trace/read/load.h".
+command_option = get_option('command').disable_auto_if(meson.is_subproject())
+fmt_dep = dependency('fmt', required: command_option)
+simdjson_dep = dependency('simdjson', required: command_option)
+zlib_dep = dependency('zlib', required: command_option)
+
+trace_dep = dependency('', required: false)
+if not (fmt_dep.found() and simdjson_dep.found() and zlib_dep.found())
+  subdir_done()
+endif
+
+tools_inc = include_directories('..')
+trace_lib = static_library(
+  'cucache-trace',
+  'output_file.cc',
+  'page/page.cc',
+  'page/plots.cc',
+  'page/profile.cc',
+  'read/builder.cc',
+  'read/csv_reader.cc',
+  'read/input.cc',
+  'read/load.cc',
+  'read/native_reader.cc',
+  'read/pickle.cc',
+  'read/plain_digits.cc',
+  'read/profiler_reader.cc',
+  'read/rmm_reader.cc',
+  'read/snapshot_reader.cc',
+  'replay/player.cc',
+  'replay/relay.cc',
+  'replay/replay.cc',
+  'text.cc',
+  'write.cc',
+  include_directories: tools_inc,
+  dependencies: [cucache_dep, fmt_dep, simdjson_dep, zlib_dep],
+)
+trace_dep = declare_dependency(
+  link_with: trace_lib,
+  include_directories: tools_inc,
+  dependencies: [cucache_dep, fmt_dep],
+)

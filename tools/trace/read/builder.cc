@@ -1,0 +1,250 @@
+#include "trace/read/builder.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+
+#include "trace/text.h"
+
+namespace cucache::trace {
+namespace {
+
+// Far beyond any device, and far enough below 2^64 that no sum overflows.
+constexpr std::uint64_t kMaxLiveBytes = std::uint64_t{1} << 53;
+constexpr std::uint64_t kMaxRows = ~std::uint32_t{0};
+constexpr std::uint64_t kMaxAlignment = std::uint64_t{1} << 30;
+
+void CheckRequest(const Call& call) {
+  if (call.rows > kMaxRows || call.bytes > kMaxLiveBytes ||
+      (call.rows > 1 && call.bytes > kMaxLiveBytes / call.rows)) {
+    throw TraceBuilder::Refusal{
+        "the size is too large for any device: " + Counted(call.bytes, "byte") +
+        (call.rows > 1 ? " in each of " + Counted(call.rows, "row") : "")};
+  }
+  if (call.alignment > kMaxAlignment || std::popcount(call.alignment) > 1) {
+    throw TraceBuilder::Refusal{"alignment is " + Grouped(call.alignment) +
+                                ", but must be a power of two up to 1 GiB"};
+  }
+}
+
+std::string ListDevices(std::uint64_t devices) {
+  std::string list = std::popcount(devices) == 1 ? "device " : "devices ";
+  while (devices != 0) {
+    list += std::to_string(std::countr_zero(devices));
+    devices &= devices - 1;
+    if (devices != 0) list += std::popcount(devices) == 1 ? " and " : ", ";
+  }
+  return list;
+}
+
+}  // namespace
+
+bool TraceBuilder::Alloc(const Call& call) {
+  CheckRequest(call);
+  if (ids_.Find(call.id) != IdTable::kNone) return false;
+  if (!Wants(call.device)) {
+    ids_.Insert(call.id, kSkipped);
+    return true;
+  }
+  Event event;
+  event.bytes = call.rows == 0 ? 0 : call.bytes;
+  event.rows = std::max<std::uint32_t>(call.rows, 1);
+  event.tag = TagIndex(call.tag);
+  event.pool = PoolIndex(call.device, call.kind);
+  if (call.alignment > kMinAlignment) {
+    event.alignment_log2 = std::countr_zero(call.alignment);
+  }
+  if (free_slots_.empty()) {
+    event.slot = trace_.slots++;
+    alloc_events_.emplace_back();
+  } else {
+    event.slot = free_slots_.back();
+    free_slots_.pop_back();
+  }
+  ids_.Insert(call.id, event.slot);
+  alloc_events_[event.slot] = trace_.events.size();
+
+  TracePool& pool = trace_.pools[event.pool];
+  const std::uint64_t live = live_bytes_[event.pool] += event.live_bytes();
+  if (live > kMaxLiveBytes) {
+    throw Refusal{"the live blocks are too large for any device"};
+  }
+  if (live > pool.peak_live_bytes) {
+    pool.peak_live_bytes = live;
+    pool.peak_event = trace_.events.size();
+  }
+  Append(event, Op::kAlloc, call);
+  return true;
+}
+
+bool TraceBuilder::Free(const Call& call) {
+  const std::uint32_t slot = ids_.Find(call.id);
+  if (slot == IdTable::kNone) return false;
+  ids_.Erase(call.id);
+  if (slot == kSkipped) return true;
+  const Event block =
+      trace_.events[std::exchange(alloc_events_[slot], IdTable::kNone)];
+  free_slots_.push_back(slot);
+  live_bytes_[block.pool] -= block.live_bytes();
+  Append(block, Op::kFree, call);
+  return true;
+}
+
+bool TraceBuilder::Use(const Call& call) {
+  const std::uint32_t slot = ids_.Find(call.id);
+  if (slot == IdTable::kNone) return false;
+  if (slot != kSkipped) {
+    Append(trace_.events[alloc_events_[slot]], Op::kUse, call);
+  }
+  return true;
+}
+
+void TraceBuilder::AllocLeniently(const Call& call) {
+  foreign_ = true;
+  while (!Alloc(call)) missed_frees_ += Free(call);
+}
+
+void TraceBuilder::FreeLeniently(const Call& call) {
+  if (!Free(call) && Wants(call.device)) ++trace_.dropped_frees;
+}
+
+void TraceBuilder::Append(Event event, Op op, const Call& call) {
+  CheckEventCount(trace_.events.size() + 1);
+  event.op = op;
+  event.stream = StreamIndex(call.stream, trace_.pools[event.pool].device);
+  event.thread = ThreadIndex(call.thread);
+  trace_.events.push_back(event);
+  if (trace_.events.size() % 65536 == 0 && options_.progress) {
+    options_.progress("reading", input_.progress());
+  }
+}
+
+void TraceBuilder::CheckEventCount(std::uint64_t events) const {
+  const std::uint64_t limit = std::min(options_.max_events, kMostEvents);
+  if (events > limit) {
+    throw Refusal{"the trace is over the limit of " + Counted(limit, "event")};
+  }
+}
+
+bool TraceBuilder::Wants(std::uint64_t device) {
+  if (device >= kMaxDevices) {
+    throw Refusal{"device is " + std::to_string(device) +
+                  ", but must be below " + std::to_string(kMaxDevices)};
+  }
+  devices_ |= std::uint64_t{1} << device;
+  return !options_.device || *options_.device == static_cast<int>(device);
+}
+
+void TraceBuilder::SetReserved(std::uint64_t device, std::uint64_t reserved,
+                               std::uint64_t older) {
+  if (!Wants(device)) return;
+  TracePool& pool = trace_.pools[PoolIndex(device, MemoryKind::kDevice)];
+  pool.peak_reserved_bytes = std::max(pool.peak_reserved_bytes, reserved);
+  pool.older_bytes = std::max(pool.older_bytes, older);
+  if (pool.reserved.empty() || pool.reserved.back().bytes != reserved) {
+    pool.reserved.push_back({trace_.events.size(), reserved});
+  }
+}
+
+void TraceBuilder::NoteFailedRequest(std::uint64_t bytes) {
+  ++failed_requests_;
+  largest_failed_request_ = std::max(largest_failed_request_, bytes);
+}
+
+void TraceBuilder::NoteCutLine(std::uint64_t line) {
+  cut_line_ = "line " + std::to_string(line) +
+              ", the last, was cut off and is left out";
+}
+
+std::uint8_t TraceBuilder::PoolIndex(std::uint64_t device, MemoryKind kind) {
+  std::vector<TracePool>& pools = trace_.pools;
+  for (std::size_t i = 0; i < pools.size(); ++i) {
+    if (pools[i].device == static_cast<int>(device) && pools[i].kind == kind) {
+      return i;
+    }
+  }
+  pools.emplace_back().device = static_cast<int>(device);
+  pools.back().kind = kind;
+  live_bytes_.push_back(0);
+  return pools.size() - 1;
+}
+
+std::uint32_t TraceBuilder::StreamIndex(std::uint64_t stream, int device) {
+  if (stream == 0) return kDefaultStream;
+  if (stream == Call::kSynchronousStream) return kSynchronous;
+  std::uint32_t index = streams_[device].Find(stream);
+  if (index == IdTable::kNone) {
+    index = trace_.stream_devices.size();
+    streams_[device].Insert(stream, index);
+    trace_.stream_devices.push_back(device);
+  }
+  return index;
+}
+
+std::uint32_t TraceBuilder::ThreadIndex(std::uint64_t thread) {
+  std::uint32_t index = threads_.Find(thread);
+  if (index == IdTable::kNone) threads_.Insert(thread, index = thread_count_++);
+  return index;
+}
+
+std::uint32_t TraceBuilder::TagIndex(std::string_view tag) {
+  if (tag.empty()) return 0;
+  auto found = tags_.find(tag);
+  if (found == tags_.end()) {
+    found = tags_.emplace(tag, trace_.tags.size()).first;
+    trace_.tags.emplace_back(tag);
+  }
+  return found->second;
+}
+
+void TraceBuilder::CollectLeftovers() {
+  std::erase(alloc_events_, IdTable::kNone);
+  std::sort(alloc_events_.begin(), alloc_events_.end());
+  trace_.leftovers.reserve(alloc_events_.size());
+  for (const std::uint32_t index : alloc_events_) {
+    trace_.leftovers.emplace_back(trace_.events[index]).op = Op::kFree;
+  }
+}
+
+Trace TraceBuilder::Finish() {
+  const std::string dropped = "dropped " +
+                              Counted(trace_.dropped_frees, "free") +
+                              " of blocks older than the recording";
+  if (options_.device && trace_.pools.empty() && devices_ != 0) {
+    input_.Fail("it has no events for device " +
+                std::to_string(*options_.device) + ", only for " +
+                ListDevices(devices_));
+  }
+  if (trace_.events.empty()) {
+    std::string cause = "it has no allocations";
+    if (trace_.dropped_frees != 0) cause += "; " + dropped;
+    if (!cut_line_.empty()) cause += "; " + cut_line_;
+    input_.Fail(cause);
+  }
+  trace_.name = input_.name();
+  trace_.threads = thread_count_;
+  for (const TracePool& pool : trace_.pools) {
+    trace_.peak_live_bytes += pool.peak_live_bytes;
+  }
+  CollectLeftovers();
+
+  std::vector<std::string>& warnings = trace_.warnings;
+  if (!cut_line_.empty()) warnings.push_back(cut_line_);
+  if (failed_requests_ != 0) {
+    warnings.push_back("left out " + Counted(failed_requests_, "request") +
+                       " that ran out of memory, the largest for " +
+                       FormatBytes(largest_failed_request_));
+  }
+  if (trace_.dropped_frees != 0) warnings.push_back(dropped);
+  if (missed_frees_ != 0) {
+    warnings.push_back("added " + Counted(missed_frees_, "free") +
+                       " where a live address was allocated again");
+  }
+  if (foreign_ && !options_.device && std::popcount(devices_) > 1) {
+    warnings.push_back("the file has " + ListDevices(devices_) +
+                       "; all are used, and --device chooses one");
+  }
+  return std::move(trace_);
+}
+
+}  // namespace cucache::trace

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "trace/read/id_table.h"
+#include "trace/read/input.h"
+#include "trace/read/load.h"
+#include "trace/trace.h"
+
+namespace cucache::trace {
+
+// A call as a file gives it, with the file's own names for things.
+struct Call {
+  static constexpr std::uint64_t kSynchronousStream = ~std::uint64_t{0};
+
+  std::uint64_t id = 0;
+  std::uint64_t stream = 0;
+  std::uint64_t thread = 0;
+  // The rest matter for an allocation alone.
+  std::uint64_t bytes = 0;
+  std::uint64_t rows = 1;
+  std::uint64_t alignment = 0;
+  std::uint64_t device = 0;
+  MemoryKind kind = MemoryKind::kDevice;
+  std::string_view tag;
+};
+
+// Turns the calls that a reader finds into a Trace, and enforces what holds for
+// every format.
+class TraceBuilder {
+ public:
+  // Thrown for a call that no trace may hold.
+  struct Refusal {
+    std::string cause;
+  };
+
+  TraceBuilder(const Input& input, const LoadOptions& options)
+      : input_(input), options_(options) {}
+
+  // These return false, and do nothing, if the id is already live (Alloc) or is
+  // not live (Free, Use).
+  [[nodiscard]] bool Alloc(const Call& call);
+  [[nodiscard]] bool Free(const Call& call);
+  [[nodiscard]] bool Use(const Call& call);
+
+  // For other tools' files, which begin in mid-run and may miss events. A free
+  // of an unknown block is dropped, and an address that is allocated twice is
+  // freed in between. Finish says how often each happened.
+  void AllocLeniently(const Call& call);
+  void FreeLeniently(const Call& call);
+
+  // Notes that the file has `device`, and says whether its events are kept.
+  bool Wants(std::uint64_t device);
+  // From now on the file's own allocator has `reserved` bytes of `device`, of
+  // which blocks older than the recording take `older`.
+  void SetReserved(std::uint64_t device, std::uint64_t reserved,
+                   std::uint64_t older);
+  // These become warnings.
+  void NoteFailedRequest(std::uint64_t bytes);
+  void NoteCutLine(std::uint64_t line);
+  // Refuses a file of this many events before they are stored.
+  void CheckEventCount(std::uint64_t events) const;
+
+  // For the format, comments and warnings.
+  Trace& trace() { return trace_; }
+  Trace Finish();
+
+ private:
+  // Marks, in `ids_`, a block on a device that is not kept.
+  static constexpr std::uint32_t kSkipped = IdTable::kNone - 1;
+
+  void Append(Event event, Op op, const Call& call);
+  std::uint8_t PoolIndex(std::uint64_t device, MemoryKind kind);
+  std::uint32_t StreamIndex(std::uint64_t stream, int device);
+  std::uint32_t ThreadIndex(std::uint64_t thread);
+  std::uint32_t TagIndex(std::string_view tag);
+  void CollectLeftovers();
+
+  const Input& input_;
+  const LoadOptions& options_;
+  Trace trace_;
+  IdTable ids_;
+  std::vector<std::uint32_t> alloc_events_;  // By slot; kNone if it is free.
+  std::vector<std::uint32_t> free_slots_;
+  std::vector<std::uint64_t> live_bytes_;  // By pool.
+  std::array<IdTable, kMaxDevices> streams_;
+  IdTable threads_;
+  std::uint32_t thread_count_ = 0;
+  std::map<std::string, std::uint32_t, std::less<>> tags_;
+  std::uint64_t devices_ = 0;  // A bit for each that the file has.
+  bool foreign_ = false;
+  std::uint64_t missed_frees_ = 0;
+  std::uint64_t failed_requests_ = 0;
+  std::uint64_t largest_failed_request_ = 0;
+  std::string cut_line_;
+};
+
+}  // namespace cucache::trace

@@ -1,0 +1,193 @@
+// PyTorch's profiler output: Chrome trace JSON with events named "[memory]".
+#include <simdjson.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "trace/read/readers.h"
+#include "trace/text.h"
+
+namespace cucache::trace {
+namespace {
+
+namespace json = simdjson::ondemand;
+
+static_assert(Input::kPadding >= simdjson::SIMDJSON_PADDING);
+
+struct MemoryEvent {
+  // Microseconds since 1970, to the nanosecond, are too fine for a double.
+  long double time = 0;
+  std::uint64_t address = 0;
+  std::int64_t bytes = 0;  // Negative for a free.
+  std::int64_t device = 0;
+  std::int64_t allocated = -1;  // PyTorch's totals after the event, if given.
+  std::int64_t reserved = -1;
+};
+
+// simdjson checks only what it is asked for, so truncation and nesting are
+// checked here. The profiler also copies names into strings unescaped; none of
+// those is needed, so the bytes that JSON forbids are blanked.
+void CheckAndClean(Input& input) {
+  int depth = 0;
+  bool in_string = false;
+  bool escaped = false;
+  std::size_t done = 0;
+  do {
+    for (char& c : input.writable_window().subspan(done)) {
+      if (static_cast<signed char>(c) < ' ') c = ' ';
+      if (escaped) {
+        escaped = false;
+      } else if (in_string || c == '"') {
+        escaped = c == '\\';
+        in_string ^= c == '"';
+      } else if (c == '}' || c == ']') {
+        if (--depth < 0) input.Fail("it is not valid JSON: a bracket is stray");
+      } else if ((c == '{' || c == '[') && ++depth > kMaxNesting) {
+        input.Fail("the JSON is over the limit of " +
+                   Counted(kMaxNesting, "nested level"));
+      }
+    }
+    done = input.window().size();
+  } while (input.Extend());
+  if (depth != 0 || in_string) input.Fail("the JSON is truncated");
+}
+
+class ProfilerReader {
+ public:
+  ProfilerReader(Input& input, TraceBuilder& builder)
+      : input_(input), builder_(builder) {}
+
+  void Read() {
+    Collect();
+    if (events_.empty()) {
+      input_.Fail(cpu_events_ != 0
+                      ? "it has only CPU memory events (" +
+                            Grouped(cpu_events_) + "), and none from a GPU"
+                      : "it has no [memory] events; profile with "
+                        "profile_memory=True");
+    }
+    // Each thread's events are written together, so file order mispairs frees.
+    std::stable_sort(
+        events_.begin(), events_.end(),
+        [](const auto& a, const auto& b) { return a.time < b.time; });
+    std::uint64_t devices_seen = 0;
+    for (const MemoryEvent& event : events_) {
+      if (!builder_.Wants(event.device)) continue;
+      const std::uint64_t bit = std::uint64_t{1} << event.device;
+      Add(event, /*first=*/(devices_seen & bit) == 0);
+      devices_seen |= bit;
+    }
+  }
+
+ private:
+  void Collect() {
+    CheckAndClean(input_);
+    const std::string_view text = input_.ReadAll();
+    json::parser parser;
+    try {
+      json::document document = parser.iterate(text.data(), text.size(),
+                                               text.size() + Input::kPadding);
+      json::array events;
+      if (document.type().value() == json::json_type::array) {
+        events = document.get_array();
+      } else if (document["traceEvents"].get(events) != simdjson::SUCCESS) {
+        input_.Fail(
+            "it is JSON, but not a PyTorch profiler trace: it has no list "
+            "'traceEvents'");
+      }
+      for (auto element : events) {
+        json::object event;
+        if (Present(element.get(event))) CollectEvent(event);
+      }
+    } catch (const simdjson::simdjson_error& error) {
+      input_.Fail(std::string("it is not valid JSON: ") + error.what());
+    }
+  }
+
+  // False for a field that is absent or of another type; throws for bad syntax.
+  static bool Present(simdjson::error_code error) {
+    if (error == simdjson::SUCCESS) return true;
+    if (error == simdjson::NO_SUCH_FIELD || error == simdjson::INCORRECT_TYPE) {
+      return false;
+    }
+    throw simdjson::simdjson_error(error);
+  }
+
+  void CollectEvent(json::object& object) {
+    json::raw_json_string name;
+    if (!Present(object["name"].get(name))) return;
+    const bool failed = name.is_equal("[OutOfMemory]");
+    if (!failed && !name.is_equal("[memory]")) return;
+
+    MemoryEvent event;
+    event.time = Time(object);
+    json::object args;
+    if (!Present(object["args"].get(args))) Lacks("args");
+    std::int64_t device_type = 0;
+    if (!Present(args["Device Type"].get(device_type))) Lacks("Device Type");
+    if (device_type == 0) {
+      ++cpu_events_;
+      return;
+    }
+    if (!Present(args["Device Id"].get(event.device))) Lacks("Device Id");
+    if (!Present(args["Bytes"].get(event.bytes))) Lacks("Bytes");
+    if (failed) return builder_.NoteFailedRequest(event.bytes);
+    if (!Present(args["Addr"].get(event.address))) {
+      input_.Fail(
+          "its [memory] events have no address ('Addr'), so frees cannot be "
+          "paired with allocations; record it with a newer PyTorch");
+    }
+    Present(args["Total Allocated"].get(event.allocated));
+    Present(args["Total Reserved"].get(event.reserved));
+    if (event.bytes == 0) return;
+    events_.push_back(event);
+    builder_.CheckEventCount(events_.size());
+  }
+
+  long double Time(json::object& object) const {
+    std::string_view token;
+    if (!Present(object["ts"].raw_json_token().get(token))) Lacks("ts");
+    const std::string digits(token.substr(token.starts_with('"') ? 1 : 0));
+    char* end = nullptr;
+    const long double time = std::strtold(digits.c_str(), &end);
+    if (end == digits.c_str() || !std::isfinite(time)) Lacks("ts");
+    return time;
+  }
+
+  [[noreturn]] void Lacks(std::string_view key) const {
+    input_.Fail("a [memory] event has no valid " + Quoted(key));
+  }
+
+  // The file names threads but no streams, and PyTorch's threads share the
+  // default stream, so all events are given to one thread.
+  void Add(const MemoryEvent& event, bool first) {
+    if (event.reserved >= 0) {
+      const bool older = first && event.allocated > std::max(event.bytes, 0L);
+      builder_.SetReserved(
+          event.device, event.reserved,
+          older ? static_cast<std::uint64_t>(event.allocated) - event.bytes
+                : 0);
+    }
+    Call call;
+    call.id = event.address;
+    call.device = event.device;
+    if (event.bytes < 0) return builder_.FreeLeniently(call);
+    call.bytes = event.bytes;
+    builder_.AllocLeniently(call);
+  }
+
+  Input& input_;
+  TraceBuilder& builder_;
+  std::vector<MemoryEvent> events_;
+  std::uint64_t cpu_events_ = 0;
+};
+
+}  // namespace
+
+void ReadProfilerJson(Input& input, TraceBuilder& builder) {
+  builder.trace().format = "PyTorch profiler trace";
+  ProfilerReader(input, builder).Read();
+}
+
+}  // namespace cucache::trace

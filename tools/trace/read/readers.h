@@ -1,0 +1,19 @@
+// One reader for each format. LoadTrace picks among them, and adds the file and
+// line to any TraceBuilder::Refusal that they throw.
+#pragma once
+
+#include "trace/read/builder.h"
+#include "trace/read/csv_reader.h"
+#include "trace/read/input.h"
+
+namespace cucache::trace {
+
+// Comes before the header is looked for, as a later format may have another.
+void CheckFormatVersion(const Input& input);
+
+void ReadNativeCsv(CsvReader& table, TraceBuilder& builder);
+void ReadRmmLog(CsvReader& table, TraceBuilder& builder);
+void ReadSnapshot(Input& input, TraceBuilder& builder);
+void ReadProfilerJson(Input& input, TraceBuilder& builder);
+
+}  // namespace cucache::trace

@@ -1,0 +1,56 @@
+// The log of RMM's logging_resource_adaptor:
+//   Thread,Time,Action,Pointer,Size,Stream
+#include <algorithm>
+
+#include "trace/read/readers.h"
+#include "trace/text.h"
+
+namespace cucache::trace {
+namespace {
+
+std::uint64_t ReadPointer(const CsvReader& table, int column) {
+  return EqualsFolded(table.Cell(column), "(nil)") ? 0 : table.Unsigned(column);
+}
+
+}  // namespace
+
+void ReadRmmLog(CsvReader& table, TraceBuilder& builder) {
+  builder.trace().format = "RMM log";
+  const int action = table.Require({"action"});
+  const int pointer = table.Require({"pointer"});
+  const int size = table.Require({"size"});
+  const int stream = table.Find({"stream"});
+  const int thread = table.Find({"thread"});
+  while (table.Next()) {
+    // Streams come last, so a shorter row at the very end was cut off.
+    if (table.ending() != CsvReader::Ending::kNewline &&
+        table.Cell(std::max({action, pointer, size, stream})).empty()) {
+      return builder.NoteCutLine(table.line());
+    }
+    const std::string_view verb = table.Cell(action);
+    if (EqualsFolded(verb, "allocate failure")) {
+      builder.NoteFailedRequest(table.Unsigned(size));
+      continue;
+    }
+    const bool allocates = EqualsFolded(verb, "allocate");
+    if (!allocates && !EqualsFolded(verb, "free")) {
+      table.FailCell(action, "but must be allocate, free or allocate failure");
+    }
+    Call call;
+    call.id = ReadPointer(table, pointer);
+    if (call.id == 0) continue;  // What a request for no bytes returns.
+    call.thread = table.Unsigned(thread, 0);
+    if (!table.Cell(stream).empty()) call.stream = ReadPointer(table, stream);
+    // 1 and 2 are cudaStreamLegacy and cudaStreamPerThread, unless the log
+    // numbers its streams in decimal.
+    if (call.stream <= 2 && table.Cell(stream).size() > 2) call.stream = 0;
+    if (allocates) {
+      call.bytes = table.Unsigned(size);
+      builder.AllocLeniently(call);
+    } else {
+      builder.FreeLeniently(call);
+    }
+  }
+}
+
+}  // namespace cucache::trace

@@ -1,0 +1,98 @@
+#include "trace/replay/player.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "trace/text.h"
+
+namespace cucache::trace {
+
+Player::Player(const Trace& trace, CuMemoryAllocator& allocator,
+               std::vector<int> devices)
+    : trace_(trace),
+      allocator_(allocator),
+      devices_(std::move(devices)),
+      streams_(trace.stream_devices.size()),
+      pointers_(trace.slots),
+      relay_(trace) {
+  for (std::size_t i = 0; i < trace.pools.size(); ++i) {
+    if (trace.pools[i].kind == MemoryKind::kDevice &&
+        devices_[i] == allocator.options().device) {
+      plain_pool_ = static_cast<int>(i);
+    }
+  }
+  if (streams_.size() - 1 <= kMaxLastingStreams) return;
+  last_uses_.resize(streams_.size());
+  for (const Event& event : trace.events) {
+    if (event.stream != kSynchronous) last_uses_[event.stream] = &event;
+  }
+}
+
+void Player::Play(const Pause& pause) {
+  if (std::exchange(played_, true)) PlayEvents(trace_.leftovers);
+  std::size_t stop = pause(0);
+  relay_.Run([&](std::size_t begin, std::size_t end) {
+    while (begin != end) {
+      const std::size_t until = std::min(end, stop);
+      const auto start = std::chrono::steady_clock::now();
+      PlayEvents(std::span(trace_.events).subspan(begin, until - begin));
+      time_ += std::chrono::steady_clock::now() - start;
+      begin = until;
+      if (begin == stop) stop = pause(begin);
+    }
+  });
+}
+
+void Player::PlayEvents(std::span<const Event> events) {
+  std::optional<TagScope> scope;
+  std::uint32_t tag = 0;
+  for (const Event& event : events) {
+    void*& pointer = pointers_[event.slot];
+    if (event.op == Op::kAlloc) {
+      if (event.tag != tag) scope.emplace(trace_.tags[tag = event.tag]);
+      pointer = Allocate(event);
+    } else if (event.op == Op::kUse) {
+      if (pointer != nullptr) allocator_.RecordStream(pointer, StreamOf(event));
+    } else if (event.stream == kDefaultStream) {
+      allocator_.Free(pointer);
+    } else {
+      allocator_.Free(pointer, StreamOf(event));
+    }
+    if (event.stream < last_uses_.size() &&
+        last_uses_[event.stream] == &event) {
+      streams_[event.stream].reset();
+    }
+  }
+}
+
+void* Player::Allocate(const Event& event) try {
+  std::size_t pitch = 0;
+  if (event.pool != plain_pool_ || event.alignment_log2 != 0) {
+    return allocator_.Allocate(
+        {event.bytes, event.rows, event.alignment(),
+         trace_.pools[event.pool].kind, devices_[event.pool], StreamOf(event)},
+        &pitch);
+  }
+  if (event.stream == kDefaultStream) {
+    return event.rows == 1
+               ? allocator_.Malloc(event.bytes)
+               : allocator_.MallocPitch(event.bytes, event.rows, &pitch);
+  }
+  return event.rows == 1 ? allocator_.Malloc(event.bytes, StreamOf(event))
+                         : allocator_.MallocPitch(event.bytes, event.rows,
+                                                  &pitch, StreamOf(event));
+} catch (const OutOfMemory& error) {
+  throw OutOfMemory(trace_.name + " does not fit, at event " +
+                    Grouped(&event - trace_.events.data() + 1) + " of " +
+                    Grouped(trace_.events.size()) + ": " + error.what());
+}
+
+StreamRef Player::StreamOf(const Event& event) {
+  if (event.stream == kDefaultStream) return {};
+  if (event.stream == kSynchronous) return StreamRef::Synchronous();
+  std::optional<Stream>& stream = streams_[event.stream];
+  if (!stream) stream.emplace(allocator_, devices_[event.pool]);
+  return *stream;
+}
+
+}  // namespace cucache::trace

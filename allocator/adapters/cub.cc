@@ -4,6 +4,7 @@
 
 #include "adapters/error_codes.h"
 #include "adapters/order.h"
+#include "base/fork.h"
 
 namespace cucache {
 namespace {
@@ -23,12 +24,16 @@ std::size_t SaturatingPower(std::size_t base, unsigned exponent) {
 CachingDeviceAllocator::CachingDeviceAllocator(unsigned bin_growth, unsigned,
                                                unsigned max_bin, std::size_t,
                                                bool, bool)
-    : max_bin_bytes_(SaturatingPower(bin_growth, max_bin)) {}
+    : max_bin_bytes_(SaturatingPower(bin_growth, max_bin)) {
+  detail::HoldAcrossForks(mutex_);
+}
 
 CachingDeviceAllocator::CachingDeviceAllocator(bool, bool)
     : CachingDeviceAllocator(8, 3, 7) {}
 
-CachingDeviceAllocator::~CachingDeviceAllocator() = default;
+CachingDeviceAllocator::~CachingDeviceAllocator() {
+  detail::StopHoldingAcrossForks(mutex_);
+}
 
 inline CachingDeviceAllocator::Slot& CachingDeviceAllocator::SlotOf(
     const void* block) {

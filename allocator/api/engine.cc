@@ -26,8 +26,6 @@ Engines& TheEngines() {
   return *engines;
 }
 
-std::uint64_t forks = 0;  // Changes only while a child has one thread.
-
 BlockInfo Describe(const Pool& pool, const Block& block) {
   using State = BlockInfo::State;
   BlockInfo info{reinterpret_cast<void*>(block.address),
@@ -45,8 +43,6 @@ BlockInfo Describe(const Pool& pool, const Block& block) {
 
 }  // namespace
 
-std::uint64_t ForkCount() { return forks; }
-
 void Engine::InstallForkHandlers() {
   // The process's own locks are taken, so that the child can make new
   // allocators. Those that were in use are never touched again.
@@ -61,7 +57,6 @@ void Engine::InstallForkHandlers() {
     TheEngines().mutex.unlock();
   };
   pthread_atfork(kLock, kUnlock, [] {
-    ++forks;
     CaptureGate::ResetAfterFork();
     for (Engine* engine : TheEngines().all) {
       if (!engine->devices_.started() && !engine->any_scope_) continue;

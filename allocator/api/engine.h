@@ -11,14 +11,12 @@
 #include "api/devices.h"
 #include "api/pressure.h"
 #include "api/thread_state.h"
+#include "base/fork.h"
 #include "cucache/allocator.h"
 #include "report/recorder.h"
 #include "report/usage_report.h"
 
 namespace cucache::detail {
-
-// How many forks separate this process from the one that was started.
-std::uint64_t ForkCount();
 
 class Engine {
  public:

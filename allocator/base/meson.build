@@ -1,1 +1,9 @@
-cucache_sources += files('lock.cc', 'messages.cc', 'options.cc', 'switch.cc', 'tags.cc', 'types.cc')
+cucache_sources += files(
+  'fork.cc',
+  'lock.cc',
+  'messages.cc',
+  'options.cc',
+  'switch.cc',
+  'tags.cc',
+  'types.cc',
+)

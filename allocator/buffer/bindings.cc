@@ -20,10 +20,10 @@ class Bindings::Farewell {
   ~Farewell() {
     said_ = true;
     for (const std::weak_ptr<Bindings>& entry : all_) {
-      if (const auto bindings = entry.lock()) {
-        const std::lock_guard lock(bindings->mutex_);
-        bindings->threads_.erase(ThreadSerial());
-      }
+      const auto bindings = entry.lock();
+      if (bindings == nullptr || bindings->mutex_.orphaned()) continue;
+      const auto lock = bindings->mutex_.Take();
+      bindings->threads_.erase(ThreadSerial());
     }
   }
 
@@ -33,14 +33,14 @@ class Bindings::Farewell {
 };
 
 Bindings::Binding& Bindings::OfThisThread() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = mutex_.Take();
   const auto [entry, is_new] = threads_.try_emplace(ThreadSerial());
   if (is_new) Farewell::Add(weak_from_this());
   return entry->second;
 }
 
 std::size_t Bindings::NextTurn() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = mutex_.Take();
   return turns_++;
 }
 

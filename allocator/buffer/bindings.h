@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "base/fork.h"
 #include "cucache/stream.h"
 
 namespace cucache::detail {
@@ -26,7 +26,7 @@ class Bindings : public std::enable_shared_from_this<Bindings> {
  private:
   class Farewell;
 
-  std::mutex mutex_;
+  ForkAwareMutex mutex_;
   std::map<std::uint64_t, Binding> threads_;
   std::size_t turns_ = 0;
 };

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/fork.h"
 #include "buffer/memory.h"
 
 namespace cucache {
@@ -18,7 +19,7 @@ struct Storage {
       : memory(std::move(port), bytes, kind, stream,
                Memory::Uses::kSomeUnlogged) {}
 
-  std::mutex mutex;  // Guards the memory's log.
+  ForkAwareMutex mutex;  // Guards the memory's log.
   Memory memory;
 };
 
@@ -46,12 +47,13 @@ class StreamHold final : public detail::Hold {
       : storage_(std::move(storage)),
         queue_(storage_->memory.port().Resolve(stream)),
         write_(access != Access::kRead) {
-    const std::lock_guard lock(storage_->mutex);
+    const auto lock = storage_->mutex.Take();
     seen_ = storage_->memory.log().Order(queue_, write_);
   }
 
   ~StreamHold() override {
-    const std::lock_guard lock(storage_->mutex);
+    if (queue_.port->made().inherited()) return;
+    const auto lock = storage_->mutex.Take();
     storage_->memory.log().Record(queue_.AtLeaseEnd(), write_, seen_);
   }
 
@@ -106,8 +108,8 @@ Buffer::Buffer(std::size_t bytes, MemoryKind kind, int device, StreamRef stream)
 
 Buffer::Buffer(CuMemoryAllocator& allocator, std::size_t bytes, MemoryKind kind,
                int device, StreamRef stream)
-    : storage_(std::make_shared<Storage>(Port::Of(allocator, device, stream),
-                                         bytes, kind, stream)),
+    : storage_(detail::MakeUninheritable<Storage>(
+          Port::Of(allocator, device, stream), bytes, kind, stream)),
       size_(bytes) {}
 
 MemoryKind Buffer::kind() const {
@@ -164,7 +166,7 @@ Lease Buffer::Host(Access access) {
       driver.Check(driver.SynchronizeDevice(device()), "wait for the device");
     }
   }
-  const std::lock_guard lock(storage_->mutex);
+  const auto lock = storage_->mutex.Take();
   storage_->memory.log().Await(access != Access::kRead);
   return {data(), size_, std::make_unique<HostHold>(storage_)};
 }
@@ -197,7 +199,7 @@ void Buffer::WriteReals(std::size_t stored_width, std::size_t first,
     from = copy;
   }
   queue.blocking = staging == nullptr;
-  const std::lock_guard lock(storage_->mutex);
+  const auto lock = storage_->mutex.Take();
   detail::Copy(queue, {to, &storage_->memory}, {from, staging.get(), false},
                bytes);
 }
@@ -215,7 +217,7 @@ void Buffer::ReadReals(std::size_t stored_width, std::size_t first, void* to,
 
   std::vector<char> stored(converts ? bytes : 0);
   {
-    const std::lock_guard lock(storage_->mutex);
+    const auto lock = storage_->mutex.Take();
     detail::Copy(queue, {converts ? stored.data() : to},
                  {from, &storage_->memory}, bytes);
   }
@@ -230,7 +232,7 @@ void Buffer::Clear(StreamRef stream) {
                           to_string(device()) + " on a stream of device " +
                           to_string(queue.port->device()));
   }
-  const std::lock_guard lock(storage_->mutex);
+  const auto lock = storage_->mutex.Take();
   detail::Zero(queue, {data(), &storage_->memory}, size_);
 }
 
@@ -253,7 +255,8 @@ void Buffer::CopyFrom(const Buffer& from, StreamRef stream) {
   const Queue queue =
       QueueFor(kind() == MemoryKind::kDevice ? *storage_ : source, stream);
   std::mutex none;
-  const std::scoped_lock lock(storage_->mutex, shared ? none : source.mutex);
+  const std::scoped_lock lock(storage_->mutex.raw(),
+                              shared ? none : source.mutex.raw());
   detail::Copy(queue, {data(), &storage_->memory},
                {from.data(), &source.memory}, size_);
 }

@@ -75,7 +75,7 @@ std::string Objection(Driver& driver, int device, const std::string& name,
 Context::Context(std::vector<int> devices, CuMemoryAllocator& allocator)
     : allocator_(&allocator),
       devices_(std::move(devices)),
-      bindings_(std::make_shared<detail::Bindings>()) {
+      bindings_(detail::MakeUninheritable<detail::Bindings>()) {
   const std::vector<DeviceInfo> all = Survey(*allocator.driver());
   CheckPrimary(*allocator.driver());
   const auto refuse = [&](std::string message) {

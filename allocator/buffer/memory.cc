@@ -7,6 +7,7 @@
 #include <new>
 #include <string>
 
+#include "base/fork.h"
 #include "cucache/buffer.h"
 
 namespace cucache {
@@ -20,17 +21,13 @@ struct Ledger {
   std::map<std::pair<int, MemoryKind>, Traffic> pools;
 };
 
-Ledger& TheLedger() {
-  static auto* const ledger = new Ledger;  // Static destructors may count too.
-  return *ledger;
-}
-
 void Count(const Place& place, std::uint64_t Traffic::*sum, std::size_t bytes) {
   if (place.memory == nullptr || !place.counted) return;
   const std::optional<MemoryKind> kind = place.memory->kind();
   if (!kind) return;
-  const std::lock_guard lock(TheLedger().mutex);
-  TheLedger().pools[{place.memory->port().device(), *kind}].*sum += bytes;
+  auto& ledger = OfThisProcess<Ledger>();
+  const std::lock_guard lock(ledger.mutex);
+  ledger.pools[{place.memory->port().device(), *kind}].*sum += bytes;
 }
 
 // The work may point into memory that the caller is about to reuse, so one
@@ -159,7 +156,7 @@ void Zero(const Queue& queue, const Place& to, std::size_t bytes) {
 }  // namespace detail
 
 Traffic GetTraffic(int device, MemoryKind kind) {
-  detail::Ledger& ledger = detail::TheLedger();
+  auto& ledger = detail::OfThisProcess<detail::Ledger>();
   const std::lock_guard lock(ledger.mutex);
   const auto found = ledger.pools.find({device, kind});
   return found != ledger.pools.end() ? found->second : Traffic{};

@@ -10,6 +10,8 @@
 namespace cucache::detail {
 namespace {
 
+constexpr const char* kDeviceCopy = "a MirroredBuffer's device copy";
+
 std::unique_ptr<Memory> HostCopy(const std::shared_ptr<Port>& port,
                                  std::size_t bytes, bool pinned) {
   try {
@@ -35,9 +37,10 @@ class Mirror::MirrorHold final : public Hold {
       : mirror_(std::move(mirror)), claim_(claim) {}
 
   ~MirrorHold() override {
-    const std::lock_guard lock(mirror_->mutex_);
+    if (mirror_->mutex_.orphaned()) return;
+    const Lock lock = mirror_->mutex_.Take();
     const Claim& claim = *claim_;
-    if (claim.queue) {
+    if (claim.queue && !mirror_->made_.inherited()) {
       claim.memory->log().Record(claim.queue->AtLeaseEnd(), claim.write,
                                  claim.seen);
     }
@@ -78,6 +81,7 @@ Mirror::Claims::iterator Mirror::AwaitWay(Lock& lock, Make make) {
           "this thread already has a lease on the MirroredBuffer, and waiting "
           "for the buffer could deadlock; end that lease first");
     }
+    made_.Check("a MirroredBuffer that another thread has leased");
   }
 }
 
@@ -97,6 +101,7 @@ Mirror::Claims::iterator Mirror::Stake(Lock& lock, Make make, Serve serve) {
 void Mirror::Drop(Claims::iterator claim) {
   const bool of_device = claim->side != Claim::Side::kHost;
   claims_.erase(claim);
+  if (made_.inherited()) return;
   if (of_device) TellSpiller();
   changed_.notify_all();
 }
@@ -210,7 +215,7 @@ void Mirror::CheckPinned() const {
 // ---- The calls. ----
 
 MirrorState Mirror::state() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock = mutex_.Take();
   return {port_->device(),
           host_->kind().has_value(),
           device_ != nullptr,
@@ -223,7 +228,7 @@ MirrorState Mirror::state() {
 }
 
 Lease Mirror::Host(Access access, StreamRef stream) {
-  Lock lock(mutex_);
+  Lock lock = mutex_.Take();
   const auto make = [&] {
     Claim claim{Claim::Side::kHost, access != Access::kRead};
     if (stream != StreamRef()) claim.queue = port_->Resolve(stream);
@@ -237,7 +242,7 @@ Lease Mirror::Host(Access access, StreamRef stream) {
 }
 
 Lease Mirror::Device(Access access, StreamRef stream) {
-  Lock lock(mutex_);
+  Lock lock = mutex_.Take();
   const auto make = [&] {
     return Claim{Claim::Side::kDevice, access != Access::kRead,
                  DeviceQueue(stream)};
@@ -261,20 +266,21 @@ Lease Mirror::Device(Access access, StreamRef stream) {
 }
 
 void Mirror::PrefetchToHost(StreamRef stream) {
-  Lock lock(mutex_);
+  Lock lock = mutex_.Take();
   const auto make = [] { return Claim{Claim::Side::kHost}; };
   Drop(Stake(lock, make, [&](Claim&) { RefreshHost(port_->Resolve(stream)); }));
 }
 
 bool Mirror::Evict() {
-  const std::lock_guard lock(mutex_);
+  made_.Check(kDeviceCopy);
+  const Lock lock = mutex_.Take();
   if (device_ != nullptr && DeviceClaimed()) return false;
   Vacate();
   return true;
 }
 
 bool Mirror::Spill(const Spiller& from) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock = mutex_.Take();
   if (&from != spiller_.get() || device_ == nullptr || DeviceClaimed()) {
     return false;
   }
@@ -284,11 +290,12 @@ bool Mirror::Spill(const Spiller& from) {
 }
 
 void Mirror::MoveTo(int device) {
+  made_.Check(kDeviceCopy);
   CuMemoryAllocator& allocator = host_->port().allocator();
   std::shared_ptr<Port> port = Port::Of(allocator, device);
   std::shared_ptr<Spiller> spiller =
       PerDevice<Spiller>(allocator, port->device());
-  Lock lock(mutex_);
+  Lock lock = mutex_.Take();
   const auto make = [] { return Claim{Claim::Side::kPlacement}; };
   Drop(Stake(lock, make, [&](Claim& claim) {
     if (port == port_) return;
@@ -307,8 +314,9 @@ void Mirror::MoveTo(int device) {
 }
 
 void Mirror::UseZeroCopy() {
+  made_.Check(kDeviceCopy);
   CheckPinned();
-  Lock lock(mutex_);
+  Lock lock = mutex_.Take();
   const auto make = [] { return Claim{Claim::Side::kPlacement}; };
   Drop(Stake(lock, make, [&](Claim&) {
     Vacate();
@@ -318,12 +326,12 @@ void Mirror::UseZeroCopy() {
 
 void Mirror::SetZeroCopyFallback(bool allowed) {
   if (allowed) CheckPinned();
-  const std::lock_guard lock(mutex_);
+  const Lock lock = mutex_.Take();
   may_fall_back_ = allowed;
 }
 
 void Mirror::Promote(StreamRef stream) {
-  Lock lock(mutex_);
+  Lock lock = mutex_.Take();
   const auto make = [&] {
     return Claim{Claim::Side::kPlacement, false, DeviceQueue(stream)};
   };

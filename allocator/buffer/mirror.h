@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/fork.h"
 #include "buffer/memory.h"
 #include "buffer/spiller.h"
 #include "cucache/mirrored_buffer.h"
@@ -17,6 +18,10 @@ namespace cucache::detail {
 //
 // A copy counts as current once the work that makes it so is queued and in its
 // log. The flags change only after that, so an error leaves them right.
+//
+// A child made by fork may lease the host copy, if that takes no waiting for
+// other threads. It never reaches the spiller or the condition variable, whose
+// users may have been left behind.
 class Mirror final : public Spillable,
                      public std::enable_shared_from_this<Mirror> {
  public:
@@ -84,8 +89,10 @@ class Mirror final : public Spillable,
   void CheckPinned() const;
 
   const std::size_t bytes_;
+  const ForkStamp made_;
 
-  std::mutex mutex_;  // Guards the rest. Spiller describes the order of locks.
+  // Guards the rest. Spiller describes the order of locks.
+  ForkAwareMutex mutex_;
   std::condition_variable changed_;  // Of claims_.
   Claims claims_;
   std::shared_ptr<Port> port_;

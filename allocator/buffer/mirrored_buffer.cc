@@ -9,7 +9,8 @@ MirroredBuffer::MirroredBuffer(std::size_t bytes, const MirrorOptions& options)
 
 MirroredBuffer::MirroredBuffer(CuMemoryAllocator& allocator, std::size_t bytes,
                                const MirrorOptions& options)
-    : mirror_(std::make_shared<detail::Mirror>(allocator, bytes, options)) {}
+    : mirror_(detail::MakeUninheritable<detail::Mirror>(allocator, bytes,
+                                                        options)) {}
 
 std::shared_ptr<detail::Mirror> MirroredBuffer::mirror() const {
   if (!mirror_) throw InvalidArgument("the MirroredBuffer was moved from");

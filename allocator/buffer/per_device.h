@@ -5,6 +5,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "base/fork.h"
 #include "cucache/allocator.h"
 
 namespace cucache::detail {
@@ -19,15 +20,15 @@ std::shared_ptr<T> PerDevice(CuMemoryAllocator& allocator, int device) {
     std::mutex mutex;
     std::map<Key, std::weak_ptr<T>> entries;
   };
-  static auto* const table = new Table;  // Static destructors may come here.
+  Table& table = OfThisProcess<Table>();
 
   const Key key{&allocator, allocator.driver().get(), device};
-  const std::lock_guard lock(table->mutex);
-  if (std::shared_ptr<T> known = table->entries[key].lock()) return known;
-  std::erase_if(table->entries,
+  const std::lock_guard lock(table.mutex);
+  if (std::shared_ptr<T> known = table.entries[key].lock()) return known;
+  std::erase_if(table.entries,
                 [](const auto& entry) { return entry.second.expired(); });
-  auto made = std::make_shared<T>(allocator, device);
-  table->entries[key] = made;
+  auto made = MakeUninheritable<T>(allocator, device);
+  table.entries[key] = made;
   return made;
 }
 

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "base/retry.h"
 #include "buffer/per_device.h"
 #include "buffer/thread_serial.h"
 
@@ -49,9 +50,7 @@ Port::Port(CuMemoryAllocator& allocator, int device)
 
 Port::~Port() {
   for (EventHandle event : spare_events_) {
-    if (driver_->DestroyEvent(device_, event) != Status::kSuccess) {
-      driver_->DestroyEvent(device_, event);  // Its last chance.
-    }
+    TryTwice([&] { return driver_->DestroyEvent(device_, event); });
   }
 }
 
@@ -66,6 +65,7 @@ Queue Port::Resolve(StreamRef stream) {
 }
 
 std::optional<Queue> Port::ResolveUnlessCapturing(StreamRef stream) {
+  made_.Check("a buffer on its device");
   if (allocator_.driver() != driver_) {
     throw InvalidArgument("the buffer was made for another backend");
   }
@@ -94,6 +94,7 @@ Queue Port::Blocking() {
 }
 
 const Stream& Port::Lazily(std::optional<Stream>& stream) {
+  made_.Check("a buffer on its device");
   std::unique_lock lock(mutex_);
   if (stream) return *stream;
   lock.unlock();
@@ -120,6 +121,7 @@ EventHandle Port::Record(StreamHandle stream) {
 }
 
 void Port::Recycle(EventHandle event) {
+  if (made_.inherited()) return;
   const std::lock_guard lock(mutex_);
   spare_events_.push_back(event);
 }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/fork.h"
 #include "cucache/allocator.h"
 #include "cucache/driver.h"
 
@@ -33,6 +34,7 @@ struct Queue {
   Queue AtLeaseEnd() const;
 };
 
+// A child made by fork gets no Queue from its parent's, and so queues no work.
 class Port : public std::enable_shared_from_this<Port> {
  public:
   // Device -1 is that of `stream`. Throws InvalidArgument for an unknown one.
@@ -45,6 +47,7 @@ class Port : public std::enable_shared_from_this<Port> {
   CuMemoryAllocator& allocator() const { return allocator_; }
   Driver& driver() const { return *driver_; }
   int device() const { return device_; }
+  const ForkStamp& made() const { return made_; }
 
   // No stream is this device's legacy stream, which is ordered with every
   // thread's default stream. Throws InvalidArgument during a capture.
@@ -67,6 +70,7 @@ class Port : public std::enable_shared_from_this<Port> {
   CuMemoryAllocator& allocator_;
   const std::shared_ptr<Driver> driver_;
   const int device_;
+  const ForkStamp made_;
 
   std::mutex mutex_;  // Guards the rest. No other lock is taken under it.
   std::optional<Stream> copier_;

@@ -1,4 +1,5 @@
 #include <cublas_v2.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <mutex>
@@ -31,7 +32,12 @@ class Handles {
   };
 
   static Handles& Instance() {
-    static auto* const handles = new Handles;
+    static auto* const handles = [] {
+      static auto* const made = new Handles;
+      // A child made by fork can use none of them, and may find the lock held.
+      pthread_atfork(nullptr, nullptr, [] { new (made) Handles; });
+      return made;
+    }();
     return *handles;
   }
 

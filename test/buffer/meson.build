@@ -33,6 +33,19 @@ test(
   suite: 'buffer',
   timeout: 300,
 )
+buffers_after_fork = executable(
+  'buffers-after-fork',
+  'after_fork.cc',
+  dependencies: cucache_dep,
+  override_options: test_options,
+)
+test(
+  'buffers-after-fork',
+  buffers_after_fork,
+  env: {'CUCACHE_BACKEND': 'sim'},
+  suite: 'buffer',
+  timeout: 300,
+)
 if have_command
   test('devices-command', buffer_programs, args: ['devices', cucache_exe], suite: 'buffer', timeout: 300)
 endif

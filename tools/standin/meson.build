@@ -25,6 +25,7 @@ standin_lib = shared_library(
   'memory.cc',
   'runtime.cc',
   'streams.cc',
+  meson.project_source_root() / 'allocator/base/fork.cc',
   meson.project_source_root() / 'allocator/base/messages.cc',
   meson.project_source_root() / 'allocator/base/types.cc',
   unity ? simulator_sources : [],

@@ -11,6 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/fork.h"
 #include "driver/sim/common.h"
 
 namespace cucache::detail::sim {
@@ -90,7 +91,7 @@ class Calls {
   const std::uint64_t id_;  // Unlike an address, never another simulator's.
   std::atomic<bool> armed_ = false;
 
-  mutable std::mutex mutex_;
+  mutable ForkHeldMutex mutex_;
   std::unordered_map<std::uint64_t, Thread> threads_;
   std::array<std::uint64_t, kCallKinds> counts_at_reset_{};
   std::vector<Failure> failures_;

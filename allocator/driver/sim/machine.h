@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "base/fork.h"
 #include "driver/sim/calls.h"
 #include "driver/sim/memory.h"
 #include "driver/sim/streams.h"
@@ -81,7 +82,7 @@ struct Machine {
   Calls calls;
   std::atomic<DeviceSet> contexts = 0;
 
-  alignas(64) std::mutex mutex;  // Guards all that follows.
+  alignas(64) ForkHeldMutex mutex;  // Guards all that follows.
   ViolationLog log;
   Memory memory;
   WorkQueue work;

@@ -7,6 +7,8 @@
 #pragma once
 
 // The rest of Kaldi counts on this header for some of these.
+#include <unistd.h>
+
 #include <atomic>
 #include <iostream>
 #include <list>
@@ -97,7 +99,7 @@ class CuMemoryAllocator {
   // chosen. Unless they change nothing, no block may be live then.
   void SetOptions(const CuAllocatorOptions& opts) {
     opts.Check();
-    const std::lock_guard<std::mutex> lock(mutex_);
+    const std::lock_guard<ProcessMutex> lock(mutex_);
     opts_ = opts;
     pending_ = true;
   }
@@ -145,6 +147,19 @@ class CuMemoryAllocator {
   }
 
  private:
+  // Names the process that holds it, so that a child made by fork does not wait
+  // for a thread of its parent.
+  class ProcessMutex {
+   public:
+    void lock() {
+      while (holder_.exchange(getpid()) == getpid()) usleep(100);
+    }
+    void unlock() { holder_ = 0; }
+
+   private:
+    std::atomic<pid_t> holder_{0};
+  };
+
   [[gnu::noinline]] static void Fail(const cucache::Error& error) {
     KALDI_ERR << error.what();
   }
@@ -162,7 +177,7 @@ class CuMemoryAllocator {
 
   // Other threads' allocations wait on the mutex until this is done.
   [[gnu::noinline]] void ApplyOptions() {
-    const std::lock_guard<std::mutex> lock(mutex_);
+    const std::lock_guard<ProcessMutex> lock(mutex_);
     if (!pending_) return;
     cucache::CuMemoryAllocator& pool = cucache::DefaultAllocator();
     cucache::CuAllocatorOptions next = pool.options();
@@ -192,7 +207,7 @@ class CuMemoryAllocator {
   }
 
   std::atomic<bool> pending_{false};  // Whether opts_ is yet to be applied.
-  std::mutex mutex_;                  // Guards opts_.
+  ProcessMutex mutex_;                // Guards opts_.
   CuAllocatorOptions opts_;
 };
 

@@ -12,8 +12,14 @@ standin_exports = configure_file(
 )
 standin_dir = meson.current_build_dir()
 
-# Apart, since it must not be compiled beside CUDA's headers.
-peer_calls = static_library('peer-calls', 'peer_calls.cc', include_directories: public_inc, pic: true)
+# Apart, since they must not be compiled beside CUDA's headers.
+peer_calls = static_library(
+  'peer-calls',
+  'framework_calls.cc',
+  'peer_calls.cc',
+  include_directories: public_inc,
+  pic: true,
+)
 
 # It has its own copy of the simulator, which the version script hides. That is
 # taken from the library's objects, where they can be had one by one.
@@ -54,3 +60,5 @@ standin_dep = declare_dependency(
 
 standin_env = environment()
 standin_env.prepend('LD_LIBRARY_PATH', standin_dir)
+
+subdir('frameworks')

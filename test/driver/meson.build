@@ -1,4 +1,4 @@
-driver_test_sources = files('contract_test.cc', 'simulator_test.cc')
+driver_test_sources = files('aliases_test.cc', 'contract_test.cc', 'prices_test.cc', 'simulator_test.cc')
 driver_test_deps = [cucache_dep, test_dep]
 if have_cuda
   driver_test_sources += files('cuda_driver_test.cc')

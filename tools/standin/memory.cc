@@ -138,6 +138,7 @@ Status ReleaseInOrder(Gpu& gpu, int device, void* pointer,
     };
     const sim::Allocation* allocation = find();
     if (allocation == nullptr) return Status::kInvalidValue;
+    m.ledger.ChargeRelease(MemoryKind::kDevice, allocation->bytes, true);
     return m.streams.Submit(
         stream, {{Gpu::Writes(pointer, allocation->bytes)}, [&m, find] {
                    if (sim::Allocation* live = find()) m.memory.Release(*live);

@@ -15,6 +15,7 @@
 namespace standin {
 
 constinit std::atomic<Gpu*> running = nullptr;
+constinit std::atomic<sim::Calls*> timed_calls = nullptr;
 constinit thread_local cudaError_t last_error = cudaSuccess;
 
 namespace {
@@ -51,9 +52,15 @@ Gpu& Current() {
   return *current;
 }
 
+void SetRunning(Gpu* gpu) {
+  const bool timed = gpu != nullptr && !gpu->options().checked;
+  timed_calls = timed ? &gpu->machine().calls : nullptr;
+  running = gpu;
+}
+
 void End(Status why) {
   ended = why;
-  running = nullptr;
+  SetRunning(nullptr);
 }
 
 void TearDown() {
@@ -76,7 +83,7 @@ cucache::Simulator& GetDevice() {
 
 cucache::Simulator& Replace(const cucache::SimulatorOptions& options) {
   const std::lock_guard lock(mutex);
-  running = nullptr;
+  SetRunning(nullptr);
   delete std::exchange(current, new Gpu(options));
   last_error = cudaSuccess;
   return *current;
@@ -104,7 +111,7 @@ Status Start(Gpu** gpu) {
     std::atexit(TearDown);
     pthread_atfork(nullptr, nullptr, [] { End(Status::kNotInitialized); });
   }
-  running = *gpu;
+  SetRunning(*gpu);
   return Status::kSuccess;
 }
 
@@ -157,7 +164,9 @@ const standin::Control cucache_standin_control = {
     [] { return standin::refused_calls.load(); }};
 
 cudaError_t cudaPeekAtLastError() {
-  Plain([](Gpu& gpu) { return gpu.Note(); });
+  if (!standin::Instant(Call::kOther)) {
+    Plain([](Gpu& gpu) { return gpu.Note(); });
+  }
   return standin::last_error;
 }
 
@@ -250,6 +259,7 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute,
 }
 
 cudaError_t cudaDeviceSynchronize() {
+  if (standin::Instant(Call::kSynchronizeDevice)) return cudaSuccess;
   return InContext(
       [](Gpu& gpu, int device) { return gpu.SynchronizeDevice(device); });
 }

@@ -45,7 +45,10 @@ class Gpu final : public cucache::Simulator {
 };
 
 // Null unless the runtime is up.
-extern constinit std::atomic<Gpu*> running;
+[[gnu::visibility("hidden")]] extern constinit std::atomic<Gpu*> running;
+// Its calls, if it is up and in the timing mode, and otherwise null.
+[[gnu::visibility("hidden")]] extern constinit std::atomic<sim::Calls*>
+    timed_calls;
 [[gnu::tls_model(
     "initial-exec")]] extern constinit thread_local cudaError_t last_error;
 
@@ -89,13 +92,11 @@ cudaError_t Unsafe(Body body) {
   });
 }
 
-// The timing mode's short cut for calls that peers make on every operation: the
-// thread's record if the call is thereby done, and otherwise null.
+// The timing mode's short cut for calls that an allocator may make on every
+// operation: the thread's record if the call is thereby done, or else null.
 inline sim::Thread* Instant(Call call) {
-  Gpu* gpu = running.load(std::memory_order_acquire);
-  return gpu != nullptr && !gpu->machine().options.checked
-             ? gpu->machine().calls.TryEnter(call)
-             : nullptr;
+  sim::Calls* calls = timed_calls.load(std::memory_order_acquire);
+  return calls != nullptr ? calls->TryEnter(call) : nullptr;
 }
 
 // A call with nothing to simulate.

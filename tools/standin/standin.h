@@ -18,7 +18,8 @@
 // stand-in. Streams, events and pointers are the same to CUDA and to the
 // Simulator. Until a Reset, the environment configures it:
 //
-//   CUCACHE_SIM_DEVICES, CUCACHE_SIM_CAPACITY   as for the simulated backend
+//   CUCACHE_SIM_DEVICES, CUCACHE_SIM_CAPACITY, CUCACHE_SIM_PRICES and
+//   CUCACHE_SIM_PRICE_SCALE    as for the simulated backend
 //   CUCACHE_STANDIN_TIMING=1   calls return at once, and nothing is checked
 //   CUCACHE_STANDIN_ERROR=35   every call gives this error: no driver, say
 //   CUCACHE_STANDIN_FREE_WAITS=1   cudaFree waits instead of faulting if busy

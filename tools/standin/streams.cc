@@ -48,7 +48,11 @@ Gpu::GraphHandle GraphOf(const void* handle) { return sim::AddressOf(handle); }
 
 cudaError_t CaptureState(cudaStream_t handle, cudaStreamCaptureStatus* state,
                          unsigned long long* id) {
-  return InContext([&](Gpu& gpu, int device) {
+  if (standin::Instant(Call::kQueryCapture)) {
+    *state = cudaStreamCaptureStatusNone;
+    return cudaSuccess;
+  }
+  return InContext([=](Gpu& gpu, int device) {
     sim::Machine& m = gpu.machine();
     *state = cudaStreamCaptureStatusNone;
     return m.Order(Call::kQueryCapture, device, handle, [&](sim::Stream& s) {
@@ -85,7 +89,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
       [&](Gpu& gpu, int device) { return gpu.DestroyStream(device, stream); });
 }
 cudaError_t cudaStreamGetId(cudaStream_t stream, unsigned long long* id) {
-  return InContext([&](Gpu& gpu, int) {
+  if (!cucache::IsDefaultStream(stream) && standin::Instant(Call::kStreamId)) {
+    *id = reinterpret_cast<const sim::Stream*>(stream)->id();
+    return cudaSuccess;
+  }
+  return InContext([=](Gpu& gpu, int) {
     std::uint64_t found = 0;
     const Status status = gpu.StreamId(stream, &found);
     if (!Failed(status)) *id = found;
@@ -107,7 +115,8 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
 }
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
                                 unsigned flags) {
-  return InContext([&](Gpu& gpu, int device) {
+  if (flags == 0 && standin::Instant(Call::kWaitEvent)) return cudaSuccess;
+  return InContext([=](Gpu& gpu, int device) {
     return flags == 0 ? gpu.WaitEvent(device, stream, event)
                       : Status::kNotSupported;
   });
@@ -128,7 +137,8 @@ cudaError_t cudaEventCreate(cudaEvent_t* event) {
   return cudaEventCreateWithFlags(event, 0);
 }
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
-  return InContext([&](Gpu& gpu, int device) {
+  if (standin::Instant(Call::kDestroyEvent)) return cudaSuccess;
+  return InContext([=](Gpu& gpu, int device) {
     return gpu.machine().options.checked
                ? gpu.DestroyEvent(device, event)
                : gpu.machine().calls.Enter(Call::kDestroyEvent);
@@ -156,9 +166,16 @@ cudaError_t cudaEventElapsedTime(float*, cudaEvent_t, cudaEvent_t) {
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  return InContext([&](Gpu& gpu, int) {
+  const auto exchange = [mode](sim::Thread& thread) {
     *mode = static_cast<cudaStreamCaptureMode>(
-        std::exchange(gpu.thread().mode, static_cast<sim::CaptureMode>(*mode)));
+        std::exchange(thread.mode, static_cast<sim::CaptureMode>(*mode)));
+  };
+  if (sim::Thread* thread = standin::Instant(Call::kOther)) {
+    exchange(*thread);
+    return cudaSuccess;
+  }
+  return InContext([=](Gpu& gpu, int) {
+    exchange(gpu.thread());
     return gpu.Note();
   });
 }

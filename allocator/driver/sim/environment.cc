@@ -28,6 +28,7 @@ SimulatorOptions OptionsFromEnvironment() {
                             error.what());
     }
   }
+  options.prices = Prices::FromEnvironment();
   return options;
 }
 

@@ -4,8 +4,8 @@
 
 namespace cucache::detail::sim {
 
-// The defaults, changed by CUCACHE_SIM_DEVICES and CUCACHE_SIM_CAPACITY. Throws
-// InvalidArgument, naming the variable.
+// The defaults, changed by the CUCACHE_SIM_ variables. Throws InvalidArgument,
+// naming the variable.
 SimulatorOptions OptionsFromEnvironment();
 
 }  // namespace cucache::detail::sim

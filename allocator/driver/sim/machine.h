@@ -15,8 +15,9 @@ namespace cucache::detail::sim {
 struct Machine {
   explicit Machine(const SimulatorOptions& chosen)
       : options(chosen),
-        memory(options, log),
-        races(work, log),
+        ledger(options.prices),
+        memory(options, ledger, log),
+        races(work, memory, log),
         streams(options.devices, work, races, log) {}
 
   bool Exists(int device) const {
@@ -84,6 +85,7 @@ struct Machine {
 
   alignas(64) ForkHeldMutex mutex;  // Guards all that follows.
   ViolationLog log;
+  Ledger ledger;
   Memory memory;
   WorkQueue work;
   RaceDetector races;

@@ -35,6 +35,7 @@ Status Memory::Allocate(int device, MemoryKind kind, Origin origin,
   const Allocation* allocation = Place(device, kind, origin, bytes);
   if (allocation == nullptr) return Status::kOutOfMemory;
   Hold(device, kind, footprint);
+  ledger_.ChargeAllocation(kind, bytes, origin == Origin::kStreamOrdered);
   FillWithJunk(allocation->start, bytes);
   *pointer = PointerTo(allocation->start);
   return Status::kSuccess;

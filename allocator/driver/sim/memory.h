@@ -9,6 +9,8 @@
 
 #include "driver/sim/address_space.h"
 #include "driver/sim/common.h"
+#include "driver/sim/ledger.h"
+#include "driver/sim/physical_store.h"
 
 namespace cucache::detail::sim {
 
@@ -49,8 +51,11 @@ class Memory {
     DeviceSet peers = 0;       // Whose allocations its kernels may reach.
   };
 
-  Memory(const SimulatorOptions& options, ViolationLog& log)
-      : options_(options), log_(log), devices_(options.devices) {}
+  Memory(const SimulatorOptions& options, Ledger& ledger, ViolationLog& log)
+      : options_(options),
+        ledger_(ledger),
+        log_(log),
+        devices_(options.devices) {}
 
   Status Allocate(int device, MemoryKind kind, Origin origin, std::size_t bytes,
                   void** pointer);
@@ -72,6 +77,8 @@ class Memory {
   Status Unmap(void* address, std::size_t bytes);
   // The device whose memory is mapped at `pointer`, or -1.
   int MappedDevice(const void* pointer);
+  // Where a use falls in physical memory; empty unless all of it is mapped.
+  std::vector<Extent> Extents(const Use& use);
 
   Device& device(int index) { return devices_.at(index); }
   Account& account(int device, MemoryKind kind) {
@@ -84,7 +91,9 @@ class Memory {
   struct Physical {
     int device = 0;
     std::size_t bytes = 0;
+    PhysicalAddress start = 0;  // Only when checked.
     bool released = false;
+    bool ever_mapped = false;
     int mappings = 0;
   };
   struct Mapping {
@@ -118,6 +127,7 @@ class Memory {
   void DropIfUnused(PhysicalHandle handle);
 
   const SimulatorOptions& options_;
+  Ledger& ledger_;
   ViolationLog& log_;
   std::vector<Device> devices_;
   std::size_t live_ = 0;
@@ -130,6 +140,7 @@ class Memory {
   std::unordered_map<Address, Allocation*> by_start_;
   std::unordered_map<std::size_t, Allocation*> spares_;
 
+  PhysicalStore store_;
   std::vector<Physical> physical_;  // A handle is an index, plus one.
   std::vector<PhysicalHandle> free_handles_;
   Mappings mappings_;

@@ -1,109 +1,82 @@
 #include "driver/sim/race_detector.h"
 
 #include <algorithm>
-#include <iterator>
 
 namespace cucache::detail::sim {
 
-void RaceDetector::Add(const Use& use, const Position& position) {
-  if (const std::string other = Conflict(use, position); !other.empty()) {
-    log_.Add(Violation::Kind::kRace,
-             "a " + Describe(use) + " on stream " +
-                 std::to_string(position.last.timeline) +
-                 " is not ordered after " + other);
+void RaceDetector::Add(std::span<const Use> uses, const Position& position) {
+  std::vector<Extent> all_extents;
+  for (const Use& use : uses) {
+    if (use.bytes == 0) continue;
+    const std::vector<Extent> extents = memory_.Extents(use);
+    if (const std::string other = Conflict(use, extents, position);
+        !other.empty()) {
+      log_.Add(Violation::Kind::kRace,
+               "a " + Describe(use) + " on stream " +
+                   std::to_string(position.last.timeline) +
+                   " is not ordered after " + other);
+    }
+    by_address_.Add(AddressOf(use.pointer), use.bytes, use.write, position);
+    for (const Extent& extent : extents) {
+      by_physical_.Add(extent.start, extent.use.bytes, use.write, position);
+      all_extents.push_back(extent);
+    }
   }
-  const Address start = AddressOf(use.pointer);
-  const Address end = start + use.bytes;
-  if (use.write) {
-    Erase(start, end);
-    ranges_.emplace(start, Range{end, position.last, {}});
-  } else {
-    AddRead(start, end, position);
-  }
-  if (ranges_.size() > sweep_at_) ForgetFinished();
+  CheckAliasesWithin(std::move(all_extents));
 }
 
 void RaceDetector::CheckHost(const Use& use) {
-  if (const std::string other = Conflict(use, {}); !other.empty()) {
+  const std::string other = Conflict(use, memory_.Extents(use), {});
+  if (!other.empty()) {
     log_.Add(Violation::Kind::kRace,
              "the host's " + Describe(use) + " does not wait for " + other);
   }
 }
 
 void RaceDetector::Retire(const void* pointer, std::size_t bytes) {
-  const std::string other = Conflict(Simulator::Writes(pointer, bytes), {});
+  const std::string other = Conflict(Simulator::Writes(pointer, bytes), {}, {});
   if (!other.empty()) {
     log_.Add(Violation::Kind::kUseAfterRelease,
              std::to_string(bytes) + " bytes at " + Hex(pointer) +
                  " went back to the driver during " + other);
   }
-  Erase(AddressOf(pointer), AddressOf(pointer) + bytes);
+  by_address_.Erase(AddressOf(pointer), AddressOf(pointer) + bytes);
 }
 
 std::string RaceDetector::Conflict(const Use& use,
+                                   std::span<const Extent> extents,
                                    const Position& position) const {
-  const auto unordered = [&](Ticket other) {
-    return !position.Follows(other) && !work_.Finished(other);
-  };
-  const Address start = AddressOf(use.pointer);
-  auto it = ranges_.upper_bound(start);
-  if (it != ranges_.begin() && std::prev(it)->second.end > start) --it;
-  for (; it != ranges_.end() && it->first < start + use.bytes; ++it) {
-    const Range& range = it->second;
-    const auto describe = [&](Ticket other, bool write) {
-      return "an unfinished " +
-             Describe({PointerTo(it->first), range.end - it->first, write}) +
-             " on stream " + std::to_string(other.timeline);
-    };
-    if (unordered(range.write)) return describe(range.write, true);
-    if (!use.write) continue;
-    const auto read = std::ranges::find_if(range.reads, unordered);
-    if (read != range.reads.end()) return describe(*read, false);
+  if (const auto other = by_address_.Conflict(AddressOf(use.pointer), use.bytes,
+                                              use.write, position)) {
+    return "an unfinished " +
+           Describe({PointerTo(other->start), other->bytes, other->write}) +
+           " on stream " + std::to_string(other->work.timeline);
+  }
+  for (const Extent& extent : extents) {
+    if (const auto other = by_physical_.Conflict(extent.start, extent.use.bytes,
+                                                 use.write, position)) {
+      return std::string("an unfinished ") + (other->write ? "write" : "read") +
+             " of the same memory through another mapping, on stream " +
+             std::to_string(other->work.timeline);
+    }
   }
   return "";
 }
 
-void RaceDetector::AddRead(Address start, Address end,
-                           const Position& position) {
-  Split(end);
-  auto it = Split(start);
-  for (Address at = start; at < end; at = it->second.end, ++it) {
-    if (it == ranges_.end() || it->first > at) {
-      const Address gap_end =
-          it == ranges_.end() ? end : std::min(end, it->first);
-      it = ranges_.emplace_hint(it, at, Range{gap_end, {}, {}});
+void RaceDetector::CheckAliasesWithin(std::vector<Extent> extents) {
+  std::ranges::sort(extents, {}, &Extent::start);
+  for (auto a = extents.begin(); a != extents.end(); ++a) {
+    const PhysicalAddress end = a->start + a->use.bytes;
+    for (auto b = a + 1; b != extents.end() && b->start < end; ++b) {
+      const bool same_mapping = AddressOf(a->use.pointer) - a->start ==
+                                AddressOf(b->use.pointer) - b->start;
+      if (same_mapping || !(a->use.write || b->use.write)) continue;
+      log_.Add(Violation::Kind::kRace,
+               "one piece of work makes a " + Describe(a->use) + " and a " +
+                   Describe(b->use) + ", which are the same memory");
+      return;
     }
-    std::vector<Ticket>& reads = it->second.reads;
-    // Whatever follows this read follows the reads that this one does.
-    std::erase_if(reads, [&](Ticket other) {
-      return position.Follows(other) || work_.Finished(other);
-    });
-    reads.push_back(position.last);
   }
-}
-
-void RaceDetector::Erase(Address start, Address end) {
-  const auto last = Split(end);
-  ranges_.erase(Split(start), last);
-}
-
-RaceDetector::Ranges::iterator RaceDetector::Split(Address address) {
-  const auto next = ranges_.lower_bound(address);
-  if (next == ranges_.begin()) return next;
-  Range& before = std::prev(next)->second;
-  if (before.end <= address) return next;
-  const auto tail = ranges_.emplace_hint(next, address, before);
-  before.end = address;
-  return tail;
-}
-
-void RaceDetector::ForgetFinished() {
-  const auto finished = [&](Ticket work) { return work_.Finished(work); };
-  std::erase_if(ranges_, [&](const auto& entry) {
-    return finished(entry.second.write) &&
-           std::ranges::all_of(entry.second.reads, finished);
-  });
-  sweep_at_ = 2 * ranges_.size() + 1024;
 }
 
 }  // namespace cucache::detail::sim

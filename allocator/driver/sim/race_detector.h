@@ -1,50 +1,39 @@
-// Remembers which unfinished work uses which bytes, and reports two uses that
-// nothing orders. The machine's lock is held throughout.
+// Reports two uses of the same bytes that nothing orders, through whichever
+// addresses they are made. The machine's lock is held throughout.
 #pragma once
 
-#include <map>
-#include <vector>
+#include <span>
 
-#include "driver/sim/common.h"
-#include "driver/sim/work.h"
+#include "driver/sim/memory.h"
+#include "driver/sim/use_history.h"
 
 namespace cucache::detail::sim {
 
 class RaceDetector {
  public:
-  RaceDetector(const WorkQueue& work, ViolationLog& log)
-      : work_(work), log_(log) {}
+  RaceDetector(const WorkQueue& work, Memory& memory, ViolationLog& log)
+      : memory_(memory), log_(log), by_address_(work), by_physical_(work) {}
 
-  // Checks and remembers a use by the work that was just queued at `position`.
-  void Add(const Use& use, const Position& position);
+  // Checks and remembers the uses of the work just queued at `position`.
+  void Add(std::span<const Use> uses, const Position& position);
   // Checks a use by the host, which is ordered only after finished work.
   void CheckHost(const Use& use);
-  // Checks that bytes which go back to the driver are idle, and forgets them.
+  // Checks that no unfinished work uses addresses which go back to the driver,
+  // and forgets them. Work that reaches the same bytes by an alias may go on.
   void Retire(const void* pointer, std::size_t bytes);
 
  private:
-  // Bytes with one history. Earlier writes are ordered before `write`, or have
-  // been reported.
-  struct Range {
-    Address end = 0;
-    Ticket write;
-    std::vector<Ticket> reads;  // Since that write.
-  };
-  using Ranges = std::map<Address, Range>;
+  // Unfinished work that conflicts with `use`, whose mapped parts are
+  // `extents`, and that `position` does not follow: in words, or empty.
+  std::string Conflict(const Use& use, std::span<const Extent> extents,
+                       const Position& position) const;
+  // CUDA makes aliases agree only between one piece of work and the next.
+  void CheckAliasesWithin(std::vector<Extent> extents);
 
-  // Unfinished work that conflicts with `use` and that `position` does not
-  // follow, in words; empty if there is none.
-  std::string Conflict(const Use& use, const Position& position) const;
-  void AddRead(Address start, Address end, const Position& position);
-  void Erase(Address start, Address end);
-  // Makes `address` a boundary. Returns the first range at or after it.
-  Ranges::iterator Split(Address address);
-  void ForgetFinished();
-
-  const WorkQueue& work_;
+  Memory& memory_;
   ViolationLog& log_;
-  Ranges ranges_;
-  std::size_t sweep_at_ = 0;
+  UseHistory by_address_;   // Every use.
+  UseHistory by_physical_;  // The uses of mapped memory, once more.
 };
 
 }  // namespace cucache::detail::sim

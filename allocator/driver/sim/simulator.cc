@@ -180,9 +180,15 @@ std::size_t Simulator::PeakHeldBytes(int device, MemoryKind kind) const {
   return machine_->memory.account(device, kind).peak;
 }
 
-void Simulator::ResetCounts() {
-  machine_->calls.ResetCounts();
+CallCosts Simulator::Costs() const {
   const std::lock_guard lock(machine_->mutex);
+  return machine_->ledger.Total(machine_->calls);
+}
+
+void Simulator::ResetCounts() {
+  const std::lock_guard lock(machine_->mutex);
+  machine_->calls.ResetCounts();
+  machine_->ledger.Reset();
   for (int i = 0; i < machine_->options.devices; ++i) {
     for (auto& account : machine_->memory.device(i).accounts) {
       account.peak = account.held;

@@ -60,6 +60,8 @@ Status Simulator::Release(int device, MemoryKind kind, void* pointer) {
       }
       m.races.Retire(pointer, allocation->bytes);
     }
+    m.ledger.ChargeRelease(kind, allocation->bytes,
+                           allocation->origin == Origin::kStreamOrdered);
     m.memory.Release(*allocation);
     return Status::kSuccess;
   });

@@ -237,7 +237,7 @@ Status Simulator::QueryCapture(int device, StreamHandle stream,
 
 Status Simulator::QueryStream(int device, StreamHandle stream) {
   return machine_->Order(Call::kQueryStream, device, stream, [&](SimStream& s) {
-    return machine_->streams.Await(s, false);
+    return machine_->ledger.NoteQuery(machine_->streams.Await(s, false));
   });
 }
 
@@ -272,7 +272,7 @@ Status Simulator::RecordEvent(int device, EventHandle event,
 
 Status Simulator::QueryEvent(int device, EventHandle event) {
   return machine_->Order(Call::kQueryEvent, device, event, [&](Event& e) {
-    return machine_->streams.Await(e, false);
+    return machine_->ledger.NoteQuery(machine_->streams.Await(e, false));
   });
 }
 

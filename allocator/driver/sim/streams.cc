@@ -178,9 +178,7 @@ void Streams::Publish(const Stream& stream) {
 
 void Streams::Queue(Position& end, int device, Work work) {
   work_.Push(end, device, std::move(work.body));
-  for (const Use& use : work.uses) {
-    if (use.bytes > 0) races_.Add(use, end);
-  }
+  races_.Add(work.uses, end);
 }
 
 }  // namespace cucache::detail::sim

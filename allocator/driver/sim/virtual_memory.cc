@@ -1,5 +1,6 @@
-// Memory's half of the virtual memory API. The bytes belong to the address and
-// not to the handle, so they do not follow a handle that is mapped elsewhere.
+// Memory's half of the virtual memory API. A handle may be mapped at several
+// addresses. When checked, its bytes are the same at all of them. Unchecked,
+// each address keeps its own, so that no system call is timed.
 #include <algorithm>
 #include <iterator>
 
@@ -15,6 +16,7 @@ Status Memory::Reserve(int device, std::size_t bytes, void** address) {
       Place(device, MemoryKind::kDevice, Origin::kReservation, bytes);
   if (reservation == nullptr) return Status::kOutOfMemory;
   *address = PointerTo(reservation->start);
+  ledger_.ChargeMemory(options_.prices.reserve_addresses);
   return Status::kSuccess;
 }
 
@@ -29,6 +31,7 @@ Status Memory::FreeReservation(void* address, std::size_t bytes) {
     return Status::kInvalidValue;
   }
   Release(*reservation);
+  ledger_.ChargeMemory(options_.prices.free_addresses);
   return Status::kSuccess;
 }
 
@@ -37,13 +40,18 @@ Status Memory::CreatePhysical(int device, std::size_t bytes,
   if (!options_.virtual_memory) return Status::kNotSupported;
   if (bytes == 0 || bytes % kPage != 0) return Status::kInvalidValue;
   if (!Fits(device, MemoryKind::kDevice, bytes)) return Status::kOutOfMemory;
+  PhysicalAddress start = 0;
+  if (options_.checked && !store_.Take(bytes, &start)) {
+    return Status::kOutOfMemory;
+  }
   if (free_handles_.empty()) {
     physical_.emplace_back();
     free_handles_.push_back(physical_.size());
   }
   *handle = free_handles_.back();
   free_handles_.pop_back();
-  physical_[*handle - 1] = {.device = device, .bytes = bytes};
+  physical_[*handle - 1] = {.device = device, .bytes = bytes, .start = start};
+  ledger_.ChargeMemory(options_.prices.create_physical.For(bytes));
   Hold(device, MemoryKind::kDevice, bytes);
   ++live_;
   return Status::kSuccess;
@@ -55,7 +63,9 @@ Status Memory::ReleasePhysical(PhysicalHandle handle) {
              "physical handle " + std::to_string(handle) + " is not live");
     return Status::kInvalidValue;
   }
-  physical_[handle - 1].released = true;
+  Physical& physical = physical_[handle - 1];
+  physical.released = true;
+  ledger_.ChargeMemory(options_.prices.release_physical.For(physical.bytes));
   DropIfUnused(handle);
   return Status::kSuccess;
 }
@@ -76,9 +86,13 @@ Status Memory::Map(void* address, std::size_t bytes, PhysicalHandle handle) {
     const auto& [other, mapping] = *std::prev(next);
     if (other + mapping.bytes > start) return Status::kInvalidValue;
   }
+  if (options_.checked && !store_.Attach(start, bytes, physical.start)) {
+    return Status::kOutOfMemory;
+  }
   mappings_.emplace_hint(next, start, Mapping{bytes, handle, 0});
   ++physical.mappings;
-  FillWithJunk(start, bytes);
+  if (!std::exchange(physical.ever_mapped, true)) FillWithJunk(start, bytes);
+  ledger_.ChargeMemory(options_.prices.map.For(bytes));
   return Status::kSuccess;
 }
 
@@ -91,25 +105,48 @@ Status Memory::Grant(void* address, std::size_t bytes, DeviceSet devices) {
       return Status::kInvalidDevice;
     }
   }
-  for (auto& [start, mapping] : run) mapping.access |= devices;
+  for (auto& [start, mapping] : run) {
+    mapping.access |= devices;
+    ledger_.ChargeMemory(options_.prices.grant_access.For(mapping.bytes));
+  }
   return Status::kSuccess;
 }
 
 Status Memory::Unmap(void* address, std::size_t bytes) {
   const MappingRun run = Exactly(AddressOf(address), bytes);
   if (run.empty()) return Status::kInvalidValue;
+  if (options_.checked) PhysicalStore::Detach(AddressOf(address), bytes);
   for (const auto& [start, mapping] : run) {
+    ledger_.ChargeMemory(options_.prices.unmap.For(mapping.bytes));
     --physical_[mapping.handle - 1].mappings;
     DropIfUnused(mapping.handle);
   }
   mappings_.erase(run.first, run.last);
-  Discard(AddressOf(address), bytes);
   return Status::kSuccess;
 }
 
 int Memory::MappedDevice(const void* pointer) {
   const MappingRun run = Covering(AddressOf(pointer), 1);
   return run.empty() ? -1 : physical_[run.first->second.handle - 1].device;
+}
+
+std::vector<Extent> Memory::Extents(const Use& use) {
+  std::vector<Extent> extents;
+  const Address first = AddressOf(use.pointer);
+  for (const auto& [start, mapping] : Covering(first, use.bytes)) {
+    const Address from = std::max(start, first);
+    const std::size_t bytes =
+        std::min(start + mapping.bytes, first + use.bytes) - from;
+    const PhysicalAddress at =
+        physical_[mapping.handle - 1].start + (from - start);
+    if (!extents.empty() &&
+        extents.back().start + extents.back().use.bytes == at) {
+      extents.back().use.bytes += bytes;
+    } else {
+      extents.push_back({{PointerTo(from), bytes, use.write}, at});
+    }
+  }
+  return extents;
 }
 
 Memory::MappingRun Memory::Covering(Address start, std::size_t bytes) {
@@ -155,6 +192,7 @@ void Memory::DropIfUnused(PhysicalHandle handle) {
   const Physical& physical = physical_[handle - 1];
   if (!physical.released || physical.mappings > 0) return;
   account(physical.device, MemoryKind::kDevice).held -= physical.bytes;
+  if (options_.checked) store_.Give(physical.start, physical.bytes);
   free_handles_.push_back(handle);
   --live_;
 }

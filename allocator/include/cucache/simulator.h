@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "cucache/driver.h"
+#include "cucache/prices.h"
 
 namespace cucache {
 
@@ -21,8 +22,9 @@ struct Machine;
 struct SimulatorOptions {
   int devices = 1;                               // 1 to 64.
   std::size_t capacity = std::size_t{80} << 30;  // Of each device.
-  // False is for timing: work runs as it is queued, nothing is checked, and
-  // there is no graph capture. Capacity, accounts and call counts still hold.
+  // False is for timing: work runs as it is queued, nothing is checked, there
+  // is no graph capture, and bytes do not follow a physical handle to another
+  // address. Capacity, accounts, call counts and costs still hold.
   bool checked = true;
 
   std::size_t pinned_capacity = std::size_t{256} << 30;  // Of the host.
@@ -39,6 +41,7 @@ struct SimulatorOptions {
   bool peer_access = true;  // Whether the devices can be each other's peers.
   bool virtual_memory = true;
   std::size_t max_reservation = SIZE_MAX;  // For one ReserveAddresses.
+  Prices prices = {};  // Behind Costs(). They slow nothing down.
 };
 
 // Thread-safe. Every pointer it returns is host memory that can be read and
@@ -111,7 +114,7 @@ class CUCACHE_API Simulator : public Driver {
   // Something that would corrupt data or crash on a GPU.
   struct Violation {
     enum class Kind {
-      kRace,             // Two unordered uses of the same bytes, one a write.
+      kRace,             // Unordered uses of the same memory, one a write.
       kUseAfterRelease,  // Also memory released or unmapped while in use.
       kOutOfBounds,      // A use that runs past the end of its allocation.
       kNoAccess,         // Memory that this device, or the host, cannot reach.
@@ -179,7 +182,10 @@ class CUCACHE_API Simulator : public Driver {
                                 MemoryKind kind = MemoryKind::kDevice) const;
   virtual std::size_t PeakHeldBytes(
       int device = 0, MemoryKind kind = MemoryKind::kDevice) const;
-  // Zeroes the call counts, and lowers each peak to what is held now.
+  // The modelled time of all calls so far, and their stalls. A call that fails
+  // to move memory costs nothing.
+  virtual CallCosts Costs() const;
+  // Zeroes the call counts and costs, and lowers each peak to what is held now.
   virtual void ResetCounts();
   // Allocations, address reservations and physical handles together.
   virtual std::size_t LiveAllocations() const;

@@ -6,7 +6,7 @@ endif
 adapters_bench = executable(
   'adapters-bench',
   'overhead.cc',
-  include_directories: '../../test/adapters/clients/kaldi',
+  include_directories: '../../tools/standin/kaldi',
   cpp_args: '-DHAVE_CUDA=1',
   dependencies: [benchmark_dep, cucache_wrap_dep, standin_dep],
 )

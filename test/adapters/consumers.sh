@@ -14,8 +14,9 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
 cp -r "$here"/clients/. "$work"
+cp -r "$source/tools/standin/kaldi" "$work"
 cd "$work"
-unset LD_LIBRARY_PATH "${!CUCACHE_SIM@}" "${!CUCACHE_STANDIN@}" CUCACHE_ASYNC_FREE
+unset LD_LIBRARY_PATH "${!CUCACHE_SIM@}" "${!CUCACHE_STANDIN@}" CUCACHE_ASYNC_FREE CUCACHE_FREE_MODE
 
 backend=sim
 if [[ -n $toolkit ]]; then
@@ -257,6 +258,7 @@ case_kaldi() {
   echo '#include "cudamatrix/cu-allocator.h"' >cudamatrix/cu-allocator.cc
   cat >>kaldi.mk <<END
 CXXFLAGS += -std=c++17 $(pkg-config --cflags cucache)
+CUDA_FLAGS += -std=c++17
 CUDA_INCLUDE += $(pkg-config --cflags cucache)
 CUDA_LDLIBS += $(pkg-config --libs cucache)
 END
@@ -308,7 +310,7 @@ case_cuda12() {
   cd "$source/allocator"
   # One translation unit, of every file that calls CUDA.
   {
-    printf '#include "%s"\n' driver/cuda/*.cc adapters/{wrap,unwrapped}.cc cucache/{cub,thrust}.h
+    printf '#include "%s"\n' driver/cuda/*.cc adapters/wrap.cc cucache/{cub,thrust}.h
     printf '#if CUDART_VERSION >= 12040\n#include "cucache/memory_resource.h"\n#endif\n'
     echo 'static_assert(CUDART_VERSION / 1000 == 12);'
   } | CPATH='' g++ "${flags[@]}" -Wall -Werror -I. -Iinclude -xc++ - \

@@ -1,4 +1,4 @@
-// The little of Kaldi that its allocator header leans on, for the client.
+// The little of Kaldi that cucache/kaldi.h leans on, for tests and benchmarks.
 #pragma once
 
 #include <cstdint>

@@ -87,7 +87,8 @@ cucacheError_t cucacheMalloc(void** pointer, size_t bytes) {
 
 cucacheError_t cucacheMallocPitch(void** pointer, size_t* pitch, size_t width,
                                   size_t height) {
-  if (!detail::FreeIsAsync() || height == 1) [[unlikely]] {
+  if (detail::CurrentFreeSetting() != detail::FreeSetting::kAsync ||
+      height == 1) {
     return detail::MallocRowsInDropInOrder(pointer, pitch, width, height);
   }
   return Allocating(pointer,
@@ -132,6 +133,13 @@ cucacheError_t cucacheFreeHost(void* pointer) {
     }
     detail::FreeLikeCuda(pointer);
   });
+}
+
+cucacheError_t cucacheSetFreeMode(cucacheFreeMode mode) {
+  static_assert(cucacheFreeModeDeferred == int(cucache::FreeMode::kDeferred) &&
+                cucacheFreeModeAsync == int(cucache::FreeMode::kAsync));
+  return Guarded(
+      [&] { cucache::SetFreeMode(static_cast<cucache::FreeMode>(mode)); });
 }
 
 void cucacheSetAsyncFree(int on) { cucache::SetAsyncFree(on != 0); }

@@ -85,8 +85,8 @@ cucacheError_t CachingDeviceAllocator::DeviceFree(void* pointer) {
     int device, void** pointer, std::size_t bytes, StreamHandle stream) {
   return detail::Allocating(pointer, [&] {
     StreamRef order = stream != nullptr ? StreamRef(stream) : StreamRef();
-    if (bytes > max_bin_bytes_ && DropInOrder() == StreamRef::Synchronous()) {
-      order = StreamRef::Synchronous();
+    if (bytes > max_bin_bytes_ && GetFreeMode() != FreeMode::kAsync) {
+      order = DropInOrder();
     }
     void* block = Allocate({bytes, 1, 0, MemoryKind::kDevice, device, order});
     if (block == nullptr || order == StreamRef()) return block;

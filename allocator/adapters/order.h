@@ -1,4 +1,4 @@
-// DropInOrder() for the library's own adapters, inlined into their hot paths.
+// The free mode for the library's own adapters, inlined into their hot paths.
 #pragma once
 
 #include <atomic>
@@ -7,28 +7,42 @@
 
 namespace cucache::detail {
 
-enum class FreeMode { kUnread, kWaits, kAsync };
-[[gnu::visibility("hidden")]] extern constinit std::atomic<FreeMode> free_mode;
+// The free mode, with two more states. Both act as kWait, the safe answer.
+enum class FreeSetting {
+  kUnread = -1,  // The first allocation reads the environment.
+  kWait = static_cast<int>(FreeMode::kWait),
+  kDeferred = static_cast<int>(FreeMode::kDeferred),
+  kAsync = static_cast<int>(FreeMode::kAsync),
+  kUnchosen,  // Nobody named a mode, so Kaldi keeps its own order.
+};
+[[gnu::visibility("hidden")]] extern constinit std::atomic<FreeSetting>
+    free_setting;
 
-// Until the environment has been read this is false, which is the safe answer.
-inline bool FreeIsAsync() {
-  return free_mode.load(std::memory_order_relaxed) == FreeMode::kAsync;
+inline FreeSetting CurrentFreeSetting() {
+  return free_setting.load(std::memory_order_relaxed);
+}
+
+// The order of a drop-in call in a mode other than kAsync.
+inline StreamRef SafeOrder(FreeSetting setting) {
+  return setting == FreeSetting::kDeferred ? StreamRef::Synchronous()
+                                           : StreamRef::Synchronous();
 }
 
 void* MallocInDropInOrder(std::size_t bytes);
 
 inline void* MallocLikeCuda(std::size_t bytes) {
-  if (FreeIsAsync()) [[likely]] {
-    return Malloc(bytes);
+  const FreeSetting setting = CurrentFreeSetting();
+  if (setting == FreeSetting::kAsync) return Malloc(bytes);
+  if (setting == FreeSetting::kUnread) [[unlikely]] {
+    return MallocInDropInOrder(bytes);
   }
-  return MallocInDropInOrder(bytes);
+  return Malloc(bytes, SafeOrder(setting));
 }
 
 inline void FreeLikeCuda(void* pointer) {
-  if (FreeIsAsync()) [[likely]] {
-    return Free(pointer);
-  }
-  Free(pointer, StreamRef::Synchronous());
+  const FreeSetting setting = CurrentFreeSetting();
+  if (setting == FreeSetting::kAsync) return Free(pointer);
+  Free(pointer, SafeOrder(setting));
 }
 
 }  // namespace cucache::detail

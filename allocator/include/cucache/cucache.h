@@ -40,11 +40,20 @@ CUCACHE_API cucacheError_t cucacheMallocManaged(void** pointer, size_t bytes,
 #endif
 );
 
-/* These wait for the block's device. cucacheFree takes memory of any kind. */
+/* By default these wait for the block's device. cucacheFree takes memory of any
+ * kind. */
 CUCACHE_API cucacheError_t cucacheFree(void* pointer);
 CUCACHE_API cucacheError_t cucacheFreeHost(void* pointer);
 
-/* Non-zero drops that wait: see SetAsyncFree in drop_in.h. */
+/* What those two do instead, for the whole process: see FreeMode in drop_in.h.
+ */
+typedef enum cucacheFreeMode {
+  cucacheFreeModeWait = 0,
+  cucacheFreeModeDeferred = 1,
+  cucacheFreeModeAsync = 2
+} cucacheFreeMode;
+CUCACHE_API cucacheError_t cucacheSetFreeMode(cucacheFreeMode mode);
+/* Non-zero is cucacheFreeModeAsync, and zero the default. */
 CUCACHE_API void cucacheSetAsyncFree(int on);
 
 /* In stream order, with no wait. */

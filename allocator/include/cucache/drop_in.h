@@ -1,25 +1,45 @@
 // The ordering of whatever takes the place of cudaMalloc and cudaFree: the C
-// namesakes, the link wrapper, and the adapters when they are given no stream.
+// namesakes, the link wrapper, `cucache run`, and the adapters when they are
+// given no stream.
 #pragma once
 
 #include <cstddef>
 #include <memory>
 #include <new>
 #include <string>
+#include <string_view>
 
 #include "cucache/allocator.h"
 
 namespace cucache {
 
-// By default such a free waits for the block's device, as cudaFree does. True,
-// or CUCACHE_ASYNC_FREE=1, orders it and the allocations on the thread's
-// default stream instead, like cucache::Free. That is safe only if work on any
-// other stream has finished with a block by the time it is freed, and is
-// ordered after the default stream before it first touches one.
+// What such a free does about work that may still be using the block.
+enum class FreeMode {
+  // Waits for the block's device, as cudaFree does. The default.
+  kWait,
+  // Returns at once, and holds the block back until a wait for the whole device
+  // has covered it. The memory is safe on every stream.
+  kDeferred,
+  // Is ordered, like the allocations, on the thread's default stream, as
+  // cucache::Free is. That is safe only if work on any other stream has
+  // finished with a block by the time it is freed, and is ordered after the
+  // default stream before it first touches one.
+  kAsync,
+};
+
+// "wait", "deferred" or "async", and back. The second throws InvalidArgument.
+CUCACHE_API const char* Name(FreeMode mode);
+CUCACHE_API FreeMode ParseFreeMode(std::string_view text);
+
+// Sets the mode for the whole process, in place of CUCACHE_FREE_MODE. Blocks
+// may be live.
+CUCACHE_API void SetFreeMode(FreeMode mode);
+// True, or CUCACHE_ASYNC_FREE=1, is kAsync; false is the default.
 CUCACHE_API void SetAsyncFree(bool on);
 
-// StreamRef::Synchronous(), or no stream once the wait has been dropped. Throws
-// InvalidArgument for a bad CUCACHE_ASYNC_FREE.
+// The mode, and the stream argument that has its effect: Synchronous(),
+// Deferred() or none. Both throw InvalidArgument for a bad variable.
+CUCACHE_API FreeMode GetFreeMode();
 CUCACHE_API StreamRef DropInOrder();
 
 // OutOfMemory as Thrust and cuda::mr expect it. One class cannot be both: it
@@ -39,6 +59,13 @@ namespace detail {
 
 CUCACHE_API void* DropInMalloc(std::size_t bytes);
 CUCACHE_API void DropInFree(void* pointer) noexcept;
+
+// Kaldi's own allocator never waits, so these are ordered on the default stream
+// unless CUCACHE_FREE_MODE or SetFreeMode has named a mode.
+CUCACHE_API void* DropInKaldiMalloc(std::size_t bytes);
+CUCACHE_API void* DropInKaldiMallocPitch(std::size_t row_bytes,
+                                         std::size_t rows, std::size_t* pitch);
+CUCACHE_API void DropInKaldiFree(void* pointer);
 
 // An overflow gives a size that every Malloc refuses.
 template <typename T>

@@ -1,9 +1,9 @@
 // Takes the place of Kaldi's cudamatrix/cu-allocator.h and cu-allocator.cc, in
 // a tree of 2015 or of today. It compiles only inside Kaldi.
 //
-// Every object is a view of the process-wide allocator. Calls are ordered on
-// the thread's default stream, whether that is the legacy or a per-thread one,
-// and all are thread-safe.
+// Every object is a view of the process-wide allocator. Unless a free mode is
+// named (see drop_in.h), calls are ordered on the thread's default stream,
+// whether that is the legacy or a per-thread one. All are thread-safe.
 #pragma once
 
 // The rest of Kaldi counts on this header for some of these.
@@ -31,8 +31,8 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
-#include "cucache/allocator.h"
 #include "cucache/driver.h"
+#include "cucache/drop_in.h"
 #endif
 
 namespace kaldi {
@@ -105,15 +105,17 @@ class CuMemoryAllocator {
   }
 
   void* Malloc(size_t size) {
-    return Allocating([&] { return cucache::Malloc(size); });
+    return Allocating([&] { return cucache::detail::DropInKaldiMalloc(size); });
   }
   void* MallocPitch(size_t row_bytes, size_t num_rows, size_t* pitch) {
-    return Allocating(
-        [&] { return cucache::MallocPitch(row_bytes, num_rows, pitch); });
+    return Allocating([&] {
+      return cucache::detail::DropInKaldiMallocPitch(row_bytes, num_rows,
+                                                     pitch);
+    });
   }
   void Free(void* ptr) {
     try {
-      cucache::Free(ptr);
+      cucache::detail::DropInKaldiFree(ptr);
     } catch (const cucache::Error& error) {
       Fail(error);
     }

@@ -49,7 +49,7 @@ cucache_objects = static_library(
   cucache_sources,
   include_directories: [public_inc, internal_inc],
   cpp_args: cucache_args,
-  dependencies: [threads_dep, dl_dep, cudart_dep],
+  dependencies: [threads_dep, dl_dep, cudart_dep, fmt_headers_dep, json_dep],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )

@@ -1,8 +1,15 @@
 #include "report/usage_report.h"
 
+// The library links to nothing but the CUDA runtime.
+#define FMT_HEADER_ONLY
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <iostream>
 #include <map>
+#include <nlohmann/json.hpp>
+#include <span>
 
 #include "base/messages.h"
 #include "cucache/driver.h"
@@ -11,7 +18,7 @@
 namespace cucache::detail {
 namespace {
 
-using std::to_string;
+using Json = nlohmann::ordered_json;
 
 // How many tags and blocks the text lists, and how many blocks the JSON does.
 constexpr std::size_t kListed = 10;
@@ -55,6 +62,11 @@ std::vector<TagUsage> ByTag(const std::vector<const BlockInfo*>& blocks) {
   return tags;
 }
 
+template <typename Item>
+std::span<const Item> First(std::size_t most, const std::vector<Item>& items) {
+  return {items.data(), std::min(most, items.size())};
+}
+
 bool AnyNamed(const std::vector<TagUsage>& tags) {
   return std::any_of(tags.begin(), tags.end(),
                      [](const TagUsage& usage) { return !usage.tag.empty(); });
@@ -64,17 +76,14 @@ std::string Label(const std::string& tag) {
   return tag.empty() ? "(no tag)" : Quote(tag);
 }
 
-std::string Count(std::size_t count, const std::string& noun) {
-  return to_string(count) + " " + noun + (count == 1 ? "" : "s");
+std::string Count(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 // A label, then right-aligned cells.
-std::string Row(std::string label, std::initializer_list<std::string> cells) {
-  label.resize(std::max<std::size_t>(label.size(), 20), ' ');
-  for (const std::string& cell : cells) {
-    label.append(13 - std::min<std::size_t>(cell.size(), 12), ' ') += cell;
-  }
-  return "  " + label + "\n";
+template <typename Cell>
+std::string Row(std::string_view label, std::initializer_list<Cell> cells) {
+  return fmt::format("  {:<20} {:>12}\n", label, fmt::join(cells, " "));
 }
 
 std::string LiveText(const std::vector<const BlockInfo*>& blocks) {
@@ -82,138 +91,115 @@ std::string LiveText(const std::vector<const BlockInfo*>& blocks) {
   std::string text = "  still live: " + Count(blocks.size(), "block") + "\n";
   const std::vector<TagUsage> tags = ByTag(blocks);
   if (AnyNamed(tags)) {
-    for (std::size_t i = 0; i < std::min(tags.size(), kListed); ++i) {
-      text += "    " + FormatBytes(tags[i].bytes) + " in " +
-              Count(tags[i].blocks, "block") + ": " + Label(tags[i].tag) + "\n";
+    for (const TagUsage& usage : First(kListed, tags)) {
+      text += fmt::format("    {} in {}: {}\n", FormatBytes(usage.bytes),
+                          Count(usage.blocks, "block"), Label(usage.tag));
     }
     if (tags.size() > kListed) {
       text += "    and " + Count(tags.size() - kListed, "more tag") + "\n";
     }
     text += "  the largest:\n";
   }
-  for (std::size_t i = 0; i < std::min(blocks.size(), kListed); ++i) {
-    const BlockInfo& block = *blocks[i];
-    text += "    " + FormatPointer(block.pointer) + "  " +
-            FormatBytes(block.bytes) +
-            (block.tag.empty() ? "" : "  " + Quote(block.tag)) + "\n";
+  for (const BlockInfo* block : First(kListed, blocks)) {
+    text +=
+        fmt::format("    {}  {}{}\n", block->pointer, FormatBytes(block->bytes),
+                    block->tag.empty() ? "" : "  " + Quote(block->tag));
   }
   if (blocks.size() > kListed) {
-    text += "    and " + to_string(blocks.size() - kListed) + " more\n";
+    text += fmt::format("    and {} more\n", blocks.size() - kListed);
   }
   return text;
 }
 
 std::string PoolText(const CuAllocatorStats& pool) {
-  std::string text = "\ndevice " + to_string(pool.device) + ", " +
-                     Name(pool.kind) + " memory: source " + Name(pool.source) +
-                     ", memory_factor " + FormatNumber(pool.memory_factor, 2);
+  std::string text = fmt::format(
+      "\ndevice {}, {} memory: source {}, memory_factor {:.2f}", pool.device,
+      Name(pool.kind), Name(pool.source), pool.memory_factor);
   if (pool.limit != 0) text += ", limit " + FormatBytes(pool.limit);
   text += pool.note.empty() ? "\n" : "\n  note: " + pool.note + "\n";
 
+  const auto sizes = [&](std::string_view label, auto... bytes) {
+    text += Row(label, {FormatBytes(bytes)...});
+  };
   text += Row("", {"now", "peak"});
-  text += Row("in use", {FormatBytes(pool.in_use_bytes),
-                         FormatBytes(pool.peak_in_use_bytes)});
-  text += Row("cached", {FormatBytes(pool.cached_bytes),
-                         FormatBytes(pool.peak_cached_bytes)});
-  text += Row("held", {FormatBytes(pool.held_bytes),
-                       FormatBytes(pool.peak_held_bytes)});
-  text += Row("free in the arena", {FormatBytes(pool.free_bytes)});
-  if (pool.pending_bytes != 0) {
-    text += Row("waiting for streams", {FormatBytes(pool.pending_bytes)});
-  }
-  if (pool.graph_bytes != 0) {
-    text += Row("kept for graphs", {FormatBytes(pool.graph_bytes)});
-  }
-  text += Row("largest free block", {FormatBytes(pool.largest_free_bytes)});
+  sizes("in use", pool.in_use_bytes, pool.peak_in_use_bytes);
+  sizes("cached", pool.cached_bytes, pool.peak_cached_bytes);
+  sizes("held", pool.held_bytes, pool.peak_held_bytes);
+  sizes("free in the arena", pool.free_bytes);
+  if (pool.pending_bytes != 0) sizes("waiting for streams", pool.pending_bytes);
+  if (pool.graph_bytes != 0) sizes("kept for graphs", pool.graph_bytes);
+  sizes("largest free block", pool.largest_free_bytes);
 
-  text += "\n  " + Count(pool.malloc_calls + pool.free_calls, "user call") +
-          " (" + to_string(pool.malloc_calls) + " Malloc, " +
-          to_string(pool.free_calls) + " Free) made " +
-          Count(pool.driver_calls, "driver call") + ", which took " +
-          FormatNumber(pool.driver_seconds * 1e3, 3) + " ms\n  " +
-          Count(pool.fences, "fence") + " between streams, " +
-          Count(pool.waits, "wait") + " for the device\n\n";
+  text += fmt::format(
+      "\n  {} ({} Malloc, {} Free) made {}, which took {:.3f} ms\n",
+      Count(pool.malloc_calls + pool.free_calls, "user call"),
+      pool.malloc_calls, pool.free_calls,
+      Count(pool.driver_calls, "driver call"), pool.driver_seconds * 1e3);
+  text += fmt::format("  {} between streams, {} for the device\n\n",
+                      Count(pool.fences, "fence"), Count(pool.waits, "wait"));
 
   text += Row("bucket", {"hits", "misses", "evictions"});
   for (const BucketStats& bucket : pool.buckets) {
     text += Row("from " + FormatBytes(bucket.min_bytes),
-                {to_string(bucket.hits), to_string(bucket.misses),
-                 to_string(bucket.evictions)});
+                {bucket.hits, bucket.misses, bucket.evictions});
   }
-  return text + Row("all", {to_string(pool.hits), to_string(pool.misses),
-                            to_string(pool.evictions)});
+  return text + Row("all", {pool.hits, pool.misses, pool.evictions});
 }
 
-using Members = std::initializer_list<std::pair<const char*, std::string>>;
+// Going through Quote keeps the bytes of a tag that is not UTF-8.
+Json TagJson(const std::string& tag) { return Json::parse(Quote(tag)); }
 
-std::string Object(Members members) {
-  std::string json;
-  for (const auto& [key, value] : members) {
-    json += (json.empty() ? "{" : ", ") + Quote(key) + ": " + value;
+Json PoolJson(const CuAllocatorStats& pool,
+              const std::vector<const BlockInfo*>& blocks) {
+  Json json{
+      {"device", pool.device},
+      {"kind", Name(pool.kind)},
+      {"source", Name(pool.source)},
+      {"note", pool.note},
+      {"memory_factor", pool.memory_factor},
+      {"limit", pool.limit},
+      {"in_use_bytes", pool.in_use_bytes},
+      {"peak_in_use_bytes", pool.peak_in_use_bytes},
+      {"cached_bytes", pool.cached_bytes},
+      {"peak_cached_bytes", pool.peak_cached_bytes},
+      {"held_bytes", pool.held_bytes},
+      {"peak_held_bytes", pool.peak_held_bytes},
+      {"free_bytes", pool.free_bytes},
+      {"pending_bytes", pool.pending_bytes},
+      {"graph_bytes", pool.graph_bytes},
+      {"largest_free_bytes", pool.largest_free_bytes},
+      {"malloc_calls", pool.malloc_calls},
+      {"free_calls", pool.free_calls},
+      {"hits", pool.hits},
+      {"misses", pool.misses},
+      {"evictions", pool.evictions},
+      {"driver_calls", pool.driver_calls},
+      {"driver_seconds", pool.driver_seconds},
+      {"fences", pool.fences},
+      {"waits", pool.waits},
+      {"live_blocks", pool.live_blocks},
+      {"buckets", Json::array()},
+      {"live_by_tag", Json::array()},
+      {"largest_live_blocks", Json::array()},
+  };
+  for (const BucketStats& bucket : pool.buckets) {
+    json["buckets"].push_back({{"min_bytes", bucket.min_bytes},
+                               {"hits", bucket.hits},
+                               {"misses", bucket.misses},
+                               {"evictions", bucket.evictions}});
   }
-  return json + "}";
-}
-
-template <typename Item, typename Format>
-std::string Array(const std::vector<Item>& items, Format format) {
-  std::string json;
-  for (const Item& item : items) {
-    json += (json.empty() ? "\n" : ",\n") + format(item);
+  for (const TagUsage& usage : ByTag(blocks)) {
+    json["live_by_tag"].push_back({{"tag", TagJson(usage.tag)},
+                                   {"bytes", usage.bytes},
+                                   {"blocks", usage.blocks}});
   }
-  return "[" + json + "]";
-}
-
-std::string PoolJson(const CuAllocatorStats& pool,
-                     std::vector<const BlockInfo*> blocks) {
-  const std::vector<TagUsage> tags = ByTag(blocks);
-  blocks.resize(std::min(blocks.size(), kListedInJson));
-  const auto bucket = [](const BucketStats& counts) {
-    return Object({{"min_bytes", to_string(counts.min_bytes)},
-                   {"hits", to_string(counts.hits)},
-                   {"misses", to_string(counts.misses)},
-                   {"evictions", to_string(counts.evictions)}});
-  };
-  const auto tag = [](const TagUsage& usage) {
-    return Object({{"tag", Quote(usage.tag)},
-                   {"bytes", to_string(usage.bytes)},
-                   {"blocks", to_string(usage.blocks)}});
-  };
-  const auto block = [](const BlockInfo* info) {
-    return Object({{"address", Quote(FormatPointer(info->pointer))},
-                   {"bytes", to_string(info->bytes)},
-                   {"tag", Quote(info->tag)}});
-  };
-  return Object({
-      {"device", to_string(pool.device)},
-      {"kind", Quote(Name(pool.kind))},
-      {"source", Quote(Name(pool.source))},
-      {"note", Quote(pool.note)},
-      {"memory_factor", FormatNumber(pool.memory_factor, 4)},
-      {"limit", to_string(pool.limit)},
-      {"in_use_bytes", to_string(pool.in_use_bytes)},
-      {"peak_in_use_bytes", to_string(pool.peak_in_use_bytes)},
-      {"cached_bytes", to_string(pool.cached_bytes)},
-      {"peak_cached_bytes", to_string(pool.peak_cached_bytes)},
-      {"held_bytes", to_string(pool.held_bytes)},
-      {"peak_held_bytes", to_string(pool.peak_held_bytes)},
-      {"free_bytes", to_string(pool.free_bytes)},
-      {"pending_bytes", to_string(pool.pending_bytes)},
-      {"graph_bytes", to_string(pool.graph_bytes)},
-      {"largest_free_bytes", to_string(pool.largest_free_bytes)},
-      {"malloc_calls", to_string(pool.malloc_calls)},
-      {"free_calls", to_string(pool.free_calls)},
-      {"hits", to_string(pool.hits)},
-      {"misses", to_string(pool.misses)},
-      {"evictions", to_string(pool.evictions)},
-      {"driver_calls", to_string(pool.driver_calls)},
-      {"driver_seconds", FormatNumber(pool.driver_seconds, 9)},
-      {"fences", to_string(pool.fences)},
-      {"waits", to_string(pool.waits)},
-      {"live_blocks", to_string(pool.live_blocks)},
-      {"buckets", Array(pool.buckets, bucket)},
-      {"live_by_tag", Array(tags, tag)},
-      {"largest_live_blocks", Array(blocks, block)},
-  });
+  for (const BlockInfo* block : First(kListedInJson, blocks)) {
+    json["largest_live_blocks"].push_back(
+        {{"address", FormatPointer(block->pointer)},
+         {"bytes", block->bytes},
+         {"tag", TagJson(block->tag)}});
+  }
+  return json;
 }
 
 std::string Advice(std::size_t bytes, const CuAllocatorStats& pool) {
@@ -230,8 +216,7 @@ std::string Advice(std::size_t bytes, const CuAllocatorStats& pool) {
     return "a higher limit, or keeping fewer blocks live";
   }
   return "keeping fewer blocks live, and check whether another process is "
-         "using "
-         "the device";
+         "using the device";
 }
 
 }  // namespace
@@ -247,13 +232,13 @@ std::string FormatText(const Usage& usage) {
 }
 
 std::string FormatJson(const Usage& usage) {
-  const auto pool = [&](const CuAllocatorStats& stats) {
-    return PoolJson(stats, BlocksOf(stats, usage.live));
-  };
-  return Object({{"format", "1"},
-                 {"backend", Quote(Name(usage.backend))},
-                 {"pools", Array(usage.pools, pool)}}) +
-         "\n";
+  Json pools = Json::array();
+  for (const CuAllocatorStats& pool : usage.pools) {
+    pools.push_back(PoolJson(pool, BlocksOf(pool, usage.live)));
+  }
+  const Json report{
+      {"format", 1}, {"backend", Name(usage.backend)}, {"pools", pools}};
+  return report.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
 }
 
 void WriteReport(const Usage& usage, const std::string& destination) {
@@ -269,11 +254,11 @@ void WriteReport(const Usage& usage, const std::string& destination) {
 
 std::string DescribeExhaustion(std::size_t bytes, const CuAllocatorStats& pool,
                                const std::vector<BlockInfo>& live) {
-  std::string text = "out of memory: cannot allocate " + FormatBytes(bytes) +
-                     " (" + to_string(bytes) + " bytes) of " + Name(pool.kind) +
-                     " memory on device " + to_string(pool.device) + ", with " +
-                     FormatBytes(pool.in_use_bytes) + " in use, " +
-                     FormatBytes(pool.held_bytes) + " held";
+  std::string text = fmt::format(
+      "out of memory: cannot allocate {} ({} bytes) of {} memory on device {}, "
+      "with {} in use, {} held",
+      FormatBytes(bytes), bytes, Name(pool.kind), pool.device,
+      FormatBytes(pool.in_use_bytes), FormatBytes(pool.held_bytes));
   if (pool.limit != 0) text += " of a limit of " + FormatBytes(pool.limit);
   text += ", and a largest free block of " +
           FormatBytes(pool.largest_free_bytes) + ".";

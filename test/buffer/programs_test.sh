@@ -31,9 +31,12 @@ export CUCACHE_BACKEND=sim CUCACHE_SIM_DEVICES=3 CUCACHE_SIM_CAPACITY=2GiB
 expect 0 "backend: sim" devices
 expect 0 "2    2.00 GiB    2.00 GiB" devices
 expect 0 "chosen: 0, 1" devices --include other,SIMULATED --min-free 1GiB --count 2
-expect 0 '"chosen": [0]}' devices --unique-names --json
-expect 0 '{"index": 2, "name": "Simulated device", "total_bytes": 2147483648' devices --json
-python3 -m json.tool <<<"$said" >/dev/null || failures=$((failures + 1))
+expect 0 '"name": "Simulated device"' devices --unique-names --json
+python3 -c 'import json, sys
+said = json.load(sys.stdin)
+assert said["chosen"] == [0], said
+assert [(d["index"], d["total_bytes"]) for d in said["devices"]][2] == (2, 2 << 30), said
+' <<<"$said" || failures=$((failures + 1))
 CUCACHE_BACKEND=cuda expect 0 '"backend": "sim"' devices --backend sim --json
 
 expect 2 "2: Simulated device, 2.00 GiB: its name is excluded" devices --exclude device

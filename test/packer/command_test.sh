@@ -2,6 +2,7 @@
 # `cucache pack` as a user runs it. The argument is the command's path.
 set -u
 cucache=$(realpath "$1")
+traces=$(realpath "$(dirname "$0")/../trace")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit
@@ -76,6 +77,21 @@ devices='op,id,bytes,device\nalloc,1,256,0\nalloc,2,512,1\n'
 pack 0 'Only the device memory of device 1' "$devices"
 pack 0 'total    256 ' "$devices" --device 0
 pack 0 'several streams' 'op,id,bytes,stream\nalloc,1,1,0\nalloc,2,1,5\n'
+
+# Every format that the other commands read gives the plan of its converted twin.
+for trace in version1.csv rmm.csv snapshot.pickle profiler.json; do
+  "$cucache" convert "$traces/$trace" -o twin.csv 2>said || fail "cannot convert $trace"
+  "$cucache" pack twin.csv -o expected.csv >said 2>&1 || fail "cannot pack $trace's twin"
+  gzip <"$traces/$trace" | "$cucache" pack - -o out.csv >said 2>&1 || fail "cannot pack $trace"
+  cmp expected.csv out.csv || fail "$trace gives another plan"
+done
+pack 2 'zip archive' 'PK\x03\x04'
+pack 2 'in.csv:2: the size is too large' 'op,id,bytes\nalloc,1,18446744073709551615\n'
+
+# An id may start with #, and a comment may hold commas and quotes.
+hashed="${head}a,0,3,100\n#2,0,3,5000\n# sizes: 1, 2, \"3\nc,0,3,100\n"
+pack 0 'total    5200 ' "$hashed"
+pack 0 'Line 3 starts with # but has the cells of a row, and is read as one' "$hashed"
 
 # Through pipes, the table alone goes to standard output.
 printf '%b' "${head}a,0,1,1\n" | gzip | "$cucache" pack - -o - >out.csv 2>said

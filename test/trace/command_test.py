@@ -235,11 +235,11 @@ class CommandTest(unittest.TestCase):
             self.assertEqual(
                 [line for line in result.stdout.splitlines() if line[0] != "#"],
                 [
-                    "op,id,bytes,rows,stream,device,tag",
-                    'alloc,1,1000,,0,0,"model.py:12 forward"',
-                    'alloc,2,300,,1,0,"nn.py:5 linear"',
-                    "free,1,,,0,,",
-                    "alloc,3,5000,,0,1,",
+                    "op,id,bytes,rows,stream,thread,device,kind,tag,alignment",
+                    'alloc,1,1000,,0,0,0,,"model.py:12 forward",',
+                    'alloc,2,300,,1,0,0,,"nn.py:5 linear",',
+                    "free,1,,,0,0,,,,",
+                    "alloc,3,5000,,0,0,1,,,",
                 ],
             )
         self.assertIn("dropped 1 free of blocks older", result.stderr)

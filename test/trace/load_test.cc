@@ -2,12 +2,10 @@
 #include <fstream>
 #include <random>
 #include <sstream>
-#include <unordered_map>
 
 #include "test/support/catch.h"
 #include "test/trace/fuzz_target.h"
 #include "trace/read/csv_reader.h"
-#include "trace/read/id_table.h"
 #include "trace/text.h"
 
 namespace cucache::trace {
@@ -85,7 +83,6 @@ TEST_CASE("Spreadsheets and editors do not change a trace") {
       "\xEF\xBB\xBF" + kClean,
       "\xFF\xFE" + Utf16(Replaced(kClean, ',', "\t"), true),
       "\xFE\xFF" + Utf16(kClean, false),
-      Utf16(kClean, true),
       Replaced(kClean, '\n', "\r\n"),
       Replaced(kClean, '\n', "\r"),
       Replaced(kClean, '\n', "\n\n ,,,,\n"),
@@ -97,7 +94,6 @@ TEST_CASE("Spreadsheets and editors do not change a trace") {
       "# it's 5\" long, op,id\n" + kClean + "# the end",
       "\"# one, two\",,,,\n" + kClean + "\"# three\",\" four\",\"\"\n",
       kClean.substr(0, kClean.size() - 1),
-      "op,id,bytes,rows,stream\n" + kClean,
       "S,note,ROWS,Bytes,Id,Op,Stream\n,x,220,880,1,ALLOC\n"s +
           ",,,6144,2,Alloc,3\n,,,,1,Free\n",
       "op,id,bytes,rows,stream\nalloc,0x1,8.80E+02,220.00,0E+00\n"s +
@@ -142,6 +138,8 @@ TEST_CASE("A bad trace is refused with its line and cause") {
       {top + "alloc,1,\"8\nfree,1\n", ":3: a quote is never closed"},
       {top + "alloc,1,\"8\"0\n", ":3: text follows a closing quote"},
       {"op,id,bytes,tag\nalloc,1,8,\"a\nb\"\n\x1b[2J,1\n", ":4: op is '\\x1b["},
+      {kClean + kClean, ":5: op is 'op'"},
+      {"\xFF\xFEo\0\x00\xDEp\0"s, "marked as UTF-16, but is not at byte 4"},
       {"PK\x03\x04", "zip archive"},
       {"\x7F"
        "ELF\0\0\0"s,
@@ -212,7 +210,7 @@ TEST_CASE("Rows that straddle the reader's window are read whole") {
     text += "\"#\"\"" + std::to_string(i % 7) + "\",alloc," + std::to_string(i);
     text += ",256\r\n";
   }
-  for (const std::string& bytes : {text, Utf16(text, true)}) {
+  for (const std::string& bytes : {text, "\xFF\xFE" + Utf16(text, true)}) {
     const Trace trace = LoadBytes(bytes);
     CHECK(trace.peak_live_bytes == 256 * kRows);
     CHECK(trace.tags.size() == 8);
@@ -227,11 +225,12 @@ TEST_CASE("Any text survives a CSV cell, and stays text elsewhere") {
           tag);
   }
   CHECK(LoadBytes("op,id,bytes,tag\nalloc,1,8,'tis").tags.at(1) == "'tis");
-  CHECK(LoadBytes(Utf16("op,id,bytes,tag\nalloc,1,8,", true) +
+  CHECK(LoadBytes("\xFF\xFE" + Utf16("op,id,bytes,tag\nalloc,1,8,", true) +
                   "\xE9\0\x3D\xD8\x00\xDE"s)
             .tags.at(1) == "é😀");
   CHECK(CsvText("@x") == "\"'@x\"");
-  CHECK(JsonString("é\"\n\xFF") == R"("é\u0022\u000a\ufffd")");
+  CHECK(Printable("é\x7F\xC2\x9B\xF4\x90\x80\x80") ==
+        R"(é\x7f\x9b\xf4\x90\x80\x80)");
   CHECK(HtmlText("<a b='c'>") == "&#x3c;a b=&#x27;c&#x27;&#x3e;");
   CHECK(Printable("\xED\xA0\x80\xC0\x80") == R"(\xed\xa0\x80\xc0\x80)");
 }
@@ -298,24 +297,25 @@ TEST_CASE("Real foreign files match their converted twins") {
   CHECK_THROWS_WITH(load("prof_cpu_only.json.gz"), Says("only CPU"));
 }
 
-TEST_CASE("IdTable agrees with a map") {
-  std::mt19937 random(1);
-  IdTable table;
-  std::unordered_map<std::uint64_t, std::uint32_t> model;
-  int disagreements = 0;
-  for (std::uint32_t i = 0; i < 50000; ++i) {
-    const std::uint64_t id = std::uint64_t{random() % 700} << 40;
-    const auto [entry, is_new] = model.emplace(id, i);
-    disagreements +=
-        table.Find(id) != (is_new ? IdTable::kNone : entry->second);
-    if (is_new) {
-      table.Insert(id, i);
-    } else {
-      table.Erase(id);
-      model.erase(entry);
-    }
+TEST_CASE("No row is silently taken for a comment") {
+  // Where the first column holds any text, the line is a row.
+  for (const char* tag : {"#2", "# 2", "\"#2\"", "\"#2\nb\""}) {
+    const Trace trace = LoadBytes(
+        "tag,op,id,bytes\na,alloc,1,8\n# a, b \"c\n"s + tag + ",alloc,2,8\n");
+    CHECK(trace.events.size() == 2);
+    CHECK(trace.warnings.size() == (tag[0] == '#' ? 1 : 0));
   }
-  CHECK(disagreements == 0);
+  // Elsewhere it was commented out, or a spreadsheet has spoilt its first cell.
+  for (const char* text :
+       {"op,id,bytes\nalloc,1,8\n#alloc,2,8\n# 2 more\n",
+        "id,op,bytes\n1,alloc,8\n#N/A,alloc,8\n",
+        "id,op,bytes\n1,alloc,8\n#1,free\n",
+        "Thread,Action,Pointer,Size\n1,allocate,0x1,8\n###,free,0x1,8\n"}) {
+    const Trace trace = LoadBytes(text);
+    CHECK(trace.events.size() == 1);
+    CHECK_THAT(trace.warnings.at(0),
+               Says("Line 3 starts with #") && Says("(1 such line in all)"));
+  }
 }
 
 TEST_CASE("Mutated files load or are refused") {

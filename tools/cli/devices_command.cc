@@ -1,10 +1,12 @@
 #include "tools/cli/devices_command.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <iostream>
 #include <limits>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <sstream>
 
@@ -15,6 +17,7 @@
 namespace cucache::cli {
 namespace {
 
+using Json = nlohmann::ordered_json;
 using Text = const std::string&;
 
 struct DevicesArguments {
@@ -72,24 +75,19 @@ std::string TableOf(const std::vector<Row>& rows) {
   return text;
 }
 
-std::string JsonOf(const Row& row) {
-  return fmt::format(
-      R"({{"index": {}, "name": {}, "total_bytes": {}, "free_bytes": {}, )"
-      R"("compute_capability": "{}", "managed_memory": {}, )"
-      R"("concurrent_managed_access": {}}})",
-      row.index, trace::JsonString(row.info.name), row.info.total_bytes,
-      row.free_bytes ? std::to_string(*row.free_bytes) : "null",
-      Capability(row.info), row.info.managed_memory,
-      row.info.concurrent_managed_access);
-}
-
-template <typename Item, typename Format>
-std::string Joined(const std::vector<Item>& items, const char* separator,
-                   Format format) {
-  std::string text;
-  for (const Item& item : items)
-    text += (text.empty() ? "" : separator) + format(item);
-  return text;
+Json JsonOf(const std::vector<Row>& rows) {
+  Json devices = Json::array();
+  for (const Row& row : rows) {
+    devices.push_back(
+        {{"index", row.index},
+         {"name", trace::Printable(row.info.name)},
+         {"total_bytes", row.info.total_bytes},
+         {"free_bytes", row.free_bytes ? Json(*row.free_bytes) : Json()},
+         {"compute_capability", Capability(row.info)},
+         {"managed_memory", row.info.managed_memory},
+         {"concurrent_managed_access", row.info.concurrent_managed_access}});
+  }
+  return devices;
 }
 
 int ListDevices(const DevicesArguments& arguments) {
@@ -106,20 +104,18 @@ int ListDevices(const DevicesArguments& arguments) {
   const Context chosen = Context::FromCriteria(
       arguments.criteria.value_or(DeviceCriteria()), allocator);
   const std::vector<Row> rows = Survey(*allocator.driver());
-  const std::string indexes =
-      Joined(chosen.devices(), ", ", [](int i) { return std::to_string(i); });
-
   if (arguments.json) {
-    std::cout << fmt::format(
-        "{{\"backend\": \"{}\", \"devices\": [\n  {}\n], \"chosen\": [{}]}}\n",
-        Name(options.backend), Joined(rows, ",\n  ", JsonOf), indexes);
+    const Json json{{"backend", Name(options.backend)},
+                    {"devices", JsonOf(rows)},
+                    {"chosen", chosen.devices()}};
+    std::cout << json.dump(2) << "\n";
     return kSuccess;
   }
   std::cout << "backend: " << Name(options.backend);
   if (!why_simulated.empty()) std::cout << " (no GPU: " << why_simulated << ")";
   std::cout << "\n" << TableOf(rows);
   if (arguments.criteria) {
-    std::cout << fmt::format("chosen: {}\n", indexes);
+    std::cout << fmt::format("chosen: {}\n", fmt::join(chosen.devices(), ", "));
   }
   return kSuccess;
 }

@@ -25,7 +25,7 @@ struct PackArguments {
   std::optional<double> seconds;
   std::optional<std::uint64_t> steps;
   std::uint64_t seed = 0;
-  std::optional<int> device;
+  trace::LoadOptions load;
 
   PlanBudget Budget() const {
     PlanBudget budget{capacity ? kDefaultStepsToFit : kDefaultSteps};
@@ -66,7 +66,7 @@ std::string Summary(const Plan& plan) {
 
 int Pack(const PackArguments& arguments) {
   trace::OutputFile out(arguments.output, arguments.input);
-  PackTable table = ReadPackTable(arguments.input, arguments.device);
+  PackTable table = ReadPackTable(arguments.input, arguments.load);
   for (const std::string& warning : table.warnings) {
     std::cerr << "cucache: " << table.name << ": " << warning << "\n";
   }
@@ -126,7 +126,7 @@ Command PackCommand() {
            [given](Text text) { given->seed = ParseCount(text, 0, kAny); }},
           {"--device", "N", "Pack this device's blocks of a trace",
            [given](Text text) {
-             given->device = ParseCount(text, 0, trace::kMaxDevices - 1);
+             given->load.device = ParseCount(text, 0, trace::kMaxDevices - 1);
            }},
       },
       [given] { return Pack(*given); },

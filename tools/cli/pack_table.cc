@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 
-#include "trace/read/readers.h"
+#include "cucache/error.h"
+#include "trace/read/csv_reader.h"
 #include "trace/text.h"
 
 namespace cucache::cli {
@@ -34,10 +36,13 @@ class BufferReader {
     }
     if (offset_ == CsvReader::kAbsent) table.header += "offset,";
     table.header.pop_back();
+    const std::array numbers{lower_, upper_, size_, alignment_, offset_};
+    csv_.TellRowsBy(size_, std::ranges::count(numbers, 0) == 0);
     while (csv_.Next()) {
       table.problem.buffers.push_back(ReadBuffer());
       table.rows.push_back(EchoRow());
     }
+    if (const auto warning = csv_.warning()) table.warnings.push_back(*warning);
   }
 
  private:
@@ -174,25 +179,39 @@ void ReadAllocations(const trace::Trace& trace, PackTable& table) {
   }
 }
 
+// Such a table may well have a column named op, and an RMM log has a size.
+bool ListsBuffers(trace::Input& input) {
+  if (!trace::MayBeTable(input)) return false;
+  bool lists = false;
+  input.Mark();
+  try {
+    const CsvReader csv(input, {"size", "lower", "upper", "op", "bytes"});
+    const auto has = [&](CsvReader::Names names) {
+      return csv.Find(names) != CsvReader::kAbsent;
+    };
+    lists = has({"lower", "start", "begin", "upper", "end"}) ||
+            (has({"size"}) && !has({"op", "pointer"}));
+  } catch (const InvalidArgument&) {  // The trace reader says what is wrong.
+  }
+  input.Rewind();
+  return lists;
+}
+
 }  // namespace
 
-PackTable ReadPackTable(const std::string& path, std::optional<int> device) {
-  trace::Input input(path);
-  CsvReader csv(input, {"size", "lower", "upper", "op", "bytes"});
+PackTable ReadPackTable(const std::string& path,
+                        const trace::LoadOptions& options) {
+  trace::Input input(path, options.max_bytes);
   PackTable table;
   table.name = input.name();
-  // A table of buffers may well have a column that names an operator.
-  if (csv.Find({"lower", "start", "begin", "upper", "end", "size"}) !=
-      CsvReader::kAbsent) {
-    if (device) input.Fail("--device is for traces, and this is not one");
+  if (ListsBuffers(input)) {
+    if (options.device)
+      input.Fail("--device is for traces, and this is not one");
+    CsvReader csv(input, {"size", "lower", "upper", "op", "bytes"});
     BufferReader(csv).Read(table);
-    return table;
+  } else {
+    ReadAllocations(trace::LoadTrace(input, options), table);
   }
-  trace::LoadOptions options;
-  options.device = device;
-  trace::TraceBuilder builder(input, options);
-  ReadNativeCsv(csv, builder);
-  ReadAllocations(builder.Finish(), table);
   return table;
 }
 

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "cucache/planner.h"
 #include "trace/output_file.h"
+#include "trace/read/load.h"
 
 namespace cucache::cli {
 
@@ -25,10 +25,10 @@ struct PackTable {
   std::vector<std::string> warnings;
 };
 
-// Reads a table of buffers, or one of our traces, of which `device` keeps one
-// device's. Throws InvalidArgument with the file, the line and the cause.
+// Reads a table of buffers, or a trace in any format. Throws InvalidArgument
+// with the file, the line and the cause.
 PackTable ReadPackTable(const std::string& path,
-                        std::optional<int> device = {});
+                        const trace::LoadOptions& options = {});
 
 void WritePackTable(const PackTable& table,
                     const std::vector<std::size_t>& offsets,

@@ -1,12 +1,12 @@
-# Reading, replaying and plotting traces, over the allocator's public interface.
+# Reading, replaying and plotting traces, over the allocator's public interface
+# and the inline functions of its base/text.h.
 # Headers are included as "trace/read/load.h".
 command_option = get_option('command').disable_auto_if(meson.is_subproject())
-fmt_dep = dependency('fmt', required: command_option)
 simdjson_dep = dependency('simdjson', required: command_option)
 zlib_dep = dependency('zlib', required: command_option)
 
 trace_dep = dependency('', required: false)
-if not (fmt_dep.found() and simdjson_dep.found() and zlib_dep.found())
+if not (simdjson_dep.found() and zlib_dep.found())
   subdir_done()
 endif
 
@@ -19,6 +19,7 @@ trace_lib = static_library(
   'page/profile.cc',
   'read/builder.cc',
   'read/csv_reader.cc',
+  'read/csv_splitter.cc',
   'read/input.cc',
   'read/load.cc',
   'read/native_reader.cc',
@@ -32,11 +33,11 @@ trace_lib = static_library(
   'replay/replay.cc',
   'text.cc',
   'write.cc',
-  include_directories: tools_inc,
-  dependencies: [cucache_dep, fmt_dep, simdjson_dep, zlib_dep],
+  include_directories: [tools_inc, internal_inc],
+  dependencies: [cucache_dep, fmt_dep, json_dep, simdjson_dep, zlib_dep],
 )
 trace_dep = declare_dependency(
   link_with: trace_lib,
-  include_directories: tools_inc,
-  dependencies: [cucache_dep, fmt_dep],
+  include_directories: [tools_inc, internal_inc],
+  dependencies: [cucache_dep, fmt_dep, json_dep],
 )

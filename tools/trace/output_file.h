@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -24,15 +25,15 @@ class OutputFile {
   void Commit();
 
  private:
-  void OpenDraft(const std::string& path);
-  void Discard();
-  [[noreturn]] void FailWithErrno();
+  void Attach(int fd);
+  gzFile_s* Stream();
+  void Check(bool succeeded) const;  // Or fails with errno's cause.
 
-  std::string name_;
-  std::string target_;  // With links followed; empty when writing directly.
-  std::string draft_;
-  bool draft_has_name_ = false;
-  int fd_ = -1;
+  const std::string name_;
+  const char* const mode_;  // zlib's.
+  // With links followed. Both are empty when writing directly.
+  std::filesystem::path target_;
+  std::filesystem::path draft_;
   gzFile_s* stream_ = nullptr;
 };
 

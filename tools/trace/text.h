@@ -1,9 +1,13 @@
 // Users' text, made safe for each place where it is written.
 #pragma once
 
+#include <strings.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
+
+#include "base/text.h"
 
 namespace cucache::trace {
 
@@ -11,18 +15,18 @@ namespace cucache::trace {
 std::string Printable(std::string_view text);
 // For messages: printable, shortened and in single quotes.
 std::string Quoted(std::string_view text);
-// A JSON string with its quotes. Bytes that are not UTF-8 become U+FFFD.
+// A JSON string with its quotes.
 std::string JsonString(std::string_view text);
 // For HTML text and quoted attributes.
 std::string HtmlText(std::string_view text);
-// A quoted CSV cell, with an apostrophe before anything that a spreadsheet
-// would run as a formula. CsvReader::Text undoes it.
-std::string CsvText(std::string_view text);
-// Whether CsvText puts an apostrophe before `text`.
-bool NeedsApostrophe(std::string_view text);
+using detail::CsvText;
+using detail::NeedsApostrophe;
 
-// Compares ASCII letters without case; `lower` is in lower case.
-bool EqualsFolded(std::string_view text, std::string_view lower);
+// Compares ASCII letters without case.
+inline bool EqualsFolded(std::string_view a, std::string_view b) {
+  return a.size() == b.size() &&
+         (a.empty() || strncasecmp(a.data(), b.data(), a.size()) == 0);
+}
 // "1,234,567".
 std::string Grouped(std::uint64_t number);
 // "1.07", or "-" if `whole` is 0.

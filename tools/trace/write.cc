@@ -1,5 +1,7 @@
 #include "trace/write.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "trace/text.h"
@@ -36,72 +38,38 @@ std::string Preamble(const Trace& trace) {
   return text;
 }
 
-struct OptionalColumns {
-  explicit OptionalColumns(const Trace& trace)
-      : thread(trace.threads > 1), tag(trace.tags.size() > 1) {
-    for (const TracePool& pool : trace.pools) {
-      device |= pool.device != 0;
-      kind |= pool.kind != MemoryKind::kDevice;
-    }
-    for (const Event& event : trace.events) {
-      alignment |= event.alignment_log2 != 0;
-    }
-  }
-
-  bool thread;
-  bool device = false;
-  bool kind = false;
-  bool tag;
-  bool alignment = false;
-};
+// A column's default is left out.
+std::string Unless(std::uint64_t usual, std::uint64_t value) {
+  return value == usual ? "" : std::to_string(value);
+}
 
 }  // namespace
 
 void WriteTrace(const Trace& trace, OutputFile& out) {
-  const OptionalColumns has(trace);
-  std::string text = Preamble(trace) + "op,id,bytes,rows,stream";
-  if (has.thread) text += ",thread";
-  if (has.device) text += ",device";
-  if (has.kind) text += ",kind";
-  if (has.tag) text += ",tag";
-  if (has.alignment) text += ",alignment";
-  text += '\n';
-
-  const auto cell = [&](bool filled, std::string_view value) {
-    text += ',';
-    if (filled) text += value;
-  };
-  const auto number = [&](bool filled, std::uint64_t value) {
-    cell(filled, std::to_string(value));
-  };
+  out.Write(Preamble(trace) +
+            "op,id,bytes,rows,stream,thread,device,kind,tag,alignment\n");
   std::vector<std::string> tags(trace.tags.size());
-  std::transform(trace.tags.begin(), trace.tags.end(), tags.begin(), CsvText);
+  std::transform(trace.tags.begin() + 1, trace.tags.end(), tags.begin() + 1,
+                 CsvText);
   std::vector<std::uint32_t> ids(trace.slots);
   std::uint32_t last_id = 0;
   for (const Event& event : trace.events) {
+    const std::string stream =
+        event.stream == kSynchronous ? "sync" : std::to_string(event.stream);
+    if (event.op != Op::kAlloc) {
+      out.Write(fmt::format("{},{},,,{},{},,,,\n",
+                            kOpNames[static_cast<int>(event.op)],
+                            ids[event.slot], stream, event.thread));
+      continue;
+    }
     const TracePool& pool = trace.pools[event.pool];
-    const bool alloc = event.op == Op::kAlloc;
-    if (alloc) ids[event.slot] = ++last_id;
-    text += kOpNames[static_cast<int>(event.op)];
-    number(true, ids[event.slot]);
-    number(alloc, event.bytes);
-    number(alloc && event.rows > 1, event.rows);
-    cell(true,
-         event.stream == kSynchronous ? "sync" : std::to_string(event.stream));
-    if (has.thread) number(true, event.thread);
-    if (has.device) number(alloc, pool.device);
-    if (has.kind) cell(alloc, Name(pool.kind));
-    if (has.tag) cell(alloc && event.tag != 0, tags[event.tag]);
-    if (has.alignment) {
-      number(alloc && event.alignment_log2 != 0, event.alignment());
-    }
-    text += '\n';
-    if (text.size() >= 1 << 16) {
-      out.Write(text);
-      text.clear();
-    }
+    ids[event.slot] = ++last_id;
+    out.Write(
+        fmt::format("alloc,{},{},{},{},{},{},{},{},{}\n", last_id, event.bytes,
+                    Unless(1, event.rows), stream, event.thread, pool.device,
+                    pool.kind == MemoryKind::kDevice ? "" : Name(pool.kind),
+                    tags[event.tag], Unless(0, event.alignment())));
   }
-  out.Write(text);
 }
 
 }  // namespace cucache::trace

@@ -5,8 +5,7 @@
 
 namespace cucache::trace {
 
-// Writes format 1, with blocks numbered from 1 and only those optional columns
-// that the trace needs.
+// Writes format 1, in the recorder's columns, with blocks numbered from 1.
 void WriteTrace(const Trace& trace, OutputFile& out);
 
 }  // namespace cucache::trace

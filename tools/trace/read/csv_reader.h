@@ -7,13 +7,12 @@
 #include <string_view>
 #include <vector>
 
-#include "trace/read/input.h"
+#include "trace/read/csv_splitter.h"
 
 namespace cucache::trace {
 
-// A table with a header, as programs, people and spreadsheets write one: any of
-// comma, semicolon, tab and bar between cells, any line ending, quotes, blank
-// rows, # comments, and a title above the header.
+// A table with a header, as programs, people and spreadsheets write one: with
+// commas, semicolons or tabs, blank rows, # comments and a title.
 //
 //   Input input(path);
 //   CsvReader table(input, {"size"});
@@ -21,15 +20,10 @@ namespace cucache::trace {
 //   while (table.Next()) total += table.Unsigned(size);
 //
 // Every failure is an InvalidArgument that reads "FILE:LINE: cause".
-class CsvReader {
+class CsvReader : public CsvSplitter {
  public:
   using Names = std::initializer_list<std::string_view>;  // In lower case.
   static constexpr int kAbsent = -1;
-  static constexpr std::size_t kMaxLineBytes = std::size_t{16} << 20;
-  static constexpr std::size_t kMaxColumns = 16384;
-
-  // How the current row ends. Only the last can lack a newline.
-  enum class Ending { kNewline, kEndOfFile, kOpenQuote };
 
   // Reads up to the header: the first row with one of `landmarks` in it.
   CsvReader(Input& input, Names landmarks);
@@ -41,16 +35,19 @@ class CsvReader {
   int Find(Names names) const;
   int Require(Names names) const;
 
+  // A line that starts with # is a comment, unless it has a number in
+  // `column`, as rows do. Then it is a row if the first column may hold any
+  // text, and a row that was commented out if not. Either way warning() tells
+  // the user.
+  void TellRowsBy(int column, bool first_is_text);
+  std::optional<std::string> warning() const;
+
   // Moves to the next row of data, if there is one.
   bool Next();
   // The same, but a last row that ends inside quotes is left to the caller.
   bool NextEvenIfCut();
   // Refuses the row as Next would.
   void CheckRow() const;
-
-  std::uint64_t line() const { return line_; }
-  Ending ending() const { return ending_; }
-  std::size_t cells() const { return cells_.size(); }
 
   // Without surrounding spaces, and valid until the next row. Empty for kAbsent
   // and past the end of a short row.
@@ -63,35 +60,23 @@ class CsvReader {
                          std::optional<std::uint64_t> fallback = {}) const;
   std::int64_t Signed(int column) const;
 
-  [[noreturn]] void Fail(std::string_view cause) const;
   // Fails with "<column> is '<cell>', <complaint>".
   [[noreturn]] void FailCell(int column, std::string_view complaint) const;
 
  private:
-  bool ReadRow();
-  bool SkipBlankLines();
-  std::optional<std::size_t> Split(std::string_view text, bool last);
-  std::optional<std::size_t> SplitPlain(std::string_view text);
-  const char* ScanQuoted(const char* start, const char* end);
-  bool IsComment() const;
-  bool ChooseSeparator(Names landmarks);
-  bool HasAny(Names names) const;
+  bool StartsWithHash();
+  bool IsComment();
+  bool TakeHeader(Names landmarks);
   std::uint64_t Magnitude(int column, std::string_view digits) const;
 
-  Input& input_;
   char separator_ = ',';
-  bool after_carriage_return_ = false;
   std::vector<std::string> header_;
   std::vector<std::string> comments_;
 
-  // The current row. Its cells point into the input's window or `unescaped_`.
-  std::string_view row_;
-  std::vector<std::string_view> cells_;
-  std::string unescaped_;
-  std::uint64_t line_ = 1;
-  std::uint64_t quoted_newlines_ = 0;
-  std::uint64_t next_line_ = 1;
-  Ending ending_ = Ending::kNewline;
+  int number_column_ = kAbsent;
+  bool first_is_text_ = false;
+  std::uint64_t doubtful_rows_ = 0;
+  std::uint64_t first_doubtful_line_ = 0;
 };
 
 }  // namespace cucache::trace

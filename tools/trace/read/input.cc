@@ -21,16 +21,6 @@ constexpr std::size_t kChunk = std::size_t{256} << 10;
 // reach about 500. It refuses such a file long before the limit on size would.
 constexpr std::uint64_t kMaxExpansion = 600;
 
-char* AppendUtf8(char32_t code, char* out) {
-  const int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  const unsigned lead = extra == 0 ? 0 : 0xFF80U >> extra;
-  *out++ = static_cast<char>(lead | code >> (6 * extra));
-  for (int i = extra - 1; i >= 0; --i) {
-    *out++ = static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
-  }
-  return out;
-}
-
 }  // namespace
 
 void Input::Release::operator()(gzFile_s* file) const { gzclose(file); }
@@ -54,22 +44,9 @@ Input::Input(const std::string& path, std::uint64_t max_bytes)
   }
   CheckSize(file_bytes_);
   if (!Extend()) Fail("the file is empty");
-  DetectEncoding();
-}
-
-void Input::DetectEncoding() {
-  const std::string_view start = window();
-  const auto zeros_at = [&](std::size_t i) {
-    return start.size() >= 4 && start[i] == 0 && start[i + 2] == 0 &&
-           start[1 - i] != 0 && start[3 - i] != 0;
-  };
-  if (start.starts_with("\xFF\xFE") || zeros_at(1)) {
-    encoding_ = Encoding::kUtf16Little;
-  } else if (start.starts_with("\xFE\xFF") || zeros_at(0)) {
-    encoding_ = Encoding::kUtf16Big;
-  }
-  if (encoding_ != Encoding::kBytes) {
-    undecoded_ = start;
+  if (window().starts_with("\xFF\xFE") || window().starts_with("\xFE\xFF")) {
+    utf16_ = detail::OpenIconv("UTF-8", "UTF-16");
+    undecoded_ = window();
     end_ = 0;
     DecodeUtf16();
   }
@@ -80,7 +57,7 @@ bool Input::Extend() {
   // Growing with the window keeps linear a parser that starts over after each
   // extension.
   const std::size_t wanted = std::clamp(end_ - begin_, kChunk, 256 * kChunk);
-  if (encoding_ == Encoding::kBytes) {
+  if (utf16_ == nullptr) {
     MakeRoom(wanted);
     const std::size_t got = Read(buffer_.get() + end_, wanted);
     end_ += got;
@@ -102,7 +79,7 @@ std::string_view Input::ReadAll() {
 }
 
 void Input::MakeRoom(std::size_t bytes) {
-  if (begin_ != 0) {
+  if (begin_ != 0 && !mark_) {
     std::memmove(buffer_.get(), buffer_.get() + begin_, end_ - begin_);
     end_ -= begin_;
     begin_ = 0;
@@ -137,25 +114,17 @@ std::size_t Input::Read(char* to, std::size_t bytes) {
 
 void Input::DecodeUtf16() {
   MakeRoom(undecoded_.size() / 2 * 3);
-  const std::size_t high = encoding_ == Encoding::kUtf16Little ? 1 : 0;
-  const auto unit = [&](std::size_t i) -> char32_t {
-    return static_cast<unsigned char>(undecoded_[i + high]) << 8 |
-           static_cast<unsigned char>(undecoded_[i + 1 - high]);
-  };
+  char* in = undecoded_.data();
   char* out = buffer_.get() + end_;
-  std::size_t i = 0;
-  for (; i + 2 <= undecoded_.size(); i += 2) {
-    char32_t code = unit(i);
-    if ((code & 0xFC00) == 0xD800) {
-      if (i + 4 > undecoded_.size()) break;
-      if ((unit(i + 2) & 0xFC00) == 0xDC00) {
-        i += 2;
-        code = 0x10000 + ((code & 0x3FF) << 10) + (unit(i) & 0x3FF);
-      }
-    }
-    out = AppendUtf8(code, out);
+  std::size_t left = undecoded_.size();
+  std::size_t room = capacity_ - end_;
+  // A character that the end of the chunk has cut in two waits for the next.
+  if (iconv(utf16_.get(), &in, &left, &out, &room) == SIZE_MAX &&
+      errno == EILSEQ) {
+    Fail("it is marked as UTF-16, but is not at byte " +
+         Grouped(read_bytes_ - left));
   }
-  undecoded_.erase(0, i);
+  undecoded_.erase(0, undecoded_.size() - left);
   end_ = out - buffer_.get();
 }
 

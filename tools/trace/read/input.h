@@ -4,9 +4,13 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "base/text.h"
 
 struct gzFile_s;
 
@@ -15,8 +19,8 @@ namespace cucache::trace {
 inline constexpr std::uint64_t kDefaultMaxFileBytes = std::uint64_t{2} << 30;
 
 // A window that moves through a file ("-" is standard input). Gzip is unpacked,
-// UTF-16 becomes UTF-8 and a byte-order mark is dropped, all judged by content.
-// Every failure is an InvalidArgument that starts with the file's name.
+// and a byte-order mark is dropped. If that says UTF-16, the text becomes
+// UTF-8. Every failure is an InvalidArgument that starts with the file's name.
 class Input {
  public:
   // Readable bytes that follow the window, for parsers that read in vectors.
@@ -36,19 +40,20 @@ class Input {
   // Lengthens the window, which may move. False at the end of the file.
   bool Extend();
   std::string_view ReadAll();
+  // To look ahead: Rewind gives back all that was consumed since Mark.
+  void Mark() { mark_ = begin_; }
+  void Rewind() { begin_ = std::exchange(mark_, {}).value_or(begin_); }
   // The share of the file that has been read; 0 for a pipe.
   double progress() const;
 
   [[noreturn]] void Fail(std::string_view cause) const;
 
  private:
-  enum class Encoding { kBytes, kUtf16Little, kUtf16Big };
   struct Release {
     void operator()(gzFile_s* file) const;
     void operator()(char* buffer) const { std::free(buffer); }
   };
 
-  void DetectEncoding();
   void MakeRoom(std::size_t bytes);
   std::size_t Read(char* to, std::size_t bytes);
   void DecodeUtf16();
@@ -64,7 +69,8 @@ class Input {
   std::size_t capacity_ = 0;
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
-  Encoding encoding_ = Encoding::kBytes;
+  std::optional<std::size_t> mark_;
+  detail::Iconv utf16_{nullptr, nullptr};  // Null for any other file.
   std::string undecoded_;
 };
 

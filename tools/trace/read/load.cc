@@ -62,12 +62,23 @@ void ReadTable(Input& input, TraceBuilder& builder) {
   } catch (const TraceBuilder::Refusal& refusal) {
     table.Fail(refusal.cause);
   }
+  if (const auto warning = table.warning()) {
+    builder.trace().warnings.push_back(*warning);
+  }
 }
 
 }  // namespace
 
 Trace LoadTrace(const std::string& path, const LoadOptions& options) {
   Input input(path, options.max_bytes);
+  return LoadTrace(input, options);
+}
+
+bool MayBeTable(const Input& input) {
+  return !IsPickle(input.window()) && !IsJson(input.window());
+}
+
+Trace LoadTrace(Input& input, const LoadOptions& options) {
   TraceBuilder builder(input, options);
   try {
     if (IsPickle(input.window())) {

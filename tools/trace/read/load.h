@@ -25,6 +25,9 @@ struct LoadOptions {
 // Reads a trace in any supported format, which is recognised by content. Throws
 // InvalidArgument with the file, the place in it and the cause.
 Trace LoadTrace(const std::string& path, const LoadOptions& options = {});
+Trace LoadTrace(Input& input, const LoadOptions& options);
+// False for the formats that are not CSV.
+bool MayBeTable(const Input& input);
 
 // "RMM log, 8,000 events, 3 threads"; and "NAME (the same)".
 std::string Contents(const Trace& trace);

@@ -19,6 +19,9 @@ class NativeReader {
 
   void Read() {
     ReadComments();
+    const std::array typed{op_,     id_,     bytes_, rows_,     stream_,
+                           thread_, device_, kind_,  alignment_};
+    table_.TellRowsBy(id_, std::ranges::count(typed, 0) == 0);
     while (table_.NextEvenIfCut()) {
       const std::optional<Op> op = FindOp();
       if (IsCut(op)) return builder_.NoteCutLine(table_.line());

@@ -1,6 +1,7 @@
 // The log of RMM's logging_resource_adaptor:
 //   Thread,Time,Action,Pointer,Size,Stream
 #include <algorithm>
+#include <array>
 
 #include "trace/read/readers.h"
 #include "trace/text.h"
@@ -21,6 +22,9 @@ void ReadRmmLog(CsvReader& table, TraceBuilder& builder) {
   const int size = table.Require({"size"});
   const int stream = table.Find({"stream"});
   const int thread = table.Find({"thread"});
+  table.TellRowsBy(
+      size, std::ranges::count(
+                std::array{action, pointer, size, stream, thread}, 0) == 0);
   while (table.Next()) {
     // Streams come last, so a shorter row at the very end was cut off.
     if (table.ending() != CsvReader::Ending::kNewline &&

@@ -45,7 +45,7 @@ struct Event {
   std::uint32_t slot = 0;
   std::uint32_t stream = kDefaultStream;
   std::uint32_t thread = 0;  // Numbered in order of first use.
-  std::uint32_t tag = 0;     // Into Trace::tags.
+  std::uint32_t tag = 0;     // Into Trace::tags and Trace::tag_stacks.
   std::uint8_t pool = 0;     // Into Trace::pools.
   std::uint8_t alignment_log2 = 0;
   Op op = Op::kAlloc;
@@ -55,6 +55,46 @@ struct Event {
     return alignment_log2 == 0 ? 0 : std::size_t{1} << alignment_log2;
   }
   friend bool operator==(const Event&, const Event&) = default;
+};
+
+// The innermost frame of a call stack. Stacks share their callers, which always
+// come earlier in Trace::stacks, and stack 0 is the empty one.
+struct StackNode {
+  static constexpr std::uint32_t kMaxDepth = 256;
+
+  std::uint32_t caller = 0;  // Into Trace::stacks.
+  std::uint32_t frame = 0;   // Into Trace::frames.
+  std::uint32_t depth = 0;
+};
+
+// A run of addresses that an allocator holds.
+struct Span {
+  enum class State : std::uint8_t { kLive, kCached, kFree };
+
+  std::uint64_t address = 0;
+  std::uint64_t bytes = 0;
+  State state = State::kLive;
+  std::uint32_t tag = 0;  // Of a live block, as Event::tag.
+};
+
+// A request that ran out of memory in the recorded program.
+struct Failure {
+  Event request;
+  // Into Trace::events: the request's own in a WholeProgram, and otherwise the
+  // one that follows it.
+  std::size_t event = 0;
+  // What the program's allocator held, and the most that it could have held.
+  // Each is 0 if the file does not say.
+  std::uint64_t held_bytes = 0;
+  std::uint64_t capacity_bytes = 0;
+  std::vector<Span> layout;  // That allocator's, by address, if the file says.
+};
+
+// What a file tells of between two of its events: the free of the older block
+// that `event.slot` indexes, or the failed request that it indexes.
+struct Aside {
+  std::size_t before = 0;  // Into Trace::events.
+  Event event;
 };
 
 // A kind of memory on a device.
@@ -82,10 +122,22 @@ struct Trace {
   std::vector<Event> events;
   std::vector<Event> leftovers;  // A free for each block live at the end.
   std::vector<TracePool> pools;
+  // An allocation's site is its tag and its stack together, so a tag is here
+  // once for each stack that it occurs with.
   std::vector<std::string> tags{""};
+  std::vector<std::uint32_t> tag_stacks{0};  // Into `stacks`.
+  std::vector<StackNode> stacks{{}};
+  std::vector<std::string> frames;     // "src/model.py:12 forward".
   std::vector<int> stream_devices{0};  // By Event::stream.
   std::uint32_t slots = 0;
   std::uint32_t threads = 1;
+
+  // The rest of the program, which WholeProgram merges into the events.
+  std::vector<Event> older;  // Allocations made before the recording began.
+  std::vector<Failure> failures;
+  std::vector<Aside> asides;
+  // After that merge: the number of older allocations, which come first.
+  std::size_t first_recorded = 0;
 
   std::uint64_t peak_live_bytes = 0;  // The sum of the pools' peaks.
   std::uint64_t dropped_frees = 0;    // Of blocks older than the recording.

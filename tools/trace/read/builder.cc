@@ -1,5 +1,7 @@
 #include "trace/read/builder.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <bit>
 #include <utility>
@@ -39,6 +41,30 @@ std::string ListDevices(std::uint64_t devices) {
 
 }  // namespace
 
+Event TraceBuilder::Describe(const Call& call) {
+  Event event;
+  event.bytes = call.rows == 0 ? 0 : call.bytes;
+  event.rows = std::max<std::uint32_t>(call.rows, 1);
+  event.tag = sites_.Site(call.tag, call.stack);
+  event.pool = PoolIndex(call.device, call.kind);
+  if (call.alignment > kMinAlignment) {
+    event.alignment_log2 = std::countr_zero(call.alignment);
+  }
+  return event;
+}
+
+// What is not an event adds no stream or thread, so that the events are
+// numbered as they would be without it.
+Event TraceBuilder::DescribeAside(const Call& call) {
+  CheckEventCount(trace_.older.size() + trace_.asides.size() + 1);
+  Event event = Describe(call);
+  const std::uint32_t stream = streams_[call.device].Find(call.stream);
+  if (stream != IdTable::kNone) event.stream = stream;
+  const std::uint32_t thread = threads_.Find(call.thread);
+  if (thread != IdTable::kNone) event.thread = thread;
+  return event;
+}
+
 bool TraceBuilder::Alloc(const Call& call) {
   CheckRequest(call);
   if (ids_.Find(call.id) != IdTable::kNone) return false;
@@ -46,14 +72,7 @@ bool TraceBuilder::Alloc(const Call& call) {
     ids_.Insert(call.id, kSkipped);
     return true;
   }
-  Event event;
-  event.bytes = call.rows == 0 ? 0 : call.bytes;
-  event.rows = std::max<std::uint32_t>(call.rows, 1);
-  event.tag = TagIndex(call.tag);
-  event.pool = PoolIndex(call.device, call.kind);
-  if (call.alignment > kMinAlignment) {
-    event.alignment_log2 = std::countr_zero(call.alignment);
-  }
+  Event event = Describe(call);
   if (free_slots_.empty()) {
     event.slot = trace_.slots++;
     alloc_events_.emplace_back();
@@ -79,7 +98,7 @@ bool TraceBuilder::Alloc(const Call& call) {
 
 bool TraceBuilder::Free(const Call& call) {
   const std::uint32_t slot = ids_.Find(call.id);
-  if (slot == IdTable::kNone) return false;
+  if (slot == IdTable::kNone) return FreeOlder(call.id);
   ids_.Erase(call.id);
   if (slot == kSkipped) return true;
   const Event block =
@@ -99,13 +118,77 @@ bool TraceBuilder::Use(const Call& call) {
   return true;
 }
 
+bool TraceBuilder::AllocOlder(const Call& call) {
+  CheckRequest(call);
+  if (ids_.Find(call.id) != IdTable::kNone) return false;
+  if (!Wants(call.device)) {
+    ids_.Insert(call.id, kSkipped);
+    return true;
+  }
+  std::optional<std::uint32_t>& index = older_ids_[call.id];
+  if (index) return false;
+  Event block = DescribeAside(call);
+  block.thread = 0;
+  index = block.slot = trace_.older.size();
+  trace_.older.push_back(block);
+  if ((listed_older_bytes_[block.pool] += block.bytes * block.rows) >
+      kMaxLiveBytes) {
+    throw Refusal{"the older blocks are too large for any device"};
+  }
+  return true;
+}
+
+bool TraceBuilder::FreeOlder(std::uint64_t id) {
+  const auto found = older_ids_.find(id);
+  if (found == older_ids_.end()) return false;
+  const std::optional<std::uint32_t> index = std::exchange(found->second, {});
+  if (!index) return false;
+  Event event = trace_.older[*index];
+  event.op = Op::kFree;
+  if (!trace_.events.empty()) event.thread = trace_.events.back().thread;
+  trace_.asides.push_back({trace_.events.size(), event});
+  ++trace_.dropped_frees;
+  return true;
+}
+
+Failure* TraceBuilder::Fail(const Call& call, std::uint64_t capacity) {
+  if (!Wants(call.device)) return nullptr;
+  Call bounded = call;
+  // A size that no device holds is a likely thing to have failed.
+  if (call.rows > kMaxRows ||
+      call.bytes > kMaxLiveBytes / std::max<std::uint64_t>(call.rows, 1)) {
+    bounded.bytes = kMaxLiveBytes;
+    bounded.rows = 1;
+  }
+  CheckRequest(bounded);
+  Failure failure;
+  failure.request = DescribeAside(bounded);
+  failure.request.slot = trace_.failures.size();
+  failure.event = trace_.events.size();
+  const TracePool& pool = trace_.pools[failure.request.pool];
+  if (!pool.reserved.empty()) failure.held_bytes = pool.reserved.back().bytes;
+  failure.capacity_bytes = std::min(capacity, kMaxLiveBytes);
+  trace_.asides.push_back({failure.event, failure.request});
+  return &trace_.failures.emplace_back(std::move(failure));
+}
+
 void TraceBuilder::AllocLeniently(const Call& call) {
   foreign_ = true;
   while (!Alloc(call)) missed_frees_ += Free(call);
 }
 
 void TraceBuilder::FreeLeniently(const Call& call) {
-  if (!Free(call) && Wants(call.device)) ++trace_.dropped_frees;
+  if (Free(call) || !Wants(call.device)) return;
+  // Two older blocks cannot have one address, nor can they pass their total.
+  // Then it is the allocation that the file has missed.
+  const std::uint8_t pool = PoolIndex(call.device, call.kind);
+  const std::uint64_t total = trace_.pools[pool].older_bytes;
+  const bool older =
+      call.bytes != 0 && !older_ids_.contains(call.id) &&
+      (!has_older_totals_ || listed_older_bytes_[pool] + call.bytes <= total);
+  if (!(older && AllocOlder(call) && FreeOlder(call.id))) {
+    ++trace_.dropped_frees;
+  }
 }
 
 void TraceBuilder::Append(Event event, Op op, const Call& call) {
@@ -136,19 +219,21 @@ bool TraceBuilder::Wants(std::uint64_t device) {
 }
 
 void TraceBuilder::SetReserved(std::uint64_t device, std::uint64_t reserved,
-                               std::uint64_t older) {
+                               MemoryKind kind) {
+  reserved = std::min(reserved, kMaxLiveBytes);
   if (!Wants(device)) return;
-  TracePool& pool = trace_.pools[PoolIndex(device, MemoryKind::kDevice)];
+  TracePool& pool = trace_.pools[PoolIndex(device, kind)];
   pool.peak_reserved_bytes = std::max(pool.peak_reserved_bytes, reserved);
-  pool.older_bytes = std::max(pool.older_bytes, older);
-  if (pool.reserved.empty() || pool.reserved.back().bytes != reserved) {
+  if (reserved != (pool.reserved.empty() ? 0 : pool.reserved.back().bytes)) {
     pool.reserved.push_back({trace_.events.size(), reserved});
   }
 }
 
-void TraceBuilder::NoteFailedRequest(std::uint64_t bytes) {
-  ++failed_requests_;
-  largest_failed_request_ = std::max(largest_failed_request_, bytes);
+void TraceBuilder::SetOlderTotal(std::uint64_t device, std::uint64_t bytes) {
+  if (!Wants(device)) return;
+  const std::uint8_t pool = PoolIndex(device, MemoryKind::kDevice);
+  trace_.pools[pool].older_bytes = std::min(bytes, kMaxLiveBytes);
+  has_older_totals_ = true;
 }
 
 void TraceBuilder::NoteCutLine(std::uint64_t line) {
@@ -166,6 +251,7 @@ std::uint8_t TraceBuilder::PoolIndex(std::uint64_t device, MemoryKind kind) {
   pools.emplace_back().device = static_cast<int>(device);
   pools.back().kind = kind;
   live_bytes_.push_back(0);
+  listed_older_bytes_.push_back(0);
   return pools.size() - 1;
 }
 
@@ -187,16 +273,6 @@ std::uint32_t TraceBuilder::ThreadIndex(std::uint64_t thread) {
   return index;
 }
 
-std::uint32_t TraceBuilder::TagIndex(std::string_view tag) {
-  if (tag.empty()) return 0;
-  auto found = tags_.find(tag);
-  if (found == tags_.end()) {
-    found = tags_.emplace(tag, trace_.tags.size()).first;
-    trace_.tags.emplace_back(tag);
-  }
-  return found->second;
-}
-
 void TraceBuilder::CollectLeftovers() {
   std::erase(alloc_events_, IdTable::kNone);
   std::sort(alloc_events_.begin(), alloc_events_.end());
@@ -204,6 +280,47 @@ void TraceBuilder::CollectLeftovers() {
   for (const std::uint32_t index : alloc_events_) {
     trace_.leftovers.emplace_back(trace_.events[index]).op = Op::kFree;
   }
+}
+
+// Whatever a pool's total has beyond its listed blocks becomes one more block.
+void TraceBuilder::CompleteOlder() {
+  for (std::size_t i = 0; i < trace_.pools.size(); ++i) {
+    TracePool& pool = trace_.pools[i];
+    const std::uint64_t listed = listed_older_bytes_[i];
+    if (pool.older_bytes > listed) {
+      Event rest;
+      rest.bytes = pool.older_bytes - listed;
+      rest.slot = trace_.older.size();
+      rest.pool = i;
+      trace_.older.push_back(rest);
+      trace_.warnings.push_back(
+          fmt::format("the file gives only a total for {} of the older blocks "
+                      "on device {}; needed_bytes counts them as one block",
+                      FormatBytes(rest.bytes), pool.device));
+    } else if (listed != 0 && foreign_ && !has_older_totals_) {
+      trace_.warnings.emplace_back(
+          "the file shows older blocks only when they are freed, so "
+          "needed_bytes lacks any that never are");
+    }
+    pool.older_bytes = std::max(pool.older_bytes, listed);
+    if (pool.older_bytes == 0) continue;
+    trace_.warnings.push_back(fmt::format(
+        "{} on device {} is older than the recording; needed_bytes and the "
+        "verdict count it, and the figures for the recorded events do not",
+        FormatBytes(pool.older_bytes), pool.device));
+  }
+}
+
+void TraceBuilder::WarnOfFailures() {
+  if (trace_.failures.empty()) return;
+  std::uint64_t largest = 0;
+  for (const Failure& failure : trace_.failures) {
+    largest = std::max(largest, failure.request.live_bytes());
+  }
+  trace_.warnings.push_back(fmt::format(
+      "the file has {} that ran out of memory, the largest for {}; "
+      "needed_bytes counts each, but not what would have followed it",
+      Counted(trace_.failures.size(), "request"), FormatBytes(largest)));
 }
 
 Trace TraceBuilder::Finish() {
@@ -215,14 +332,14 @@ Trace TraceBuilder::Finish() {
                 std::to_string(*options_.device) + ", only for " +
                 ListDevices(devices_));
   }
-  if (trace_.events.empty()) {
+  if (trace_.events.empty() && trace_.failures.empty()) {
     std::string cause = "it has no allocations";
     if (trace_.dropped_frees != 0) cause += "; " + dropped;
     if (!cut_line_.empty()) cause += "; " + cut_line_;
     input_.Fail(cause);
   }
   trace_.name = input_.name();
-  trace_.threads = thread_count_;
+  trace_.threads = std::max(thread_count_, 1U);
   for (const TracePool& pool : trace_.pools) {
     trace_.peak_live_bytes += pool.peak_live_bytes;
   }
@@ -230,12 +347,9 @@ Trace TraceBuilder::Finish() {
 
   std::vector<std::string>& warnings = trace_.warnings;
   if (!cut_line_.empty()) warnings.push_back(cut_line_);
-  if (failed_requests_ != 0) {
-    warnings.push_back("left out " + Counted(failed_requests_, "request") +
-                       " that ran out of memory, the largest for " +
-                       FormatBytes(largest_failed_request_));
-  }
+  WarnOfFailures();
   if (trace_.dropped_frees != 0) warnings.push_back(dropped);
+  CompleteOlder();
   if (missed_frees_ != 0) {
     warnings.push_back("added " + Counted(missed_frees_, "free") +
                        " where a live address was allocated again");

@@ -2,15 +2,16 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
-#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "trace/read/id_table.h"
 #include "trace/read/input.h"
 #include "trace/read/load.h"
+#include "trace/read/site_table.h"
 #include "trace/trace.h"
 
 namespace cucache::trace {
@@ -29,6 +30,7 @@ struct Call {
   std::uint64_t device = 0;
   MemoryKind kind = MemoryKind::kDevice;
   std::string_view tag;
+  std::uint32_t stack = 0;  // From TraceBuilder::sites().
 };
 
 // Turns the calls that a reader finds into a Trace, and enforces what holds for
@@ -48,39 +50,49 @@ class TraceBuilder {
   [[nodiscard]] bool Alloc(const Call& call);
   [[nodiscard]] bool Free(const Call& call);
   [[nodiscard]] bool Use(const Call& call);
+  // As Alloc, for a block that was live when the recording began.
+  [[nodiscard]] bool AllocOlder(const Call& call);
+  // A request that ran out of memory, with room for `capacity` bytes in all if
+  // that is not 0. Gives its record, unless its device is not kept.
+  Failure* Fail(const Call& call, std::uint64_t capacity = 0);
 
   // For other tools' files, which begin in mid-run and may miss events. A free
-  // of an unknown block is dropped, and an address that is allocated twice is
-  // freed in between. Finish says how often each happened.
+  // of an unknown block shows an older one, and an address that is allocated
+  // twice is freed in between. Finish says how often each happened.
   void AllocLeniently(const Call& call);
   void FreeLeniently(const Call& call);
 
   // Notes that the file has `device`, and says whether its events are kept.
   bool Wants(std::uint64_t device);
-  // From now on the file's own allocator has `reserved` bytes of `device`, of
-  // which blocks older than the recording take `older`.
+  // From now on the file's own allocator holds `reserved` bytes of `device`.
   void SetReserved(std::uint64_t device, std::uint64_t reserved,
-                   std::uint64_t older);
-  // These become warnings.
-  void NoteFailedRequest(std::uint64_t bytes);
+                   MemoryKind kind = MemoryKind::kDevice);
+  // All the older blocks on `device`, listed or not, take `bytes`.
+  void SetOlderTotal(std::uint64_t device, std::uint64_t bytes);
+  // This becomes a warning.
   void NoteCutLine(std::uint64_t line);
   // Refuses a file of this many events before they are stored.
   void CheckEventCount(std::uint64_t events) const;
 
   // For the format, comments and warnings.
   Trace& trace() { return trace_; }
+  SiteTable& sites() { return sites_; }
   Trace Finish();
 
  private:
   // Marks, in `ids_`, a block on a device that is not kept.
   static constexpr std::uint32_t kSkipped = IdTable::kNone - 1;
 
+  Event Describe(const Call& call);
+  Event DescribeAside(const Call& call);
+  bool FreeOlder(std::uint64_t id);
   void Append(Event event, Op op, const Call& call);
   std::uint8_t PoolIndex(std::uint64_t device, MemoryKind kind);
   std::uint32_t StreamIndex(std::uint64_t stream, int device);
   std::uint32_t ThreadIndex(std::uint64_t thread);
-  std::uint32_t TagIndex(std::string_view tag);
   void CollectLeftovers();
+  void CompleteOlder();
+  void WarnOfFailures();
 
   const Input& input_;
   const LoadOptions& options_;
@@ -92,12 +104,14 @@ class TraceBuilder {
   std::array<IdTable, kMaxDevices> streams_;
   IdTable threads_;
   std::uint32_t thread_count_ = 0;
-  std::map<std::string, std::uint32_t, std::less<>> tags_;
+  SiteTable sites_{trace_};
+  // Into Trace::older, by id; empty once the block is freed.
+  std::unordered_map<std::uint64_t, std::optional<std::uint32_t>> older_ids_;
+  std::vector<std::uint64_t> listed_older_bytes_;  // By pool.
   std::uint64_t devices_ = 0;  // A bit for each that the file has.
   bool foreign_ = false;
+  bool has_older_totals_ = false;
   std::uint64_t missed_frees_ = 0;
-  std::uint64_t failed_requests_ = 0;
-  std::uint64_t largest_failed_request_ = 0;
   std::string cut_line_;
 };
 

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <utility>
 
+#include "cucache/error.h"
 #include "trace/read/readers.h"
 #include "trace/text.h"
 
@@ -41,22 +42,28 @@ void RefuseOtherFiles(const Input& input) {
   const std::string_view start = input.window();
   for (const auto& [magic, what] : kPacked) {
     if (start.starts_with(magic)) {
-      input.Fail(std::string("it is ") + what +
-                 "; a trace must be plain or gzipped");
+      input.Fail(std::string("it is ") + what + kFormatsRead);
     }
   }
   if (start.substr(0, 16).find('\0') != std::string_view::npos) {
-    input.Fail(
-        "it is binary data, and not a cucache trace, a PyTorch snapshot or "
-        "profiler trace, or an RMM log");
+    input.Fail(std::string("it is binary data") + kFormatsRead);
   }
+}
+
+// A file without a header that we know may be anything at all.
+CsvReader OpenTable(Input& input) try {
+  return CsvReader(input, {"op", "id", "bytes", "action", "pointer"});
+} catch (const InvalidArgument& error) {
+  throw InvalidArgument(error.what() + std::string(kFormatsRead));
 }
 
 void ReadTable(Input& input, TraceBuilder& builder) {
   CheckFormatVersion(input);
-  CsvReader table(input, {"op", "id", "bytes", "action", "pointer"});
-  const bool rmm = table.Find({"op"}) == CsvReader::kAbsent &&
-                   table.Find({"action", "pointer"}) != CsvReader::kAbsent;
+  CsvReader table = OpenTable(input);
+  const bool rmm = table.Find({"op"}) == CsvReader::kAbsent;
+  if (rmm && table.Find({"action"}) == CsvReader::kAbsent) {
+    table.Fail(std::string("the header has no column 'op'") + kFormatsRead);
+  }
   try {
     (rmm ? ReadRmmLog : ReadNativeCsv)(table, builder);
   } catch (const TraceBuilder::Refusal& refusal) {

@@ -22,6 +22,11 @@ struct LoadOptions {
   Progress progress;
 };
 
+// Ends the refusal of a file that is of no known kind.
+inline constexpr const char* kFormatsRead =
+    "; the formats that are read are a cucache trace, a PyTorch memory "
+    "snapshot, a PyTorch profiler trace and an RMM log, each plain or gzipped";
+
 // Reads a trace in any supported format, which is recognised by content. Throws
 // InvalidArgument with the file, the place in it and the cause.
 Trace LoadTrace(const std::string& path, const LoadOptions& options = {});

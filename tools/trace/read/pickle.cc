@@ -156,10 +156,14 @@ class Pickle::Machine {
 
   void PushSigned(std::uint64_t length) {
     const std::string_view bytes = Take(length);
-    const std::uint64_t value = LittleEndian(bytes);
+    std::uint64_t value = LittleEndian(bytes);
     const bool negative = !bytes.empty() && (bytes.back() & 0x80) != 0;
-    const bool fits = !negative && length <= 8 && value >> 61 == 0;
-    Push(fits ? Value{Value::kNumber, value} : Value{});
+    // From 2^63 on, a ninth byte holds the sign.
+    if (length > 9 || (length == 9 && bytes.back() != 0)) return Push({});
+    if (!negative && value >> 61 == 0) return Push({Value::kNumber, value});
+    if (negative && length < 8) value |= ~std::uint64_t{0} << 8 * length;
+    Push({negative ? Value::kNegative : Value::kWide, pickle_.wide_.size()});
+    pickle_.wide_.push_back(value);
   }
 
   void PushText(std::uint64_t length) {
@@ -271,8 +275,14 @@ class Pickle::Machine {
 Pickle::Pickle(Input& input) { root_ = Machine(input, *this).Run(); }
 
 std::optional<std::uint64_t> Pickle::Number(Value value) const {
+  if (value.type == Value::kWide) return wide_[value.payload];
   if (value.type != Value::kNumber) return std::nullopt;
   return std::uint64_t{value.payload};
+}
+
+std::optional<std::uint64_t> Pickle::Address(Value value) const {
+  if (value.type == Value::kNegative) return wide_[value.payload];
+  return Number(value);
 }
 
 std::string_view Pickle::Text(Value value) const {

@@ -22,7 +22,15 @@ class Pickle {
   // Eight bytes, as a snapshot holds millions. Text and containers are indices,
   // so that the memo and cycles need no ownership.
   struct Value {
-    enum Type : std::uint64_t { kOther, kNumber, kText, kList, kDict };
+    enum Type : std::uint64_t {
+      kOther,
+      kNumber,
+      kWide,      // A number that needs all 64 bits: an index, like text.
+      kNegative,  // Likewise, in two's complement.
+      kText,
+      kList,
+      kDict,
+    };
     Type type : 3 = kOther;
     std::uint64_t payload : 61 = 0;
   };
@@ -32,8 +40,10 @@ class Pickle {
 
   Value root() const { return root_; }
   // Each gives an empty answer for a value of another type. Numbers are those
-  // from 0 to 2^61; a tuple is a list.
+  // below 2^64; a tuple is a list.
   std::optional<std::uint64_t> Number(Value value) const;
+  // Also takes a negative number, as a pointer that was written signed.
+  std::optional<std::uint64_t> Address(Value value) const;
   std::string_view Text(Value value) const;
   std::span<const Value> List(Value value) const;
   // For dicts that are records: looks at the first 64 keys alone.
@@ -42,6 +52,7 @@ class Pickle {
  private:
   class Machine;
 
+  std::vector<std::uint64_t> wide_;
   std::vector<std::string_view> texts_;
   std::vector<std::vector<Value>> containers_;  // A dict: key, value, key...
   Value root_;

@@ -23,13 +23,20 @@ struct MemoryEvent {
   std::int64_t device = 0;
   std::int64_t allocated = -1;  // PyTorch's totals after the event, if given.
   std::int64_t reserved = -1;
+  bool failed = false;
 };
+
+[[noreturn]] void FailAtByte(const Input& input, const char* place,
+                             const std::string& cause) {
+  input.Fail("at byte " + std::to_string(place - input.window().data()) + ", " +
+             cause);
+}
 
 // simdjson checks only what it is asked for, so truncation and nesting are
 // checked here. The profiler also copies names into strings unescaped; none of
 // those is needed, so the bytes that JSON forbids are blanked.
 void CheckAndClean(Input& input) {
-  int depth = 0;
+  std::string closers;  // Of the brackets that are open.
   bool in_string = false;
   bool escaped = false;
   std::size_t done = 0;
@@ -42,15 +49,24 @@ void CheckAndClean(Input& input) {
         escaped = c == '\\';
         in_string ^= c == '"';
       } else if (c == '}' || c == ']') {
-        if (--depth < 0) input.Fail("it is not valid JSON: a bracket is stray");
-      } else if ((c == '{' || c == '[') && ++depth > kMaxNesting) {
-        input.Fail("the JSON is over the limit of " +
-                   Counted(kMaxNesting, "nested level"));
+        if (closers.empty() || closers.back() != c) {
+          FailAtByte(input, &c, "it is not valid JSON: a bracket is stray");
+        }
+        closers.pop_back();
+      } else if (c == '{' || c == '[') {
+        if (closers.size() == kMaxNesting) {
+          FailAtByte(input, &c,
+                     "the JSON is over the limit of " +
+                         Counted(kMaxNesting, "nested level"));
+        }
+        closers += c == '{' ? '}' : ']';
       }
     }
     done = input.window().size();
   } while (input.Extend());
-  if (depth != 0 || in_string) input.Fail("the JSON is truncated");
+  if (!closers.empty() || in_string) {
+    FailAtByte(input, input.window().data() + done, "the JSON is truncated");
+  }
 }
 
 class ProfilerReader {
@@ -65,7 +81,8 @@ class ProfilerReader {
                       ? "it has only CPU memory events (" +
                             Grouped(cpu_events_) + "), and none from a GPU"
                       : "it has no [memory] events; profile with "
-                        "profile_memory=True");
+                        "profile_memory=True" +
+                            std::string(kFormatsRead));
     }
     // Each thread's events are written together, so file order mispairs frees.
     std::stable_sort(
@@ -84,25 +101,39 @@ class ProfilerReader {
   void Collect() {
     CheckAndClean(input_);
     const std::string_view text = input_.ReadAll();
-    json::parser parser;
+    if (const simdjson::error_code error =
+            parser_
+                .iterate(text.data(), text.size(),
+                         text.size() + Input::kPadding)
+                .get(document_)) {
+      input_.Fail(std::string("the JSON cannot be read: ") +
+                  simdjson::error_message(error));
+    }
     try {
-      json::document document = parser.iterate(text.data(), text.size(),
-                                               text.size() + Input::kPadding);
       json::array events;
-      if (document.type().value() == json::json_type::array) {
-        events = document.get_array();
-      } else if (document["traceEvents"].get(events) != simdjson::SUCCESS) {
+      if (document_.type().value() == json::json_type::array) {
+        events = document_.get_array();
+      } else if (!Present(document_["traceEvents"].get(events))) {
         input_.Fail(
             "it is JSON, but not a PyTorch profiler trace: it has no list "
-            "'traceEvents'");
+            "'traceEvents'" +
+            std::string(kFormatsRead));
       }
       for (auto element : events) {
         json::object event;
         if (Present(element.get(event))) CollectEvent(event);
       }
     } catch (const simdjson::simdjson_error& error) {
-      input_.Fail(std::string("it is not valid JSON: ") + error.what());
+      FailHere(std::string("it is not valid JSON: ") + error.what());
     }
+  }
+
+  [[noreturn]] void FailHere(const std::string& cause) {
+    const char* place = nullptr;
+    if (document_.current_location().get(place) != simdjson::SUCCESS) {
+      place = input_.window().data() + input_.window().size();
+    }
+    FailAtByte(input_, place, cause);
   }
 
   // False for a field that is absent or of another type; throws for bad syntax.
@@ -132,8 +163,8 @@ class ProfilerReader {
     }
     if (!Present(args["Device Id"].get(event.device))) Lacks("Device Id");
     if (!Present(args["Bytes"].get(event.bytes))) Lacks("Bytes");
-    if (failed) return builder_.NoteFailedRequest(event.bytes);
-    if (!Present(args["Addr"].get(event.address))) {
+    event.failed = failed;
+    if (!failed && !ReadAddress(args, &event.address)) {
       input_.Fail(
           "its [memory] events have no address ('Addr'), so frees cannot be "
           "paired with allocations; record it with a newer PyTorch");
@@ -145,7 +176,18 @@ class ProfilerReader {
     builder_.CheckEventCount(events_.size());
   }
 
-  long double Time(json::object& object) const {
+  // PyTorch writes a pointer as a signed number.
+  static bool ReadAddress(json::object& args, std::uint64_t* address) {
+    json::value value;
+    if (!Present(args["Addr"].get(value))) return false;
+    if (!value.is_negative()) return Present(value.get(*address));
+    std::int64_t negative = 0;
+    if (!Present(value.get(negative))) return false;
+    *address = negative;
+    return true;
+  }
+
+  long double Time(json::object& object) {
     std::string_view token;
     if (!Present(object["ts"].raw_json_token().get(token))) Lacks("ts");
     const std::string digits(token.substr(token.starts_with('"') ? 1 : 0));
@@ -155,30 +197,37 @@ class ProfilerReader {
     return time;
   }
 
-  [[noreturn]] void Lacks(std::string_view key) const {
-    input_.Fail("a [memory] event has no valid " + Quoted(key));
+  [[noreturn]] void Lacks(std::string_view key) {
+    FailHere("a [memory] event has no valid " + Quoted(key));
   }
 
   // The file names threads but no streams, and PyTorch's threads share the
   // default stream, so all events are given to one thread.
   void Add(const MemoryEvent& event, bool first) {
-    if (event.reserved >= 0) {
-      const bool older = first && event.allocated > std::max(event.bytes, 0L);
-      builder_.SetReserved(
-          event.device, event.reserved,
-          older ? static_cast<std::uint64_t>(event.allocated) - event.bytes
-                : 0);
+    if (event.reserved >= 0) builder_.SetReserved(event.device, event.reserved);
+    const std::int64_t change = event.failed ? 0 : event.bytes;
+    if (first && event.allocated >= std::max(change, 0L)) {
+      builder_.SetOlderTotal(
+          event.device, static_cast<std::uint64_t>(event.allocated) - change);
     }
     Call call;
     call.id = event.address;
     call.device = event.device;
-    if (event.bytes < 0) return builder_.FreeLeniently(call);
     call.bytes = event.bytes;
-    builder_.AllocLeniently(call);
+    if (event.failed) {
+      builder_.Fail(call);
+    } else if (event.bytes > 0) {
+      builder_.AllocLeniently(call);
+    } else {
+      call.bytes = -call.bytes;
+      builder_.FreeLeniently(call);
+    }
   }
 
   Input& input_;
   TraceBuilder& builder_;
+  json::parser parser_;
+  json::document document_;
   std::vector<MemoryEvent> events_;
   std::uint64_t cpu_events_ = 0;
 };

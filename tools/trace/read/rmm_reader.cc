@@ -33,7 +33,9 @@ void ReadRmmLog(CsvReader& table, TraceBuilder& builder) {
     }
     const std::string_view verb = table.Cell(action);
     if (EqualsFolded(verb, "allocate failure")) {
-      builder.NoteFailedRequest(table.Unsigned(size));
+      Call failed;
+      failed.bytes = table.Unsigned(size);
+      builder.Fail(failed);
       continue;
     }
     const bool allocates = EqualsFolded(verb, "allocate");
@@ -52,6 +54,7 @@ void ReadRmmLog(CsvReader& table, TraceBuilder& builder) {
       call.bytes = table.Unsigned(size);
       builder.AllocLeniently(call);
     } else {
+      call.bytes = table.Unsigned(size, 0);
       builder.FreeLeniently(call);
     }
   }

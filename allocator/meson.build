@@ -14,6 +14,7 @@ subdir('api')
 subdir('buffer')
 subdir('packer')
 cucache_sources += files(
+  'adapters/c_control.cc',
   'adapters/c_interface.cc',
   'adapters/cub.cc',
   'adapters/error_codes.cc',
@@ -24,7 +25,7 @@ cucache_sources += files(
 cucache_args = ['-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()), '-fno-plt']
 # Packing two pointers into a vector to store them takes longer than two stores.
 cucache_args += cxx.get_supported_arguments('-fno-tree-slp-vectorize')
-# The calls that the link wrapper takes over and that the library itself makes.
+# The calls that adapters/intercepted.h lists and that the library itself makes.
 # driver/cuda/unwrapped.cc says why they are renamed.
 own_wrapped_calls = [
   'cudaMalloc',
@@ -35,9 +36,16 @@ own_wrapped_calls = [
   'cudaFreeHost',
   'cudaGetLastError',
   'cudaPeekAtLastError',
+  'cudaMemGetInfo',
+  'cudaDeviceSynchronize',
+  'cudaStreamDestroy',
 ]
 if have_cuda
-  cucache_sources += files('driver/cuda/unwrapped.cc')
+  cucache_sources += files(
+    'adapters/intercept_memory.cc',
+    'adapters/intercept_streams.cc',
+    'driver/cuda/unwrapped.cc',
+  )
   foreach name : own_wrapped_calls
     cucache_args += '-D@0@=unwrapped_@0@'.format(name)
   endforeach
@@ -80,6 +88,22 @@ cucache_dep = declare_dependency(
   dependencies: threads_dep,
 )
 meson.override_dependency('cucache', cucache_dep, static: false)
+
+# For `cucache run`. It is built here, as it loads libcucache from its own folder.
+if have_cuda
+  cucache_preload_lib = shared_library(
+    'cucache-preload',
+    'adapters/preload.cc',
+    include_directories: [public_inc, internal_inc],
+    cpp_args: '-fno-exceptions',
+    dependencies: [cuda_headers_dep, dl_dep],
+    gnu_symbol_visibility: 'inlineshidden',
+    link_args: '-Wl,-Bsymbolic-functions',
+    # It is loaded into programs that have no sanitizer's runtime.
+    override_options: ['b_sanitize=none'],
+    install: true,
+  )
+endif
 
 # No package names a CUDA runtime: that would override the program's choice
 # between the shared and the static one.

@@ -1,4 +1,5 @@
-#include <sstream>
+// The C interface's allocations and frees. c_control.cc has the rest.
+#include <string>
 
 #include "adapters/error_codes.h"
 #include "adapters/order.h"
@@ -171,52 +172,4 @@ int cucacheOwns(const void* pointer) {
   } catch (...) {  // A bad environment, so nothing was ever allocated.
     return 0;
   }
-}
-
-cucacheError_t cucacheTrim(size_t floor, size_t* released) {
-  return Guarded([&] {
-    const size_t bytes = cucache::Trim(floor);
-    if (released != nullptr) *released = bytes;
-  });
-}
-
-cucacheError_t cucacheBeforeDeviceReset(int device) {
-  return Guarded([&] { cucache::BeforeDeviceReset(device); });
-}
-
-cucacheError_t cucacheGetStats(cucacheStats* stats, int device,
-                               cucacheMemoryKind kind) {
-  if (stats == nullptr || kind > cucacheMemoryManaged) {
-    return Fail(Status::kInvalidValue, "a null result, or an unknown kind");
-  }
-  return Guarded([&] {
-    const auto found = cucache::GetStats(device, static_cast<MemoryKind>(kind));
-    *stats = {.in_use_bytes = found.in_use_bytes,
-              .peak_in_use_bytes = found.peak_in_use_bytes,
-              .cached_bytes = found.cached_bytes,
-              .held_bytes = found.held_bytes,
-              .peak_held_bytes = found.peak_held_bytes,
-              .largest_free_bytes = found.largest_free_bytes,
-              .live_blocks = found.live_blocks,
-              .malloc_calls = found.malloc_calls,
-              .free_calls = found.free_calls,
-              .hits = found.hits,
-              .misses = found.misses,
-              .driver_calls = found.driver_calls,
-              .fences = found.fences,
-              .waits = found.waits};
-  });
-}
-
-cucacheError_t cucachePrintMemoryUsage(FILE* out, cucacheReportFormat format) {
-  return Guarded([&] {
-    std::ostringstream report;
-    DefaultAllocator().PrintMemoryUsage(
-        report, format == cucacheReportJson ? cucache::ReportFormat::kJson
-                                            : cucache::ReportFormat::kText);
-    if (out == nullptr) out = stderr;
-    if (fputs(report.str().c_str(), out) < 0 || fflush(out) != 0) {
-      throw cucache::Error("cannot write the report");
-    }
-  });
 }

@@ -4,12 +4,18 @@ wrap_options = ''
 if have_cuda
   # The first makes the linker take the wrappers wherever it meets the archive.
   wrap_options = '--undefined=__wrap_cudaFree'
-  foreach name : own_wrapped_calls + [
-    'cudaMallocHost',
+  # The rest of those in intercepted.h.
+  wrapped_calls = own_wrapped_calls + ['cudaMallocHost', 'cudaIpcGetMemHandle', 'cudaDeviceReset']
+  foreach name : [
+    'cudaMallocAsync',
     'cudaFreeAsync',
-    'cudaFreeAsync_ptsz',
-    'cudaDeviceReset',
+    'cudaStreamBeginCapture',
+    'cudaStreamBeginCaptureToGraph',
+    'cudaStreamEndCapture',
   ]
+    wrapped_calls += [name, name + '_ptsz']
+  endforeach
+  foreach name : wrapped_calls
     wrap_options += ',--wrap=' + name
   endforeach
 

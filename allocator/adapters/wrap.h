@@ -1,13 +1,12 @@
-// What libcucache exports for libcucache-wrap, which is linked into programs
-// and so keeps no state of its own.
+// What the link wrapper of the first release calls. Programs that were linked
+// with it still do, so these stay exported.
 #pragma once
 
 #include "cucache/cucache.h"
 
 namespace cucache::detail {
 
-// From now on failures are written to stderr, since a program that has never
-// heard of cucache will not ask for their cause.
+// From now on failures are written to stderr.
 CUCACHE_API void ExplainFailures() noexcept;
 
 // cucacheFree, or `foreign` for null and for memory that is not ours.

@@ -118,6 +118,13 @@ case_libraries() {
   readelf -d "$libdir/libcucache.so" | grep 'SONAME.*libcucache\.so\.[0-9]'
   nm -DC --defined-only "$libdir/libcucache.so" | cut -d' ' -f3- >exported
   grep -x cucacheMalloc exported
+  if [[ -n $toolkit ]]; then
+    # The linker is told of exactly the calls that the library intercepts.
+    pkg-config --libs cucache-wrap | grep -oP -- '--wrap=\K\w+' | sort >wrapped
+    sed -n 's/^cucacheIntercept_//p' exported | sort | diff - wrapped
+    # Every child of a program under `cucache run` loads this one.
+    lacks "$libdir/libcucache-preload.so" 'lib\(cu\|stdc\)'
+  fi
   # Of the internals, only what the public headers and the wrapper call.
   awk '!/^((typeinfo|typeinfo name|vtable) for )?cucache(::|[A-Z])/ ||
        /^cucache::detail::/ && !/^cucache::detail::(DropIn|FreeOrForward|ExplainFailures)/ {
@@ -223,11 +230,13 @@ case_wrap() {
   gcc -c app.c
   gcc app.o $(pkg-config --libs cucache-wrap) -lcudart -o app
   run 4 ./app
+  CUCACHE_FREE_MODE=deferred run 4 ./app
+  CUCACHE_FREE_MODE=Wait CUCACHE_ASYNC_FREE=1 run 4 ./app
   # It is the wait that prevents the race.
   if CUCACHE_ASYNC_FREE=1 run 4 ./app 2>log; then false; fi
   grep 'stand-in libcudart' log
   # A program that knows nothing of cucache is still told what is wrong.
-  for setting in CUCACHE_ASYNC_FREE CUCACHE_LIMIT; do
+  for setting in CUCACHE_FREE_MODE CUCACHE_ASYNC_FREE CUCACHE_LIMIT; do
     if run 4 env "$setting=perhaps" ./app 2>log; then false; fi
     grep "^cucache: $setting" log
   done
@@ -248,6 +257,34 @@ case_nvcc() {
   nvcc app.cu $(pkg-config --libs cucache-wrap-nvcc) -o app
   lacks app libcudart
   backend=sim run 4 ./app without-launches
+  # Such a program needs no warning about its static runtime.
+  [[ -x $CMAKE_PREFIX_PATH/bin/cucache ]] || return 0
+  backend=sim run 4 "$CMAKE_PREFIX_PATH/bin/cucache" run -- ./app without-launches 2>log
+  [[ ! -s log ]]
+}
+
+case_run() {
+  need nvcc
+  use_installed
+  [[ -x $CMAKE_PREFIX_PATH/bin/cucache ]] || skip "the command is not built"
+  cp app.c app.cu
+  nvcc -cudart shared app.cu -o app
+  # The installed tree, moved to a folder whose name LD_PRELOAD cannot hold.
+  cp -a "$CMAKE_PREFIX_PATH" "moved prefix"
+  for prefix in "$CMAKE_PREFIX_PATH" "moved prefix"; do
+    for mode in wait deferred; do
+      libdir='' run 4 "$prefix/bin/cucache" run --free-mode $mode -- ./app
+    done
+  done
+  PATH=$CMAKE_PREFIX_PATH/bin:$PATH
+  run 4 cucache run --free-mode deferred --trace run.csv -- ./app
+  cucache replay run.csv --backend sim
+  if run 4 cucache run --free-mode async -- ./app 2>log; then false; fi
+  grep 'stand-in libcudart' log
+
+  nvcc app.cu -Xlinker -s -o static
+  PATH=$PWD:$PATH cucache run -- static 2>log || true
+  grep 'static. links the CUDA runtime statically' log
 }
 
 case_kaldi() {
@@ -310,7 +347,7 @@ case_cuda12() {
   cd "$source/allocator"
   # One translation unit, of every file that calls CUDA.
   {
-    printf '#include "%s"\n' driver/cuda/*.cc adapters/wrap.cc cucache/{cub,thrust}.h
+    printf '#include "%s"\n' driver/cuda/*.cc adapters/intercept_*.cc cucache/{cub,thrust}.h
     printf '#if CUDART_VERSION >= 12040\n#include "cucache/memory_resource.h"\n#endif\n'
     echo 'static_assert(CUDART_VERSION / 1000 == 12);'
   } | CPATH='' g++ "${flags[@]}" -Wall -Werror -I. -Iinclude -xc++ - \

@@ -1,7 +1,8 @@
 adapters_test = executable(
   'adapters-test',
   'adapters_test.cc',
-  have_cuda ? 'wrap_test.cc' : [],
+  'c_control_test.cc',
+  have_cuda ? ['captures_test.cc', 'free_modes_test.cc', 'wrap_test.cc'] : [],
   dependencies: [test_dep, dl_dep, have_cuda ? [cucache_wrap_dep, standin_dep] : cucache_dep],
   cpp_args: '-Wno-missing-field-initializers',
   override_options: test_options,
@@ -22,9 +23,36 @@ test(
   suite: 'adapters',
 )
 
+# A program that is built without a sanitizer cannot load a library built with one.
+unsanitized = get_option('b_sanitize') == 'none'
+
+if have_cuda and have_command and unsanitized
+  unchanged_program = executable(
+    'unchanged-program',
+    'unchanged_program.cc',
+    dependencies: standin_dep,
+  )
+  # A plug-in's runtime is out of the global scope.
+  unchanged_plugin = shared_module(
+    'unchanged-plugin',
+    'unchanged_program.cc',
+    dependencies: standin_dep,
+  )
+  test(
+    'run',
+    find_program('run_test.py'),
+    args: [cucache_exe, unchanged_program, unchanged_plugin],
+    env: standin_env,
+    depends: [cucache_preload_lib, standin_lib],
+    suite: 'adapters',
+    timeout: 300,
+  )
+endif
+
 # Whatever `meson install` copies has to be built first.
 installed_targets = [cucache_lib, cucache_static_lib]
 foreach name : [
+  'cucache_preload_lib',
   'cucache_wrap_lib',
   'cucache_matrix_lib',
   'cucache_matrix_static_lib',
@@ -45,6 +73,7 @@ if have_cuda
     'kaldi',
     'nvcc',
     'wrap',
+    'run',
     'c',
     'python',
   ]
@@ -59,8 +88,7 @@ if have_cuda
   endforeach
 endif
 
-# A program that is built without a sanitizer cannot load a library built with one.
-if get_option('b_sanitize') == 'none'
+if unsanitized
   consumers_script = find_program('consumers.sh')
   foreach name : consumers
     test(

@@ -1,10 +1,12 @@
 // This program is linked with the wrapper, and runs over the stand-in.
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <type_traits>
+#include <utility>
+#include <vector>
 
-#include "test/adapters/common.h"
-#include "tools/standin/standin.h"
+#include "test/adapters/wrapped.h"
 
 extern "C" {
 decltype(cudaMalloc) __real_cudaMalloc;
@@ -26,28 +28,9 @@ static_assert(Matches(cudaMalloc, cucacheMalloc) &&
               Matches(cudaHostAlloc, cucacheHostAlloc) &&
               Matches(cudaMallocManaged, cucacheMallocManaged) &&
               Matches(cudaFree, cucacheFree) &&
+              Matches(cudaMemGetInfo, cucacheMemGetInfo) &&
               Matches(cudaFreeAsync, cucacheFreeAsync) &&
               Matches(cudaFreeHost, cucacheFreeHost));
-
-struct Wrapped {
-  Wrapped() {
-    DefaultAllocator().SetOptions({.backend = Backend::kCuda});
-    SetAsyncFree(false);
-    cudaGetLastError();
-    cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-  }
-  ~Wrapped() {
-    cudaDeviceSynchronize();
-    CHECK(DefaultAllocator().LiveBlocks().empty());
-    Trim();
-    CHECK(sim.LiveAllocations() == 0);
-    INFO(sim.DescribeViolations());
-    CHECK(sim.Violations().empty());
-  }
-
-  Simulator& sim = standin::Device();
-  cudaStream_t stream = nullptr;
-};
 
 TEST_CASE_METHOD(Wrapped, "Each wrapped allocation comes from the pool") {
   void* blocks[5] = {};
@@ -134,6 +117,76 @@ TEST_CASE_METHOD(Wrapped, "The pool forgets a device that is reset") {
   REQUIRE(!cudaMalloc(&block, kBytes));
   CHECK(!cudaMemset(block, 0, kBytes));
   CHECK(!cudaFree(block));
+}
+
+std::size_t FreeBytes() {
+  std::size_t free = 0;
+  REQUIRE(!cudaMemGetInfo(&free, nullptr));
+  return free;
+}
+
+TEST_CASE_METHOD(Wrapped, "cudaMemGetInfo counts the cache as free") {
+  const std::size_t before = FreeBytes();
+  void* block = nullptr;
+  REQUIRE(!cudaMalloc(&block, 256 << 20));
+  CHECK(FreeBytes() <= before - (256 << 20));
+  CHECK(!cudaFree(block));
+  const std::size_t held = GetStats().held_bytes;
+  REQUIRE(held >= 256 << 20);
+  CHECK(FreeBytes() == before);
+  CHECK(GetStats().held_bytes == held);
+}
+
+TEST_CASE_METHOD(Wrapped, "What cudaMemGetInfo calls free can be allocated") {
+  constexpr std::size_t kLimit = 256 << 20;
+  DefaultAllocator().SetOptions({.backend = Backend::kCuda,
+                                 .limit = kLimit,
+                                 .initial_reservation = kLimit});
+  std::vector<void*> blocks(8);
+  for (void*& block : blocks) REQUIRE(!cudaMalloc(&block, kLimit / 8));
+  std::ranges::sort(blocks);
+  // Three blocks' worth is unused, but only two are neighbours.
+  for (const int i : {1, 4, 5}) CHECK(!cudaFree(std::exchange(blocks[i], {})));
+  std::size_t free = 0;
+  std::size_t total = 0;
+  REQUIRE(!cudaMemGetInfo(&free, &total));
+  CHECK(total == kLimit);
+  CHECK(free <= kLimit / 4);
+  CHECK(free >= kLimit / 4 - (2 << 20));
+  CHECK(!cudaMalloc(&blocks[1], free));
+  for (void* block : blocks) CHECK(!cudaFree(block));
+}
+
+TEST_CASE_METHOD(Wrapped, "cudaMallocAsync gets the memory in the cache") {
+  const std::size_t most = FreeBytes() / 4 * 3;
+  void* block = nullptr;
+  REQUIRE(!cudaMalloc(&block, most));
+  CHECK(!cudaFree(block));
+  REQUIRE(!cudaMallocAsync(&block, most, stream));
+  CHECK(!cudaGetLastError());
+  CHECK_FALSE(cucacheOwns(block));
+  void* second = nullptr;
+  CHECK(cudaMallocAsync(&second, most, stream) == cudaErrorMemoryAllocation);
+  CHECK(!cudaFree(block));
+}
+
+TEST_CASE_METHOD(Wrapped, "No IPC handle is made for part of an allocation") {
+  const Source source = GENERATE(Source::kSegments, Source::kDirect);
+  DefaultAllocator().SetOptions({.backend = Backend::kCuda, .source = source});
+  std::vector<void*> blocks(3);
+  for (void*& block : blocks) REQUIRE(!cudaMalloc(&block, kBytes));
+  int refused = 0;
+  for (void* block : blocks) {
+    cudaIpcMemHandle_t handle{};
+    // The stand-in has no IPC, so its refusal shows that it was asked.
+    const cudaError_t error = cudaIpcGetMemHandle(&handle, block);
+    if (error == cudaErrorNotSupported) continue;
+    ++refused;
+    CHECK(error == cudaErrorInvalidValue);
+    CHECK_THAT(cucacheGetLastErrorMessage(), Says("CUCACHE_SOURCE=direct"));
+  }
+  CHECK((source == Source::kDirect ? refused == 0 : refused >= 2));
+  for (void* block : blocks) CHECK(!cudaFree(block));
 }
 
 }  // namespace

@@ -34,6 +34,8 @@ struct Command {
   std::vector<Argument> arguments;
   // Returns the exit status. It owns whatever the arguments set.
   std::function<int()> run;
+  // For a command that runs a program: it gets the words after its flags.
+  std::function<void(const std::vector<std::string>&)> set_program = nullptr;
 };
 
 // For Argument::set. These throw InvalidArgument.

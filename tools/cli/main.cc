@@ -1,6 +1,7 @@
 // The cucache command: parses the arguments, runs one subcommand and turns its
 // outcome into an exit status.
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <csignal>
 #include <cstdio>
 #include <iostream>
@@ -10,6 +11,7 @@
 #include "tools/cli/command.h"
 #include "tools/cli/devices_command.h"
 #include "tools/cli/pack_command.h"
+#include "tools/cli/run_command.h"
 #include "tools/cli/trace_commands.h"
 
 namespace cucache::cli {
@@ -17,6 +19,7 @@ namespace {
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
+  commands.push_back(RunCommand());
   commands.push_back(ReplayCommand());
   commands.push_back(ConvertCommand());
   commands.push_back(ReportCommand());
@@ -48,6 +51,19 @@ void AddArgument(const Argument& argument, CLI::App& parser) {
   }
 }
 
+// The program's words are those that followed the flags, and then `rest`, which
+// starts with the -- that CLI11 was not shown.
+std::vector<std::string> ProgramWords(std::vector<std::string> words,
+                                      char** rest, char** end) {
+  if (words.empty()) return {std::min(rest + 1, end), end};
+  if (words[0].starts_with('-')) {
+    throw InvalidArgument("there is no flag " + words[0] +
+                          "\nRun with --help for the usage.");
+  }
+  words.insert(words.end(), rest, end);
+  return words;
+}
+
 int Run(int argc, char** argv) {
   const std::vector<Command> commands = AllCommands();
   CLI::App app("Tools of cucache, a caching allocator for CUDA.", "cucache");
@@ -56,21 +72,31 @@ int Run(int argc, char** argv) {
       "Exit status: 0 for success, 1 if the work does not fit, 2 for bad "
       "input or usage.");
   app.require_subcommand(0, 1);
+  char** const end = argv + argc;
+  char** rest = end;
   for (const Command& command : commands) {
     CLI::App& parser = *app.add_subcommand(command.name, command.help);
+    if (command.set_program && argc > 1 && argv[1] == command.name) {
+      parser.prefix_command();
+      rest = std::find(argv, end, std::string_view("--"));
+    }
     for (const Argument& argument : command.arguments) {
       AddArgument(argument, parser);
     }
   }
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(rest - argv), argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
     throw InvalidArgument(error.what() +
                           std::string("\nRun with --help for the usage."));
   }
   for (const Command& command : commands) {
-    if (app.got_subcommand(command.name)) return command.run();
+    if (!app.got_subcommand(command.name)) continue;
+    if (command.set_program) {
+      command.set_program(ProgramWords(app.remaining(true), rest, end));
+    }
+    return command.run();
   }
   std::cerr << app.help();
   return kBadInput;

@@ -7,6 +7,7 @@ endif
 # The packer's benchmark reads its inputs with this too.
 pack_table_source = files('pack_table.cc')
 cli_sources = pack_table_source + files(
+  'child.cc',
   'command.cc',
   'convert_command.cc',
   'devices_command.cc',
@@ -14,6 +15,7 @@ cli_sources = pack_table_source + files(
   'progress_line.cc',
   'replay_command.cc',
   'report_command.cc',
+  'run_command.cc',
   'trace_arguments.cc',
 )
 

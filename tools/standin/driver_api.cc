@@ -184,6 +184,19 @@ CUresult MemUnmap(CUdeviceptr address, size_t bytes) {
   });
 }
 
+CUresult MemGetAddressRange(CUdeviceptr* start, size_t* bytes,
+                            CUdeviceptr address) {
+  return Counted(Call::kOther, [&](Gpu& gpu) {
+    const std::lock_guard lock(gpu.machine().mutex);
+    const sim::Allocation* around =
+        gpu.machine().memory.Around(sim::PointerTo(address));
+    if (around == nullptr) return Status{CUDA_ERROR_NOT_FOUND};
+    if (start != nullptr) *start = around->start;
+    if (bytes != nullptr) *bytes = around->bytes;
+    return Status::kSuccess;
+  });
+}
+
 // PyTorch insists on finding some functions that a benchmark never calls.
 CUresult Unsupported() { return CUDA_ERROR_NOT_SUPPORTED; }
 
@@ -210,6 +223,7 @@ void* EntryPoint(std::string_view name) {
       {"cuMemMap", erase(MemMap)},
       {"cuMemSetAccess", erase(MemSetAccess)},
       {"cuMemUnmap", erase(MemUnmap)},
+      {"cuMemGetAddressRange", erase(MemGetAddressRange)},
       {"cuMemExportToShareableHandle", erase(Unsupported)},
       {"cuMemImportFromShareableHandle", erase(Unsupported)},
       {"cuMemsetD32Async", erase(Unsupported)},

@@ -3,8 +3,8 @@
 // In a program that has both the wrapper and the static library, the linker
 // would send the CUDA driver's cudaMalloc back into the allocator. So the
 // library is compiled with each such name f defined as unwrapped_f (see
-// allocator/meson.build). __real_f exists only in a link with --wrap=f, hence
-// the weak references.
+// allocator/meson.build). __real_f exists only in a link with --wrap=f and
+// under the preload library, hence the weak references.
 #undef cudaMalloc
 #undef cudaMallocPitch
 #undef cudaHostAlloc
@@ -13,6 +13,9 @@
 #undef cudaFreeHost
 #undef cudaGetLastError
 #undef cudaPeekAtLastError
+#undef cudaMemGetInfo
+#undef cudaDeviceSynchronize
+#undef cudaStreamDestroy
 
 #include <driver_types.h>
 
@@ -36,4 +39,7 @@ CUCACHE_UNWRAPPED(cudaFree, (void* p), (p))
 CUCACHE_UNWRAPPED(cudaFreeHost, (void* p), (p))
 CUCACHE_UNWRAPPED(cudaGetLastError, (), ())
 CUCACHE_UNWRAPPED(cudaPeekAtLastError, (), ())
+CUCACHE_UNWRAPPED(cudaMemGetInfo, (size_t * free, size_t* total), (free, total))
+CUCACHE_UNWRAPPED(cudaDeviceSynchronize, (), ())
+CUCACHE_UNWRAPPED(cudaStreamDestroy, (cudaStream_t stream), (stream))
 }

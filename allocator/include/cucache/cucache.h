@@ -84,6 +84,16 @@ CUCACHE_API cucacheError_t cucacheTrim(size_t floor, size_t* released);
 /* Call before cudaDeviceReset. Here and below, device -1 is the current one. */
 CUCACHE_API cucacheError_t cucacheBeforeDeviceReset(int device);
 
+/* cudaMemGetInfo as the pool sees it. The free bytes are the largest block that
+ * it could give now, from its cache or from the driver, and neither figure
+ * exceeds the limit. Either pointer may be null. */
+CUCACHE_API cucacheError_t cucacheMemGetInfo(size_t* free_bytes,
+                                             size_t* total_bytes);
+
+/* Names this thread's allocations, as TagScope does, until the matching pop. */
+CUCACHE_API cucacheError_t cucachePushTag(const char* name);
+CUCACHE_API cucacheError_t cucachePopTag(void);
+
 typedef enum cucacheMemoryKind {
   cucacheMemoryDevice = 0,
   cucacheMemoryPinned = 1,
@@ -110,6 +120,24 @@ typedef struct cucacheStats {
 
 CUCACHE_API cucacheError_t cucacheGetStats(cucacheStats* stats, int device,
                                            cucacheMemoryKind kind);
+
+/* Those and more. Later releases add fields at the end. */
+typedef struct cucacheFullStats {
+  cucacheStats basic;
+  size_t limit;
+  size_t peak_cached_bytes;
+  size_t free_bytes;
+  size_t pending_bytes;
+  size_t graph_bytes;
+  uint64_t evictions;
+  double driver_seconds;
+} cucacheFullStats;
+
+/* `size` is sizeof(cucacheFullStats), so that a program and a library of
+ * different releases agree. Fields that the library lacks are zero. */
+CUCACHE_API cucacheError_t cucacheGetFullStats(cucacheFullStats* stats,
+                                               size_t size, int device,
+                                               cucacheMemoryKind kind);
 
 typedef enum cucacheReportFormat {
   cucacheReportText = 0,

@@ -1,0 +1,139 @@
+// Watches an unchanged program's graph captures begin and end.
+//
+// A wait for the device, on any thread, ruins a capture. Such a program opens
+// no GraphScope, so the capture gate is shut for it here. A free that would
+// have waited then holds its block back instead.
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "adapters/error_codes.h"
+#include "adapters/intercepted.h"
+#include "base/fork.h"
+#include "cucache/allocator.h"
+#include "order/capture_gate.h"
+
+namespace cucache::detail {
+namespace {
+
+// The captures for which the gate is shut, by the stream on which each began.
+class WatchedCaptures {
+ public:
+  void Add(cudaStream_t stream) {
+    {
+      const std::lock_guard lock(mutex_);
+      origins_.push_back(OriginOf(stream));
+    }
+    CaptureGate::Shut();
+  }
+
+  bool Contains(cudaStream_t stream) {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::count(origins_, OriginOf(stream)) > 0;
+  }
+
+  void Remove(cudaStream_t stream) {
+    {
+      const std::lock_guard lock(mutex_);
+      const auto found = std::ranges::find(origins_, OriginOf(stream));
+      if (found == origins_.end()) return;
+      origins_.erase(found);
+    }
+    CaptureGate::Reopen();
+  }
+
+ private:
+  // cudaStreamPerThread is another stream on each thread.
+  using Origin = std::pair<cudaStream_t, std::thread::id>;
+  static Origin OriginOf(cudaStream_t stream) {
+    return {stream, stream == cudaStreamPerThread ? std::this_thread::get_id()
+                                                  : std::thread::id()};
+  }
+
+  std::mutex mutex_;
+  std::vector<Origin> origins_;
+};
+
+WatchedCaptures& Watched() { return OfThisProcess<WatchedCaptures>(); }
+
+// The gate is shut first, which lets any wait in progress finish.
+template <typename Begin>
+cudaError_t BeginWatched(cudaStream_t stream, Begin begin) {
+  cudaError_t error = Guarded([&] { Watched().Add(stream); });
+  if (error != cudaSuccess) return error;
+  error = begin();
+  if (error != cudaSuccess) Watched().Remove(stream);
+  return error;
+}
+
+bool StillCapturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  return cudaStreamIsCapturing(stream, &status) == cudaSuccess &&
+         status != cudaStreamCaptureStatusNone;
+}
+
+}  // namespace
+}  // namespace cucache::detail
+
+namespace detail = cucache::detail;
+
+cudaError_t cucacheIntercept_cudaStreamBeginCapture(
+    cudaStream_t stream, cudaStreamCaptureMode mode,
+    Real_cudaStreamBeginCapture* real) noexcept {
+  return detail::BeginWatched(stream, [&] { return real(stream, mode); });
+}
+
+cudaError_t cucacheIntercept_cudaStreamBeginCaptureToGraph(
+    cudaStream_t stream, cudaGraph_t graph, const cudaGraphNode_t* nodes,
+    const void* edges, size_t count, cudaStreamCaptureMode mode,
+    Real_cudaStreamBeginCaptureToGraph* real) noexcept {
+  return detail::BeginWatched(
+      stream, [&] { return real(stream, graph, nodes, edges, count, mode); });
+}
+
+cudaError_t cucacheIntercept_cudaStreamEndCapture(
+    cudaStream_t stream, cudaGraph_t* graph,
+    Real_cudaStreamEndCapture* real) noexcept {
+  const cudaError_t error = real(stream, graph);
+  // A ruined capture ends with an error, while one that the wrong thread tries
+  // to end goes on.
+  if (error == cudaSuccess ||
+      (detail::Watched().Contains(stream) && !detail::StillCapturing(stream))) {
+    detail::Watched().Remove(stream);
+  }
+  return error;
+}
+
+cudaError_t cucacheIntercept_cudaStreamBeginCapture_ptsz(
+    cudaStream_t stream, cudaStreamCaptureMode mode,
+    Real_cudaStreamBeginCapture* real) noexcept {
+  return cucacheIntercept_cudaStreamBeginCapture(
+      detail::ExplicitPerThread(stream), mode, real);
+}
+
+cudaError_t cucacheIntercept_cudaStreamBeginCaptureToGraph_ptsz(
+    cudaStream_t stream, cudaGraph_t graph, const cudaGraphNode_t* nodes,
+    const void* edges, size_t count, cudaStreamCaptureMode mode,
+    Real_cudaStreamBeginCaptureToGraph* real) noexcept {
+  return cucacheIntercept_cudaStreamBeginCaptureToGraph(
+      detail::ExplicitPerThread(stream), graph, nodes, edges, count, mode,
+      real);
+}
+
+cudaError_t cucacheIntercept_cudaStreamEndCapture_ptsz(
+    cudaStream_t stream, cudaGraph_t* graph,
+    Real_cudaStreamEndCapture* real) noexcept {
+  return cucacheIntercept_cudaStreamEndCapture(
+      detail::ExplicitPerThread(stream), graph, real);
+}
+
+cudaError_t cucacheIntercept_cudaStreamDestroy(
+    cudaStream_t stream, Real_cudaStreamDestroy* real) noexcept {
+  const bool watched = detail::Watched().Contains(stream);
+  const cudaError_t error = real(stream);
+  if (watched && error == cudaSuccess) detail::Watched().Remove(stream);
+  return error;
+}

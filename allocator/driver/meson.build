@@ -24,6 +24,7 @@ if have_cuda
   cucache_sources += files(
     'cuda/annotations.cc',
     'cuda/cuda_driver.cc',
+    'cuda/entry_points.cc',
     'cuda/runtime.cc',
   )
 endif

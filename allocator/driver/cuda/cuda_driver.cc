@@ -9,7 +9,7 @@
 namespace cucache::detail::cuda {
 namespace {
 
-// The four ways to make a CUDA call, from the cheapest up.
+// The ways to make a CUDA call, from the cheapest up.
 
 // For a call that needs no context.
 template <typename Call>
@@ -51,6 +51,21 @@ Status Relaxed(int device, Call call) {
   });
 }
 
+// For a call, made with `device` current, that concerns the whole device or
+// makes something that must outlast a green context.
+template <typename Call>
+Status InPrimary(int device, Call call) {
+  DeviceGuard guard;
+  const Status status = Runtime::InGreenContext() ? guard.SwapInPrimary(device)
+                                                  : Status::kSuccess;
+  return Failed(status) ? status : ToStatus(call());
+}
+
+template <typename Call>
+Status RelaxedInPrimary(int device, Call call) {
+  return Relaxed(device, [&] { return InPrimary(device, call); });
+}
+
 template <typename Call>
 Status Virtual(int device, Call call) {
   return Relaxed(device, [&] {
@@ -59,27 +74,63 @@ Status Virtual(int device, Call call) {
   });
 }
 
-// Null must mean the legacy stream however this file is compiled.
+// Null must mean the legacy stream however this file is compiled. So does the
+// per-thread handle in a green context, which has just one default stream.
 cudaStream_t Explicit(StreamHandle stream) {
-  return stream == nullptr ? LegacyStream() : stream;
+  const bool legacy = stream == nullptr || (stream == PerThreadStream() &&
+                                            Runtime::InGreenContext());
+  return legacy ? LegacyStream() : stream;
+}
+
+// In a green context, the work that a caller means by a default stream may be
+// on that context's or on the device's. So `here` is run for the one, and then
+// `primary` for the other. Anywhere else `here` is all.
+template <typename Here, typename Primary>
+Status OnBothDefaults(int device, StreamHandle stream, Here here,
+                      Primary primary) {
+  const Status status = ToStatus(here());
+  return Failed(status) || !IsDefaultStream(stream) ||
+                 !Runtime::InGreenContext()
+             ? status
+             : InPrimary(device, primary);
 }
 
 CUdeviceptr DevicePointer(void* address) {
   return reinterpret_cast<CUdeviceptr>(address);
 }
 
-CUmemAllocationProp MemoryOn(int device) {
+CUresult GetAttribute(int device, CUdevice_attribute attribute, int* value) {
+  const EntryPoints& api = Runtime::api();
+  CUdevice handle = 0;
+  const CUresult result = api.device_get(&handle, device);
+  return result == CUDA_SUCCESS ? api.device_attribute(value, attribute, handle)
+                                : result;
+}
+
+// A network card can register a mapping, as it can what cudaMalloc gives, only
+// if its memory was created for that.
+CUmemAllocationProp ChunkOn(int device) {
   CUmemAllocationProp properties{};
   properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
+  int rdma = 0;
+  GetAttribute(device,
+               CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+               &rdma);
+  properties.allocFlags.gpuDirectRDMACapable = rdma != 0 ? 1 : 0;
   return properties;
 }
 
 Status FindStreamDevice(cudaStream_t stream, int* device) {
-#if CUDART_VERSION >= 12080
+  // Runtimes and drivers before 12.8 lack the direct way.
+#if CUDART_VERSION >= 13000
   return ToStatus(cudaStreamGetDevice(stream, device));
 #else
   const EntryPoints& api = Runtime::api();
+  if (Runtime::devices() == 1) {
+    *device = 0;
+    return Status::kSuccess;
+  }
   if (!api.contexts) return Status::kNotSupported;
   CUcontext previous = nullptr;
   CUcontext owner = nullptr;
@@ -146,12 +197,12 @@ class CudaDriver final : public Driver {
   }
   Status CheckContext() override { return Plain(Runtime::CheckContext); }
   Status SynchronizeDevice(int device) override {
-    return Relaxed(device, cudaDeviceSynchronize);
+    return RelaxedInPrimary(device, cudaDeviceSynchronize);
   }
 
   Status Allocate(int device, MemoryKind kind, std::size_t bytes,
                   void** pointer) override {
-    return Relaxed(device, [&] {
+    return RelaxedInPrimary(device, [&] {
       if (kind == MemoryKind::kDevice) return cudaMalloc(pointer, bytes);
       return kind == MemoryKind::kManaged
                  ? cudaMallocManaged(pointer, bytes, cudaMemAttachGlobal)
@@ -161,12 +212,12 @@ class CudaDriver final : public Driver {
   }
   Status AllocatePitch(int device, std::size_t row_bytes, std::size_t rows,
                        void** pointer, std::size_t* pitch) override {
-    return Relaxed(device, [&] {
+    return RelaxedInPrimary(device, [&] {
       return cudaMallocPitch(pointer, pitch, row_bytes, rows);
     });
   }
   Status Release(int device, MemoryKind kind, void* pointer) override {
-    return Relaxed(device, [&] {
+    return RelaxedInPrimary(device, [&] {
       return kind == MemoryKind::kPinned ? cudaFreeHost(pointer)
                                          : cudaFree(pointer);
     });
@@ -228,12 +279,13 @@ class CudaDriver final : public Driver {
     return Status::kSuccess;
   }
   Status SynchronizeStream(int device, StreamHandle stream) override {
+    const auto wait = [&] { return cudaStreamSynchronize(Explicit(stream)); };
     return Relaxed(device,
-                   [&] { return cudaStreamSynchronize(Explicit(stream)); });
+                   [&] { return OnBothDefaults(device, stream, wait, wait); });
   }
 
   Status CreateEvent(int device, EventHandle* event) override {
-    return Relaxed(device, [&] {
+    return RelaxedInPrimary(device, [&] {
       return cudaEventCreateWithFlags(event, cudaEventDisableTiming);
     });
   }
@@ -242,8 +294,16 @@ class CudaDriver final : public Driver {
   }
   Status RecordEvent(int device, EventHandle event,
                      StreamHandle stream) override {
-    return OnStream(device, stream,
-                    [&] { return cudaEventRecord(event, Explicit(stream)); });
+    const auto record = [&] {
+      return cudaEventRecord(event, Explicit(stream));
+    };
+    const auto extend = [&] {
+      const cudaError_t error = cudaStreamWaitEvent(Explicit(stream), event, 0);
+      return error == cudaSuccess ? record() : error;
+    };
+    return OnStream(device, stream, [&] {
+      return OnBothDefaults(device, stream, record, extend);
+    });
   }
   Status QueryEvent(int device, EventHandle event) override {
     return Relaxed(device, [&] { return cudaEventQuery(event); });
@@ -253,23 +313,22 @@ class CudaDriver final : public Driver {
   }
   Status WaitEvent(int device, StreamHandle stream,
                    EventHandle event) override {
-    return OnStream(device, stream, [&] {
+    const auto wait = [&] {
       return cudaStreamWaitEvent(Explicit(stream), event, 0);
-    });
+    };
+    return OnStream(device, stream,
+                    [&] { return OnBothDefaults(device, stream, wait, wait); });
   }
 
   Status MappingGranularity(int device, std::size_t* bytes) override {
     return Virtual(device, [&](const EntryPoints& api) {
-      CUdevice handle = 0;
       int supported = 0;
-      CUresult result = api.device_get(&handle, device);
-      if (result != CUDA_SUCCESS) return result;
-      result = api.device_attribute(
-          &supported, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
-          handle);
+      const CUresult result = GetAttribute(
+          device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED,
+          &supported);
       if (result != CUDA_SUCCESS) return result;
       if (supported == 0) return CUDA_ERROR_NOT_SUPPORTED;
-      const CUmemAllocationProp properties = MemoryOn(device);
+      const CUmemAllocationProp properties = ChunkOn(device);
       return api.granularity(bytes, &properties,
                              CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     });
@@ -291,7 +350,7 @@ class CudaDriver final : public Driver {
   Status CreatePhysical(int device, std::size_t bytes,
                         PhysicalHandle* handle) override {
     return Virtual(device, [&](const EntryPoints& api) {
-      const CUmemAllocationProp properties = MemoryOn(device);
+      const CUmemAllocationProp properties = ChunkOn(device);
       CUmemGenericAllocationHandle made = 0;
       const CUresult result = api.create(&made, bytes, &properties, 0);
       if (result == CUDA_SUCCESS) *handle = made;

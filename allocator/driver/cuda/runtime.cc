@@ -8,45 +8,6 @@
 namespace cucache::detail::cuda {
 namespace {
 
-template <typename Function>
-bool Find(const char* name, Function*& function) {
-  void* address = nullptr;
-  cudaDriverEntryPointQueryResult found{};
-#if CUDART_VERSION >= 12050
-  // Asking for the oldest version that we support fixes each signature, and
-  // suits a driver that is older than the toolkit.
-  const cudaError_t error = cudaGetDriverEntryPointByVersion(
-      name, &address, 12000, cudaEnableLegacyStream, &found);
-#else
-  const cudaError_t error =
-      cudaGetDriverEntryPoint(name, &address, cudaEnableLegacyStream, &found);
-#endif
-  function = reinterpret_cast<Function*>(address);
-  return !Failed(ToStatus(error)) && address != nullptr;
-}
-
-EntryPoints FindEntryPoints() {
-  EntryPoints api;
-  api.contexts = Find("cuDeviceGet", api.device_get) &&
-                 Find("cuDeviceGetAttribute", api.device_attribute) &&
-                 Find("cuDevicePrimaryCtxGetState", api.primary_state) &&
-                 Find("cuDevicePrimaryCtxRetain", api.primary_retain) &&
-                 Find("cuDevicePrimaryCtxRelease", api.primary_release) &&
-                 Find("cuCtxGetCurrent", api.get_current) &&
-                 Find("cuCtxSetCurrent", api.set_current) &&
-                 Find("cuCtxGetId", api.context_id) &&
-                 Find("cuCtxGetDevice", api.context_device) &&
-                 Find("cuStreamGetCtx", api.stream_context);
-  api.virtual_memory =
-      api.contexts && Find("cuMemGetAllocationGranularity", api.granularity) &&
-      Find("cuMemAddressReserve", api.reserve) &&
-      Find("cuMemAddressFree", api.free_addresses) &&
-      Find("cuMemCreate", api.create) && Find("cuMemRelease", api.release) &&
-      Find("cuMemMap", api.map) && Find("cuMemSetAccess", api.set_access) &&
-      Find("cuMemUnmap", api.unmap);
-  return api;
-}
-
 // True too where the driver will not say.
 bool PrimaryIsActive(CUdevice device) {
   unsigned flags = 0;
@@ -54,6 +15,21 @@ bool PrimaryIsActive(CUdevice device) {
   return Runtime::api().primary_state(device, &flags, &active) !=
              CUDA_SUCCESS ||
          active != 0;
+}
+
+// kForeignContext unless `current`, the thread's context, is a primary one.
+Status CheckPrimary(CUcontext current) {
+  const EntryPoints& api = Runtime::api();
+  CUdevice device = 0;
+  Status status = ToStatus(api.context_device(&device));
+  if (Failed(status)) return status;
+  // Retaining an inactive primary context would create it.
+  if (!PrimaryIsActive(device)) return Status::kForeignContext;
+  CUcontext primary = nullptr;
+  status = ToStatus(api.primary_retain(&primary, device));
+  if (Failed(status)) return status;
+  api.primary_release(device);
+  return primary == current ? Status::kSuccess : Status::kForeignContext;
 }
 
 }  // namespace
@@ -95,21 +71,35 @@ bool Runtime::HasContext(int device) {
 
 Status Runtime::CheckContext() {
   CUcontext current = nullptr;
-  CUdevice device = 0;
   unsigned long long id = 0;
   // A context with no id was reset, and the runtime will start it afresh.
   if (!api_.contexts || api_.get_current(&current) != CUDA_SUCCESS ||
-      current == nullptr || api_.context_id(current, &id) != CUDA_SUCCESS ||
-      api_.context_device(&device) != CUDA_SUCCESS) {
+      current == nullptr || api_.context_id(current, &id) != CUDA_SUCCESS) {
     return Status::kSuccess;
   }
-  // Retaining an inactive primary context would create it.
-  if (!PrimaryIsActive(device)) return Status::kForeignContext;
-  CUcontext primary = nullptr;
-  const Status status = ToStatus(api_.primary_retain(&primary, device));
-  if (Failed(status)) return status;
-  api_.primary_release(device);
-  return primary == current ? Status::kSuccess : Status::kForeignContext;
+  const Status status = CheckPrimary(current);
+  return status == Status::kForeignContext && InGreenContext()
+             ? Status::kSuccess
+             : status;
+}
+
+bool Runtime::InGreenContext() {
+  // The usual answer takes one call, and does not name the legacy stream, which
+  // a capture may forbid.
+  thread_local CUcontext known_primary = nullptr;
+  CUcontext current = nullptr;
+  if (api_.stream_green_context == nullptr ||
+      api_.get_current(&current) != CUDA_SUCCESS || current == nullptr ||
+      current == known_primary) {
+    return false;
+  }
+  if (!Failed(CheckPrimary(current))) {
+    known_primary = current;
+    return false;
+  }
+  void* green = nullptr;
+  return api_.stream_green_context(CU_STREAM_LEGACY, &green) == CUDA_SUCCESS &&
+         green != nullptr;
 }
 
 bool Runtime::ThreadLacksContext() {
@@ -122,14 +112,18 @@ Status DeviceGuard::Switch(int device) {
   if (device < 0 || device >= Runtime::devices()) return Status::kInvalidDevice;
   Status status = ToStatus(cudaGetDevice(&previous_device_));
   if (Failed(status) || previous_device_ == device) return status;
-  const EntryPoints& api = Runtime::api();
-  if (!api.contexts) {
+  if (!Runtime::api().contexts) {
     status = ToStatus(cudaSetDevice(device));
     switched_ = !Failed(status);
     return status;
   }
+  return SwapInPrimary(device);
+}
+
+Status DeviceGuard::SwapInPrimary(int device) {
+  const EntryPoints& api = Runtime::api();
   CUcontext primary = nullptr;
-  status = ToStatus(api.get_current(&previous_context_));
+  Status status = ToStatus(api.get_current(&previous_context_));
   if (!Failed(status)) status = ToStatus(api.device_get(&retained_, device));
   // The runtime takes its own hold on the context, which then outlasts ours.
   if (!Failed(status)) status = ToStatus(cudaInitDevice(device, 0, 0));

@@ -8,35 +8,10 @@
 #include <atomic>
 
 #include "cucache/types.h"
+#include "driver/cuda/entry_points.h"
 #include "driver/status_text.h"
 
 namespace cucache::detail::cuda {
-
-// Driver functions, found through cudart so that nothing links to libcuda.
-// Each group is usable only if its flag is set.
-struct EntryPoints {
-  bool contexts = false;
-  decltype(&cuDeviceGet) device_get = nullptr;
-  decltype(&cuDeviceGetAttribute) device_attribute = nullptr;
-  decltype(&cuDevicePrimaryCtxGetState) primary_state = nullptr;
-  decltype(&cuDevicePrimaryCtxRetain) primary_retain = nullptr;
-  decltype(&cuDevicePrimaryCtxRelease) primary_release = nullptr;
-  decltype(&cuCtxGetCurrent) get_current = nullptr;
-  decltype(&cuCtxSetCurrent) set_current = nullptr;
-  decltype(&cuCtxGetId) context_id = nullptr;
-  CUresult (*context_device)(CUdevice*) = nullptr;
-  CUresult (*stream_context)(CUstream, CUcontext*) = nullptr;
-
-  bool virtual_memory = false;
-  decltype(&cuMemGetAllocationGranularity) granularity = nullptr;
-  decltype(&cuMemAddressReserve) reserve = nullptr;
-  decltype(&cuMemAddressFree) free_addresses = nullptr;
-  decltype(&cuMemCreate) create = nullptr;
-  decltype(&cuMemRelease) release = nullptr;
-  decltype(&cuMemMap) map = nullptr;
-  decltype(&cuMemSetAccess) set_access = nullptr;
-  decltype(&cuMemUnmap) unmap = nullptr;
-};
 
 // Takes our own failure, and nobody else's, out of the last-error slot.
 Status Cleared(cudaError_t error);
@@ -65,6 +40,10 @@ class Runtime {
   static const EntryPoints& api() { return api_; }
   static bool HasContext(int device);
   static Status CheckContext();
+  // A green context is a share of a device's processors. It uses the primary
+  // context's memory and events, but has a default stream of its own, and a
+  // wait for the device made in it covers its own streams alone.
+  static bool InGreenContext();
   // Whether a runtime call on this thread would create a context on device 0,
   // although the program may be using another.
   static bool ThreadLacksContext();
@@ -90,6 +69,8 @@ class DeviceGuard {
     if (switched_) Restore();
   }
 
+  // Use one of these, once. Enter stays in a green context of that device.
+  Status SwapInPrimary(int device);
   Status Enter(int device) {
     return device == 0 && Runtime::devices() == 1 ? Status::kSuccess
                                                   : Switch(device);

@@ -75,7 +75,7 @@ class CUCACHE_API Driver {
                             std::size_t* total_bytes) = 0;
   // Whether the process has used `device`. True where that cannot be told.
   virtual bool HasContext(int device) = 0;
-  // kForeignContext if the thread's current context is not a primary one.
+  // kForeignContext if the thread's context is neither primary nor green.
   virtual Status CheckContext() = 0;
   virtual Status SynchronizeDevice(int device) = 0;
 

@@ -1,0 +1,45 @@
+#!/usr/bin/env bash
+# One build must serve every CUDA runtime of its major version. This tries the
+# oldest of NVIDIA's wheels, which docs/install.md says how to fetch.
+#
+# Usage: runtimes_test.sh STANDIN LIBRARY...    Exit status 77 is a skip.
+set -Eeuo pipefail
+readonly standin=$1 newest=${CUCACHE_WHEELS:-}/nvidia oldest=${CUCACHE_OLDEST_WHEELS:-}/nvidia
+shift
+source=$(readlink -f "$(dirname "$0")/../..")
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
+
+if [[ ! -d $newest/cuda_runtime/lib || ! -d $oldest/cuda_runtime/lib || ! -d $oldest/cu13/lib ]]; then
+  echo "skipped: set CUCACHE_WHEELS and CUCACHE_OLDEST_WHEELS as docs/install.md says"
+  exit 77
+fi
+old_runtimes=$oldest/cuda_runtime/lib:$oldest/cu13/lib
+
+# Whichever toolkit this build used, its libraries lack nothing there.
+for library; do
+  LD_LIBRARY_PATH=$old_runtimes ldd -r "$library" >"$work/loaded"
+  grep -F "$oldest" "$work/loaded"
+  if grep 'undefined symbol' "$work/loaded"; then false; fi
+done
+
+# The driver, built with the last CUDA 12, starts with the first.
+cd "$source/allocator"
+printf '#include "%s"\n' driver/cuda/*.cc driver/driver.cc ../test/driver/runtimes_client.cc |
+  g++ -std=c++20 -Wall -Werror -I. -Iinclude -isystem "$newest/cuda_runtime/include" \
+    -isystem "$newest/cuda_nvcc/include" -c -xc++ - -o "$work/client.o"
+cd "$work"
+g++ client.o "$newest/cuda_runtime/lib/libcudart.so.12" -Wl,-z,now -o client
+LD_LIBRARY_PATH=$old_runtimes ./client | grep '^loaded'
+
+# Those runtimes need a GPU to go further. So the same code runs over the
+# stand-in, cut off from each function that the first CUDA 12 lacks.
+exported() { nm -D --defined-only --without-symbol-versions --format=just-symbols "$1" | sort; }
+comm -13 <(exported "$oldest/cuda_runtime/lib/libcudart.so.12") \
+  <(exported "$newest/cuda_runtime/lib/libcudart.so.12") | sed 's/.*/& missing_&/' >renames
+grep -q cudaGetDriverEntryPointByVersion renames
+objcopy --redefine-syms=renames client.o
+g++ client.o "$standin" -Wl,--unresolved-symbols=ignore-all,-z,lazy,--export-dynamic -o client
+LD_LIBRARY_PATH=$(dirname "$standin") CUCACHE_SIM_DEVICES=2 ./client |
+  grep -x 'loaded: stream on 1, mappings of 2097152'

@@ -57,6 +57,27 @@ if have_cuda
   )
 endif
 
+# How a custom target compiles a .cu file: to machine code for each architecture,
+# and to the last one's PTX for later GPUs.
+nvcc_args = [
+  '-std=c++17', '-O2', '-Xcompiler=-fPIC,-fvisibility=hidden',
+  '--threads=0', '-Xfatbin=-compress-all',
+  get_option('werror') ? ['-Werror=all-warnings', '-Wno-deprecated-gpu-targets'] : [],
+  '-I' + meson.project_source_root() / 'allocator/include',
+  '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
+]
+gpu_archs = get_option('gpu_archs')
+if gpu_archs == ['all-major']
+  nvcc_args += '-arch=all-major'
+elif gpu_archs.contains('all-major')
+  error('gpu_archs is either all-major or a list of numbers, not both')
+elif gpu_archs.length() > 0
+  foreach arch : gpu_archs
+    nvcc_args += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
+  endforeach
+  nvcc_args += '-gencode=arch=compute_@0@,code=compute_@0@'.format(gpu_archs[-1])
+endif
+
 # Tests and benchmarks include each other's helpers from the top of the tree.
 root_inc = include_directories('.')
 

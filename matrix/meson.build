@@ -37,27 +37,12 @@ if have_cuda
   matrix_sources += files('compute/cublas.cc')
   matrix_gpu_deps = [cudart_dep, cublas_dep]
 
-  # Machine code for each architecture, and the last one's PTX for newer GPUs.
-  gencode = []
-  foreach arch : get_option('gpu_archs')
-    gencode += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
-  endforeach
-  if gencode.length() > 0
-    gencode += '-gencode=arch=compute_@0@,code=compute_@0@'.format(get_option('gpu_archs')[-1])
-  endif
   matrix_kernels = custom_target(
     'matrix-kernels',
     input: 'kernels/launch.cu',
     output: 'launch.o',
     depfile: 'launch.d',
-    command: [
-      nvcc, '-std=c++17', '-O2', gencode,
-      get_option('werror') ? ['-Werror=all-warnings'] : [],
-      '-Xcompiler=-fPIC,-fvisibility=hidden',
-      '-I' + meson.current_source_dir(),
-      '-I' + meson.project_source_root() / 'allocator/include',
-      '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@',
-    ],
+    command: [nvcc, nvcc_args, '-I' + meson.current_source_dir()],
   )
 endif
 
@@ -66,7 +51,10 @@ cucache_matrix_objects = static_library(
   'cucache-matrix-objects',
   matrix_sources,
   include_directories: [public_inc, matrix_public_inc, matrix_internal_inc],
-  cpp_args: '-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()),
+  cpp_args: [
+    '-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()),
+    '-DCUCACHE_GPU_ARCHS="@0@"'.format(','.join(gpu_archs)),
+  ],
   dependencies: [threads_dep, openblas_dep, cuda_headers_dep],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compute/blas.h"
+#include "cucache/retry.h"
 
 namespace cucache::detail {
 namespace {
@@ -42,17 +43,23 @@ class Handles {
   }
 
   // `device` is current.
-  Entry Get(Driver& driver, int device) {
+  Entry Get(CuMemoryAllocator& allocator, int device) {
     const std::thread::id self = std::this_thread::get_id();
     if (Entry entry; Claim(device, self, &entry)) return entry;
 
     thread_local const Farewell farewell;
     if (Entry entry; Claim(device, {}, &entry)) return entry;
+    Driver& driver = *allocator.driver();
     DeviceInfo info;
     driver.Check(driver.GetDeviceInfo(device, &info), "describe a device");
     Entry entry{device, self, nullptr,
                 std::size_t{info.compute_major >= 9 ? 32U : 4U} << 20};
-    Check(cublasCreate(&entry.handle), "create a handle");
+    // Short of memory, cuBLAS may report either of these.
+    Check(RetryAfterTrim(
+              allocator,
+              {CUBLAS_STATUS_ALLOC_FAILED, CUBLAS_STATUS_NOT_INITIALIZED},
+              [&] { return cublasCreate(&entry.handle); }),
+          "create a handle");
     const std::lock_guard lock(mutex_);
     return entries_.emplace_back(entry);
   }
@@ -121,7 +128,7 @@ cublasStatus_t Call(cublasHandle_t handle, const Ger<Real>& g) {
 void CallCublas(Operation& op, const BlasCall& call) {
   const auto entry = [&op] {
     const CurrentDevice current(op.driver(), op.device());
-    return Handles::Instance().Get(op.driver(), op.device());
+    return Handles::Instance().Get(op.allocator(), op.device());
   }();
 
   // The workspace is borrowed for the call, on the call's stream. That costs a

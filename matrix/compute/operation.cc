@@ -8,6 +8,9 @@
 namespace cucache::detail {
 namespace {
 
+constexpr Status kNoKernelImage{209};
+constexpr Status kUnsupportedPtx{222};
+
 // Without a stream, work goes to the legacy one. That is ordered against the
 // program's own kernels, whichever default stream they were compiled for.
 StreamHandle StreamOf(const Placement& placement) {
@@ -104,6 +107,26 @@ void Operation::Use(const Placement& operand) {
 void Operation::Wait() const {
   driver_.Check(driver_.SynchronizeStream(device_, stream_),
                 "wait for a stream");
+}
+
+void Operation::CheckLaunch(Status status) const {
+  DeviceInfo info;
+  if ((status != kNoKernelImage && status != kUnsupportedPtx) ||
+      driver_.GetDeviceInfo(device_, &info) != Status::kSuccess) {
+    return driver_.Check(status, "launch a matrix kernel");
+  }
+  const std::string major = std::to_string(info.compute_major);
+  const std::string minor = std::to_string(info.compute_minor);
+  throw DriverError(
+      status,
+      "cannot launch a matrix kernel: " + info.name +
+          " has compute capability " + major + "." + minor +
+          ", but cucache-matrix was built with -Dgpu_archs=" CUCACHE_GPU_ARCHS +
+          (status == kUnsupportedPtx ? ", and the driver is too old for its PTX"
+                                     : "") +
+          "; rebuild it with -Dgpu_archs=" + major + minor +
+          " and a toolkit that supports this GPU (CUDA error " +
+          std::to_string(static_cast<int>(status)) + ")");
 }
 
 void* Operation::ScratchBytes(std::size_t bytes) {

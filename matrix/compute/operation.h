@@ -54,7 +54,7 @@ class Operation {
     if (on_host_) return kernel.RunOnHost();
 #if CUCACHE_HAVE_CUDA
     const CurrentDevice current(driver_, device_);
-    driver_.Check(Launch(kernel, stream_), "launch a matrix kernel");
+    CheckLaunch(Launch(kernel, stream_));
 #else
     throw Error("this build of cucache-matrix has no GPU kernels");
 #endif
@@ -64,12 +64,13 @@ class Operation {
 
   const char* name() const { return name_; }
   bool on_host() const { return on_host_; }
-  const CuMemoryAllocator& allocator() const { return allocator_; }
+  CuMemoryAllocator& allocator() const { return allocator_; }
   Driver& driver() const { return driver_; }
   int device() const { return device_; }
   StreamHandle stream() const { return stream_; }
 
  private:
+  void CheckLaunch(Status status) const;
   void* ScratchBytes(std::size_t bytes);
 
   const char* const name_;

@@ -1,7 +1,8 @@
 driver_test_sources = files('aliases_test.cc', 'contract_test.cc', 'prices_test.cc', 'simulator_test.cc')
+driver_test_sources += files('retry_test.cc')
 driver_test_deps = [cucache_dep, test_dep]
 if have_cuda
-  driver_test_sources += files('cuda_driver_test.cc')
+  driver_test_sources += files('cuda_driver_test.cc', 'release_test.cc')
   driver_test_deps += standin_dep
 endif
 driver_test = executable(
@@ -12,6 +13,7 @@ driver_test = executable(
 )
 
 test('simulator', driver_test, args: '[simulator]', suite: ['driver', 'threads'], timeout: 300)
+test('retry', driver_test, args: '[retry]', suite: 'driver', timeout: 300)
 test(
   'contract-simulator',
   driver_test,
@@ -41,6 +43,35 @@ if have_cuda
     env: standin_env,
     depends: standin_lib,
     suite: 'driver',
+    timeout: 300,
+  )
+  test(
+    'cuda-free',
+    driver_test,
+    args: '[release]',
+    env: standin_env,
+    depends: standin_lib,
+    suite: 'driver',
+    timeout: 300,
+  )
+  test(
+    'cuda-features',
+    executable(
+      'features-test',
+      'features_test.cc',
+      dependencies: driver_test_deps,
+      override_options: test_options,
+    ),
+    env: standin_env,
+    depends: standin_lib,
+    suite: 'driver',
+    timeout: 300,
+  )
+  test(
+    'cuda-runtimes',
+    find_program('runtimes_test.sh'),
+    args: [standin_lib, cucache_lib, get_variable('cucache_matrix_lib', [])],
+    suite: 'tools',
     timeout: 300,
   )
   test(

@@ -78,6 +78,14 @@ Matrix<T> Row(T* data, int size, int increment, bool trans = false) {
 int cucache::test::LiveBlasHandles() { return live_handles; }
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  // The real one takes memory of its own from the device.
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  standin::Device().MemoryInfo(cucache::test::CurrentDevice(), &free_bytes,
+                               &total_bytes);
+  if (free_bytes < cucache::test::kBlasHandleBytes) {
+    return CUBLAS_STATUS_ALLOC_FAILED;
+  }
   *handle = new cublasContext;
   ++live_handles;
   return CUBLAS_STATUS_SUCCESS;

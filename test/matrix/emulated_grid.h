@@ -29,6 +29,9 @@ inline int CurrentDevice() {
   return device;
 }
 
+// What must be free on the device for a cuBLAS handle to be made.
+inline constexpr std::size_t kBlasHandleBytes = std::size_t{64} << 20;
+
 // The cuBLAS handles that exist.
 int LiveBlasHandles();
 

@@ -229,6 +229,30 @@ TEST_CASE_METHOD(Rig, "each thread has a handle, and passes it on",
   CHECK(LiveBlasHandles() == 0);
 }
 
+TEST_CASE_METHOD(Rig, "the cache makes room for a cuBLAS handle") {
+  ReleaseBlasHandles();
+  M m(one, 2, 2), product(one, 2, 2);
+  m.Set(3);
+  void* const hog = allocator.Malloc(4 * kBlasHandleBytes);
+  sim.SetExternalUse(0, sim.options().capacity - sim.HeldBytes());
+  const auto multiply = [&] {
+    product.AddMatMat(1, m, kNoTrans, m, kNoTrans, 0);
+  };
+  CHECK_THROWS_AS(multiply(), OutOfMemory);
+  allocator.Free(hog);
+  CHECK_NOTHROW(multiply());
+  sim.SetExternalUse(0, 0);
+  CHECK(product(1, 1) == 18);
+}
+
+TEST_CASE_METHOD(Rig, "a GPU that the kernels do not suit is named") {
+  M m(one, 2, 2);
+  const Status status{GENERATE(209, 222)};
+  sim.FailCall(Call::kLaunch, status);
+  CHECK_THROWS_WITH(m.Set(3), Says("has compute capability 9.0") &&
+                                  Says("rebuild it with -Dgpu_archs=90"));
+}
+
 TEST_CASE("SelectGpuId chooses where matrices are computed") {
   CuDevice& device = CuDevice::Instantiate();
   device.SelectGpuId("optional");

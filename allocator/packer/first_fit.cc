@@ -9,6 +9,15 @@
 namespace cucache::detail {
 namespace {
 
+// Where most items overlap, each must climb past a share of all the others to
+// find its lowest gap, which would take quadratic time. So climbing is
+// rationed, and an item that outruns the ration looks only among the highest
+// extents. Real models' buffers stay within it. The first two are in Effort's
+// units of work.
+constexpr std::uint64_t kFirstAllowance = 30'000'000;
+constexpr std::uint64_t kClimbPerItem = 3000;
+constexpr std::size_t kTopExtents = 128;
+
 // Sorted, and merged wherever two touch.
 using Extents = std::vector<Extent>;
 
@@ -76,26 +85,65 @@ class Occupancy {
   std::vector<Node> nodes_;
 };
 
-// Each list is sorted by `begin`. Goes round them until none is in the way.
-Height LowestGap(const Item& item, std::span<std::span<const Extent>> lists,
-                 std::uint64_t& work) {
-  Height offset = std::max<Height>(item.pin, 0);
-  for (Height before = -1; before != offset;) {
-    before = offset;
-    for (std::span<const Extent>& list : lists) {
-      std::size_t passed = 0;
-      for (; passed < list.size() && list[passed].begin < offset + item.size;
-           ++passed) {
-        if (list[passed].end > offset) {
-          offset = AlignUp(list[passed].end, item.alignment);
-        }
-      }
-      list = list.subspan(passed);
-      work += 6 + 3 * passed;
+// Climbs through the extents that are in one item's way. Each list is sorted.
+class GapSearch {
+ public:
+  GapSearch(const Item& item, std::span<std::span<const Extent>> lists)
+      : item_(item), lists_(lists) {}
+
+  Height offset() const { return offset_; }
+  std::uint64_t work() const { return work_; }
+
+  // Passes over every gap below `height`.
+  void SkipTo(Height height) {
+    offset_ = std::max(offset_, AlignUp(height, item_.alignment));
+    for (std::span<const Extent>& list : lists_) {
+      const auto below = [&](const Extent& e) { return e.end <= offset_; };
+      list = {std::ranges::partition_point(list, below), list.end()};
     }
   }
-  return offset;
-}
+
+  // The height above which no list has more than `extents` left.
+  Height BelowTop(std::size_t extents) const {
+    Height height = 0;
+    for (const std::span<const Extent>& list : lists_) {
+      if (list.size() <= extents) continue;
+      height = std::max(height, list[list.size() - extents - 1].end);
+    }
+    return height;
+  }
+
+  // Goes round the lists until none is in the way. Returns false if that takes
+  // over `limit` work in all.
+  bool Climb(std::uint64_t limit = UINT64_MAX) {
+    for (Height before = -1; before != offset_;) {
+      if (work_ > limit) return false;
+      before = offset_;
+      for (std::span<const Extent>& list : lists_) Pass(list);
+    }
+    return true;
+  }
+
+ private:
+  void Pass(std::span<const Extent>& list) {
+    std::size_t passed = 0;
+    Height offset = offset_;
+    for (; passed < list.size() && list[passed].begin < offset + item_.size;
+         ++passed) {
+      if (list[passed].end > offset) {
+        offset = AlignUp(list[passed].end, item_.alignment);
+      }
+    }
+    offset_ = offset;
+    list = list.subspan(passed);
+    work_ += 6 + 3 * passed;
+  }
+
+  const Item& item_;
+  const std::span<std::span<const Extent>> lists_;
+  Height offset_ = 0;
+  std::uint64_t work_ = 0;
+};
 
 }  // namespace
 
@@ -121,6 +169,7 @@ FirstFitResult FirstFit(const Instance& instance, const std::vector<int>& order,
   Offsets& offsets = result.offsets;
   Occupancy occupancy(instance.loads.size());
   Extents neighbours;
+  std::uint64_t allowance = kFirstAllowance;
   std::vector<std::span<const Extent>> lists;
   for (const int i : order) {
     const Item& item = instance.items[i];
@@ -135,9 +184,18 @@ FirstFitResult FirstFit(const Instance& instance, const std::vector<int>& order,
     }
     lists.assign({walls, neighbours});
     occupancy.Collect(item, lists);
-    offsets[i] = LowestGap(item, lists, result.work);
+    GapSearch search(item, lists);
+    allowance += kClimbPerItem;
+    if (item.pinned()) search.SkipTo(item.pin);
+    const bool found = search.Climb(item.pinned() ? UINT64_MAX : allowance);
+    allowance -= std::min(allowance, search.work());
+    if (!found) {
+      search.SkipTo(search.BelowTop(kTopExtents));
+      search.Climb();
+    }
+    offsets[i] = search.offset();
     occupancy.Take(item, {offsets[i], offsets[i] + item.size});
-    result.work += kWorkPerItem + kWorkPerList * lists.size() +
+    result.work += search.work() + kWorkPerItem + kWorkPerList * lists.size() +
                    kWorkPerNeighbour * item.neighbours.size();
   }
   return result;

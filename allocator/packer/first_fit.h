@@ -1,4 +1,5 @@
 // The greedy planner: each item in turn takes the lowest offset that is free.
+// Only among many thousands that all overlap does it settle for a higher one.
 #pragma once
 
 #include <cstdint>

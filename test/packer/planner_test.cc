@@ -190,6 +190,24 @@ TEST_CASE("a problem too large to search gets a valid plan") {
   CHECK(plan.steps <= 110'000);
 }
 
+TEST_CASE("the first plan's work does not grow with the overlapping pairs") {
+  constexpr int kBuffers = 20'000;
+  Dice dice(1);
+  PlanProblem problem;
+  for (int i = 0; i < kBuffers; ++i) {
+    const int first = dice.Between(0, kBuffers);
+    problem.buffers.push_back(
+        {static_cast<std::size_t>(1) << dice.Between(8, 20) |
+             dice.Between(0, 255),
+         Lifetime{first, first + dice.Between(0, kBuffers / 2)},
+         std::size_t{1} << dice.Between(0, 2)});
+  }
+  problem.buffers[0].offset = 4096;
+  const Plan plan = CheckedPlan(problem, kGreedyOnly);
+  CHECK(plan.steps < 16 * kBuffers);  // Finding every lowest gap takes 37.
+  CHECK(plan.total < plan.lower_bound / 100 * 110);
+}
+
 TEST_CASE("a seed and a step budget fix the plan") {
   const PlanProblem problem = Jigsaw(400, 5);
   PlanBudget budget{30'000};

@@ -3,9 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <list>
+#include <map>
 #include <mutex>
 #include <unordered_map>
-#include <vector>
 
 #include "cucache/allocator.h"
 
@@ -49,21 +50,32 @@ class Spiller {
 
  private:
   struct Entry {
+    Spillable* buffer;
     std::size_t bytes;
-    std::uint64_t used_at;
-    bool leased;
+    std::uint64_t used_at = 0;
+    std::list<Entry>* list = nullptr;  // The one that it is in.
   };
+  using List = std::list<Entry>;
 
   bool Relieve(const Pressure& pressure);
-  // The unleased copy of greatest size x age, or null.
-  Spillable* Victim(const std::vector<Spillable*>& spared);
+  // The unleased copy of greatest size x age, or null. As in the cache, only
+  // the oldest of each size class competes, so the cost of choosing does not
+  // grow with the number of buffers.
+  Spillable* Victim();
+  // Keeps a copy whose spill failed from being chosen, until Reinstate.
+  void SetAside(Spillable* buffer);
+  void Reinstate();
+  static void Move(List::iterator entry, List& to, List::iterator before);
 
   CuMemoryAllocator& allocator_;
   const int device_;
   std::mutex turn_;
 
-  std::mutex list_mutex_;  // Guards the next two.
-  std::unordered_map<Spillable*, Entry> list_;
+  std::mutex list_mutex_;                 // Guards the next five.
+  std::map<std::size_t, List> unleased_;  // By size class, oldest first.
+  List leased_;
+  List set_aside_;
+  std::unordered_map<Spillable*, List::iterator> entries_;
   std::uint64_t clock_ = 0;  // Counts uses.
 
   const std::uint64_t callback_;  // Last: it may be called at once.

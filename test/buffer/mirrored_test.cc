@@ -236,6 +236,25 @@ TEST_CASE("buffers spill by size times age, unless leased", "[mirrored]") {
   CHECK(rig.AllAre(large.Host(kRead), 3));
 }
 
+TEST_CASE("buffers of one size spill in order of last use", "[mirrored]") {
+  constexpr int kBuffers = 8;
+  Rig rig(Limited(kBuffers * kPage));
+  std::vector<MirroredBuffer> buffers;
+  buffers.reserve(kBuffers);
+  for (int i = 0; i < kBuffers; ++i) buffers.push_back(Dirty(rig, kPage, i));
+  constexpr std::array kOrder{5, 2, 7, 0, 3, 6, 1, 4};
+  for (const int i : kOrder) buffers[i].Prefetch();
+
+  // One whose spill fails keeps its place.
+  rig.sim->FailCall(Call::kCopy, Status::kUnknown);
+  std::vector<Buffer> room;
+  for (const int i : {2, 5, 7, 0, 3, 6, 1, 4}) {
+    CHECK(buffers[i].state().resident);
+    room.emplace_back(rig.allocator, kPage);
+    CHECK(!buffers[i].state().resident);
+  }
+}
+
 TEST_CASE("a buffer that was only read is never copied back", "[mirrored]") {
   Rig rig(Limited(kPage));
   MirroredBuffer a = Filled(rig, kPage, 1);

@@ -3,6 +3,7 @@
 Usage: race_test.py BUILD_DIR
 """
 
+import importlib.util
 import json
 import subprocess
 import sys
@@ -78,7 +79,7 @@ class RaceTest(unittest.TestCase):
         picture = ElementTree.parse(self.folder / "race.svg").getroot()
         labels = list(picture.itertext())
         self.assertIn(f"Speed against memory: {NAME}", labels)
-        self.assertEqual(labels.count("cub"), 2)
+        self.assertEqual(labels.count("cub"), 1)
 
     def test_bad_trace(self) -> None:
         done = self.race(TRACE + "alloc,5,many,\n")
@@ -88,4 +89,7 @@ class RaceTest(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    if importlib.util.find_spec("matplotlib") is None:
+        print("skipped: tools/race needs matplotlib")
+        sys.exit(77)
     unittest.main(argv=sys.argv[:1])

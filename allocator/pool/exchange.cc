@@ -122,6 +122,7 @@ Block* Exchange::ClaimReady(const Job& job, bool any_zone) {
 }
 
 Pending Exchange::ClaimBusy(const Job& job, bool any_zone) {
+  if (!heap_.policy().reuses) return {};
   const Need& need = job.need;
   std::list<Pending>& pending = heap_.pending();
   const auto entry =

@@ -117,6 +117,7 @@ void Heap::Offer(const Need& need) {
 }
 
 Block* Heap::FindSpan(Lane& lane, const Need& need, bool any_zone) const {
+  if (!policy_.reuses) return nullptr;
   const auto find = [&](Zone zone) {
     return lane.spans.FindBest(zone, need.size, need.alignment);
   };

@@ -25,6 +25,9 @@ struct HeapPolicy {
   bool splits = true;  // False for `direct`, whose blocks stay whole.
   double memory_factor = 0;
   double delete_factor = 0;
+  // False with caching off. A block is then only as long as its first request,
+  // whatever its rounded size, and so must serve no other.
+  bool reuses = true;
   // A wholly free segment is not cut for a request that would leave more than
   // this of it. The supplier exchanges it for a closer fit.
   std::size_t most_left_over = SIZE_MAX;

@@ -10,7 +10,8 @@ HeapPolicy PolicyOf(const CuAllocatorOptions& options, MemoryKind kind) {
   const bool direct =
       !options.cache_memory ||
       (options.source == Source::kDirect && kind == MemoryKind::kDevice);
-  return {!direct, options.memory_factor, options.delete_factor};
+  return {!direct, options.memory_factor, options.delete_factor,
+          options.cache_memory};
 }
 
 bool AllReleased(const Graphs& graphs) {
@@ -101,6 +102,7 @@ void* Pool::Take(const Need& need, const Actor& actor) {
   // Made even for an idle need, since Free finds a taker's timeline in its
   // lane.
   Lane& own = heap_.LaneOf(actor);
+  if (!heap_.policy().reuses) return nullptr;
   Lane& lane = need.idle ? heap_.idle() : own;
   Block* block = heap_.TakeCached(lane, need.size, need.alignment);
   if (block == nullptr) block = heap_.Take(lane, need.size, need.alignment);
@@ -120,6 +122,7 @@ void* Pool::TakeFromCapture(const Need& need, const Actor& actor,
   decltype(parked_)::node_type node;  // Destroyed after the lock is released.
   const std::lock_guard lock(heap_.lock());
   heap_.LaneOf(actor);  // As in Take.
+  if (!heap_.policy().reuses) return nullptr;
   const std::uint64_t id = actor.id_in_capture();
   const auto last = parked_.upper_bound({capture, id, 2 * need.size});
   for (auto entry = parked_.lower_bound({capture, id, need.size});

@@ -196,8 +196,10 @@ class Worker {
   }
 
   std::size_t AnySize() {
-    // Few sizes, so that whole blocks are reused too.
-    return (1 + Below(3)) * std::array{700, 100'000, 1 << 20}.at(Below(3));
+    // Few rounded sizes, so that whole blocks are reused too, and by requests
+    // that are a little longer than the first.
+    return (1 + Below(3)) * std::array{768, 102'400, 1 << 20}.at(Below(3)) -
+           Below(256);
   }
 
   void Allocate() {

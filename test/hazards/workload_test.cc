@@ -25,30 +25,68 @@ CuAllocatorOptions Tight(CuAllocatorOptions options, std::size_t limit) {
   return options;
 }
 
+// The program writes every byte that it asks for, from several threads.
+void RunCleanly(const CuAllocatorOptions& options, const Workload& workload,
+                cucache::SimulatorOptions machine = {}) {
+  machine.devices = 2;
+  machine.junk_bytes = 0;
+  Rig rig(options, machine);
+  const Outcome outcome = Run(workload, rig.sim, *rig);
+  CHECK(outcome.surprises == "");
+  CHECK(outcome.driver_errors == 0);
+  CHECK(outcome.allocations > workload.steps);
+  rig->Trim();
+  for (const auto& pool : rig->GetAllStats()) {
+    CHECK(pool.peak_held_bytes <= pool.limit);
+    CHECK(pool.held_bytes == 0);
+  }
+}
+
 TEST_CASE("A random program never uses memory out of order", "[random]") {
   ON_EVERY_SOURCE;
-  for (std::uint64_t seed = 1; seed <= Seeds(6); ++seed) {
+  for (std::uint64_t seed = 1; seed <= Seeds(4); ++seed) {
     CAPTURE(seed);
     CuAllocatorOptions chosen = Tight(options, (seed % 2 ? 16 : 256) * kMiB);
-    chosen.wait_on_free = seed % 12 == 4;
-    chosen.guard_bytes = seed % 12 == 5 ? 16 : 0;
-    chosen.cache_memory = seed % 12 != 6;
-    if (seed % 12 == 3 && options.source != Source::kDirect) {
+    if (seed % 4 == 3 && options.source != Source::kDirect) {
       chosen.initial_reservation = 8 * kMiB;
     }
-    Rig rig(chosen, {.devices = 2, .junk_bytes = 0});
     Workload workload;
     workload.seed = seed;
-    const Outcome outcome = Run(workload, rig.sim, *rig);
-    CHECK(outcome.surprises == "");
-    CHECK(outcome.driver_errors == 0);
-    CHECK(outcome.allocations > 500);
-    rig->Trim();
-    for (const auto& pool : rig->GetAllStats()) {
-      CHECK(pool.peak_held_bytes <= pool.limit);
-      CHECK(pool.held_bytes == 0);
-    }
+    RunCleanly(chosen, workload);
   }
+}
+
+TEST_CASE("A random program is safe under each option", "[random]") {
+  ON_EVERY_SOURCE;
+  using Setting = std::pair<std::string, std::string>;
+  const auto [name, value] = GENERATE(
+      Setting{"cache_memory", "0"}, Setting{"guard_bytes", "16"},
+      Setting{"fill_on_allocate", "1"}, Setting{"fill_on_free", "2"},
+      Setting{"nvtx", "1"}, Setting{"wait_on_free", "1"});
+  options.Set(name, value);
+  for (std::uint64_t seed = 1; seed <= Seeds(1); ++seed) {
+    CAPTURE(name, seed);
+    Workload workload;
+    workload.seed = seed;
+    workload.steps = 200;
+    RunCleanly(Tight(options, (seed % 2 ? 256 : 16) * kMiB), workload);
+  }
+}
+
+TEST_CASE("With caching off, a block serves no second request", "[random]") {
+  ON_EVERY_SOURCE;
+  options.cache_memory = false;
+  Rig rig(options);
+  const User user(*rig, Form::kStream);
+  {
+    // Nothing can be released meanwhile, so the short block stays at hand.
+    CuMemoryAllocator other(options);
+    const cucache::GraphScope scope(other);
+    user.Churn(*rig, 4);
+    user.Churn(*rig, 256);
+    OnAnotherThread([&] { User(*rig, Form::kRaw).Churn(*rig, 255); });
+  }
+  CHECK(rig.sim.Calls(Call::kAllocate) == 3);
 }
 
 // A device that leaves out one of the allocator's means of ordering.

@@ -21,6 +21,7 @@ test_dep = declare_dependency(
 subdir('driver')
 subdir('core')
 subdir('hazards')
+subdir('footprint')
 subdir('trace')
 subdir('packer')
 subdir('buffer')

@@ -5,6 +5,7 @@ Usage: check_snippets.py SOURCE_DIR PAGE...
 
 Each code block follows a comment that names its file, <!-- from: PATH -->. Each
 of its paragraphs must be consecutive lines of that file, indentation apart.
+Or it follows <!-- run: WHEN -->, and consumers.sh runs the block itself.
 """
 
 import re
@@ -12,7 +13,7 @@ import sys
 from pathlib import Path
 
 BLOCK = re.compile(
-    r"(?:<!-- from: (\S+) -->\n)?^```\w*\n(.*?)^```$", re.DOTALL | re.MULTILINE
+    r"(?:<!-- (from|run): ([^\n]+) -->\n)?^```\w*\n(.*?)^```$", re.DOTALL | re.MULTILINE
 )
 
 
@@ -23,7 +24,9 @@ def lines(text: str) -> str:
 def problems(source: Path, page: str) -> list[str]:
     blocks = BLOCK.findall((source / page).read_text())
     found = [] if blocks else [f"{page} has no code"]
-    for origin, code in blocks:
+    for how, origin, code in blocks:
+        if how == "run":
+            continue
         if not origin:
             found.append(f"{page} does not say where this is from:\n{code}")
             continue

@@ -60,6 +60,12 @@ use_installed() {
   use_prefix "$stage"
 }
 
+use_command() {
+  use_installed
+  [[ -x $CMAKE_PREFIX_PATH/bin/cucache ]] || skip "the command is not built"
+  PATH=$CMAKE_PREFIX_PATH/bin:$PATH
+}
+
 # run BLOCKS COMMAND...: the report must show that many blocks taken and freed.
 run() {
   rm -f report.json
@@ -265,8 +271,7 @@ case_nvcc() {
 
 case_run() {
   need nvcc
-  use_installed
-  [[ -x $CMAKE_PREFIX_PATH/bin/cucache ]] || skip "the command is not built"
+  use_command
   cp app.c app.cu
   nvcc -cudart shared app.cu -o app
   # The installed tree, moved to a folder whose name LD_PRELOAD cannot hold.
@@ -276,15 +281,44 @@ case_run() {
       libdir='' run 4 "$prefix/bin/cucache" run --free-mode $mode -- ./app
     done
   done
-  PATH=$CMAKE_PREFIX_PATH/bin:$PATH
-  run 4 cucache run --free-mode deferred --trace run.csv -- ./app
+  export LD_LIBRARY_PATH=$build/tools/standin
+  cucache run --free-mode deferred --report stderr --trace run.csv -- ./app
   cucache replay run.csv --backend sim
   if run 4 cucache run --free-mode async -- ./app 2>log; then false; fi
   grep 'stand-in libcudart' log
 
   nvcc app.cu -Xlinker -s -o static
+  unset LD_LIBRARY_PATH
   PATH=$PWD:$PATH cucache run -- static 2>log || true
   grep 'static. links the CUDA runtime statically' log
+}
+
+# follow_page WHEN: runs the page's commands for such a reader, from the point
+# at which cucache is installed, and checks what the page says they show.
+follow_page() {
+  awk -v when="$1" '/^```$/ { keep = 0 } keep && !/^```/
+    $0 == "<!-- run: always -->" || $0 == "<!-- run: " when " -->" { keep = 1 }' \
+    "$source/docs/getting-started.md" >page.sh
+  LD_LIBRARY_PATH=$build/tools/standin:$libdir CUCACHE_STANDIN_STRICT=1 bash -e page.sh >replays 2>reports ||
+    { cat reports && false; }
+  grep 'in use .* 88.00 MiB' reports
+  grep '2002 user calls' reports
+  grep 'source mapped' reports
+  # In the order segments, mapped, direct.
+  local held calls
+  mapfile -t held < <(grep -oP '^peak held +\K\d+' replays)
+  mapfile -t calls < <(grep -oP '^driver calls +\K[\d,]+' replays | tr -d ,)
+  ((held[1] <= held[0] && held[1] <= held[2] && calls[0] < calls[1] && calls[0] < calls[2]))
+}
+
+case_getting_started() {
+  use_command
+  ln -s "$source/docs" docs
+  follow_page 'without the toolkit'
+  [[ -n $toolkit ]] || return 0
+  need nvcc
+  follow_page 'with the toolkit'
+  # WAITS
 }
 
 case_kaldi() {

@@ -17,9 +17,9 @@ test(
 )
 
 test(
-  'migration-snippets',
+  'manual-snippets',
   find_program('check_snippets.py'),
-  args: [meson.project_source_root(), 'docs/migration.md'],
+  args: [meson.project_source_root(), 'docs/getting-started.md', 'docs/migration.md'],
   suite: 'adapters',
 )
 
@@ -62,7 +62,7 @@ foreach name : [
 endforeach
 
 # Slowest first.
-consumers = ['tarball', 'subproject', 'headers', 'libraries', 'cmake', 'meson']
+consumers = ['tarball', 'subproject', 'headers', 'libraries', 'cmake', 'meson', 'getting-started']
 if have_cuda
   consumers += [
     'thrust',

@@ -6,6 +6,7 @@
 #include "adapters/intercepted.h"
 #include "adapters/order.h"
 #include "adapters/wrap.h"
+#include "driver/cuda/runtime.h"
 
 namespace cucache::detail {
 namespace {
@@ -17,15 +18,8 @@ cudaError_t EitherError(cudaError_t cuda, cudaError_t ours) {
 
 // Whether `pointer` is the start of what one cudaMalloc returned.
 bool StartsCudaAllocation(void* pointer) {
-  void* found = nullptr;
-#if CUDART_VERSION >= 12050
-  cudaGetDriverEntryPointByVersion("cuMemGetAddressRange", &found, 12000,
-                                   cudaEnableDefault, nullptr);
-#else
-  cudaGetDriverEntryPoint("cuMemGetAddressRange", &found, cudaEnableDefault,
-                          nullptr);
-#endif
-  const auto range = reinterpret_cast<decltype(&cuMemGetAddressRange)>(found);
+  if (Failed(cuda::Runtime::Ready())) return false;
+  const auto range = cuda::Runtime::api().address_range;
   const auto address = reinterpret_cast<CUdeviceptr>(pointer);
   CUdeviceptr start = 0;
   return range != nullptr && range(&start, nullptr, address) == CUDA_SUCCESS &&

@@ -62,6 +62,7 @@ EntryPoints FindEntryPoints() {
                       driver >= kGreenContextVersion) {
     Find("cuStreamGetGreenCtx", api.stream_green_context, kGreenContextVersion);
   }
+  Find("cuMemGetAddressRange", api.address_range);
   api.virtual_memory =
       api.contexts && Find("cuMemGetAllocationGranularity", api.granularity) &&
       Find("cuMemAddressReserve", api.reserve) &&

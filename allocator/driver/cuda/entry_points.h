@@ -20,6 +20,7 @@ struct EntryPoints {
   CUresult (*stream_context)(CUstream, CUcontext*) = nullptr;
   // Null before CUDA 12.4, which has no green contexts.
   CUresult (*stream_green_context)(CUstream, void**) = nullptr;
+  decltype(&cuMemGetAddressRange) address_range = nullptr;  // May be null.
 
   bool virtual_memory = false;
   decltype(&cuMemGetAllocationGranularity) granularity = nullptr;

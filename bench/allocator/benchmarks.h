@@ -1,15 +1,25 @@
-// Each adds a family of benchmarks, and keeps references to its arguments.
+// The contestants, and the families of benchmarks.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "bench/allocator/workload.h"
 
 namespace bench {
 
-// trace/, capacity/ and pair/: the race, for every contestant.
-void AddRace(const std::vector<Entry>& entries,
-             const std::vector<Workload>& workloads);
+// The built-in ones, and those of each peer's module.
+std::vector<Entry> Contestants(const std::vector<std::string>& modules);
+
+// Each of these adds benchmarks, and keeps references to its arguments.
+
+// trace/, warm/ and pair/: the timed part of the race.
+void AddTimes(const std::vector<Entry>& entries,
+              const std::vector<Workload>& workloads);
+// capacity/, nearly-full/ and a family for each form of a trace. They need the
+// stand-in.
+void AddMemory(const std::vector<Entry>& entries,
+               const std::vector<Workload>& workloads);
 // recording/: the cost of the `trace` option.
 void AddRecording(const std::vector<Workload>& workloads);
 // form/ and threads/.

@@ -42,10 +42,17 @@ const std::string& DeviceName() {
   return name;
 }
 
+const cucache::Prices& ChosenPrices() {
+  static const cucache::Prices prices = cucache::Prices::FromEnvironment();
+  return prices;
+}
+
 void ResetDevice(std::size_t capacity, int devices) {
   if (Simulated()) {
-    standin::Reset(
-        {.devices = devices, .capacity = capacity, .checked = false});
+    standin::Reset({.devices = devices,
+                    .capacity = capacity,
+                    .checked = false,
+                    .prices = ChosenPrices()});
   }
   Check(cudaSetDevice(0));
 }
@@ -75,13 +82,24 @@ void StockAddresses() {
 }
 
 CallCounter::CallCounter() {
-  if (Simulated()) start_ = standin::Device().TotalCalls();
+  if (!Simulated()) return;
+  const cucache::Simulator& device = standin::Device();
+  calls_ = device.TotalCalls();
+  driver_calls_ = device.DriverCalls();
+  costs_ = device.Costs();
 }
 
 void CallCounter::Report(benchmark::State& state, double ops) const {
   if (!Simulated()) return;
-  state.counters["cuda_calls/op"] =
-      static_cast<double>(standin::Device().TotalCalls() - start_) / ops;
+  const cucache::Simulator& device = standin::Device();
+  const cucache::CallCosts costs = device.Costs() - costs_;
+  state.counters["ops"] = ops;
+  state.counters["cuda_calls/op"] = (device.TotalCalls() - calls_) / ops;
+  state.counters["driver_calls"] = device.DriverCalls() - driver_calls_;
+  state.counters["memory_calls_ns/op"] = costs.memory_ns / ops;
+  state.counters["other_calls_ns/op"] = costs.other_ns / ops;
+  state.counters["stalls/1000op"] = 1000.0 * costs.stalls() / ops;
+  state.counters["waits"] = costs.host_waits;
 }
 
 benchmark::internal::Benchmark* Add(

@@ -9,6 +9,8 @@
 #include <functional>
 #include <string>
 
+#include "cucache/prices.h"
+
 namespace bench {
 
 inline constexpr std::size_t kDefaultCapacity = std::size_t{80} << 30;
@@ -24,6 +26,8 @@ inline void Check(cudaError_t error) {
 bool Simulated();
 // "simulated", or the GPU's name. Throws if there is neither.
 const std::string& DeviceName();
+// The published prices, or those that the environment asks for.
+const cucache::Prices& ChosenPrices();
 // Gives the stand-in fresh devices whose calls return at once. A GPU stays as
 // it is. No allocator may hold memory.
 void ResetDevice(std::size_t capacity = kDefaultCapacity, int devices = 1);
@@ -34,14 +38,32 @@ void ResetDevice(std::size_t capacity = kDefaultCapacity, int devices = 1);
 // searches.
 void StockAddresses();
 
-// Counts the CUDA calls made in its lifetime, which only the stand-in can do.
+class RawStream {
+ public:
+  RawStream() {
+    Check(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking));
+  }
+  RawStream(const RawStream&) = delete;
+  RawStream& operator=(const RawStream&) = delete;
+  ~RawStream() { cudaStreamDestroy(handle_); }
+
+  cudaStream_t get() const { return handle_; }
+
+ private:
+  cudaStream_t handle_ = nullptr;
+};
+
+// Counts and prices the CUDA calls made in its lifetime, which only the
+// stand-in can do.
 class CallCounter {
  public:
   CallCounter();
   void Report(benchmark::State& state, double ops) const;
 
  private:
-  std::uint64_t start_ = 0;
+  std::uint64_t calls_ = 0;
+  std::uint64_t driver_calls_ = 0;
+  cucache::CallCosts costs_;
 };
 
 // Adds a benchmark that starts on a fresh device and is labelled with it. An

@@ -5,6 +5,7 @@
 
 #include "bench/allocator/allocators.h"
 #include "bench/allocator/benchmarks.h"
+#include "bench/allocator/pass.h"
 
 namespace bench {
 namespace {

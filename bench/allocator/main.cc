@@ -1,5 +1,4 @@
 // The allocator's benchmarks; docs/benchmarks.md describes each family.
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,8 +9,9 @@
 #include <optional>
 #include <thread>
 
-#include "bench/allocator/allocators.h"
 #include "bench/allocator/benchmarks.h"
+#include "bench/allocator/device.h"
+#include "cucache/types.h"
 
 namespace bench {
 namespace {
@@ -100,26 +100,6 @@ std::vector<Workload> LoadWorkloads(const Arguments& arguments) {
   return workloads;
 }
 
-std::vector<Entry> Contestants(const Arguments& arguments) {
-  using enum cucache::Source;
-  std::vector<Entry> entries;
-  for (const cucache::Source source : {kSegments, kMapped, kDirect}) {
-    entries.push_back(Enter<Cucache>(std::string("cucache-") + Name(source),
-                                     Cucache::Options(source)));
-  }
-  entries.push_back(Enter<NoCache>("no-cache"));
-  entries.push_back(Enter<Cub>("cub"));
-  // The stand-in has no pool behind it.
-  if (!Simulated()) entries.push_back(Enter<MallocAsync>("cudaMallocAsync"));
-  for (const std::string& path : arguments.peers) {
-    void* module = dlopen(path.c_str(), RTLD_NOW);
-    void* enter = module ? dlsym(module, "cucache_bench_enter") : nullptr;
-    if (enter == nullptr) throw std::runtime_error(dlerror());
-    reinterpret_cast<decltype(&cucache_bench_enter)>(enter)(entries);
-  }
-  return entries;
-}
-
 int Main(const Arguments& arguments) {
   // Until a second thread starts, glibc's mutexes skip their atomics, as they
   // never do in a process that uses CUDA.
@@ -128,10 +108,16 @@ int Main(const Arguments& arguments) {
   }).detach();
 
   benchmark::AddCustomContext("device", DeviceName());
+  const cucache::Prices& prices = ChosenPrices();
+  benchmark::AddCustomContext(
+      "async_ns_per_op",
+      std::to_string(1000 * (prices.allocate_async + prices.release_async) /
+                     2));
   ResetDevice();
   const std::vector<Workload> workloads = LoadWorkloads(arguments);
-  const std::vector<Entry> entries = Contestants(arguments);
-  AddRace(entries, workloads);
+  const std::vector<Entry> entries = Contestants(arguments.peers);
+  AddTimes(entries, workloads);
+  if (Simulated()) AddMemory(entries, workloads);
   AddStreams();
   AddLiveBlocks();
   AddRecording(workloads);

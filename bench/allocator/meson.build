@@ -4,9 +4,13 @@ endif
 
 allocator_bench = executable(
   'allocator-bench',
+  'contestants.cc',
   'device.cc',
+  'forms.cc',
   'live_blocks.cc',
   'main.cc',
+  'memory.cc',
+  'pass.cc',
   'streams.cc',
   'traces.cc',
   'workload.cc',
@@ -23,7 +27,7 @@ benchmark(
   args: [
     '--max_ops=4000',
     '--benchmark_min_time=0.02',
-    '--benchmark_filter=^(trace|pair|form|threads)/',
+    '--benchmark_filter=^(trace|warm|pair|form|threads)/',
   ],
   env: standin_env,
   depends: standin_lib,

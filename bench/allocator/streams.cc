@@ -32,21 +32,6 @@ struct OnStream {
   cucache::Stream stream{shared.get()};
 };
 
-class RawStream {
- public:
-  RawStream() {
-    Check(cudaStreamCreateWithFlags(&handle_, cudaStreamNonBlocking));
-  }
-  RawStream(const RawStream&) = delete;
-  RawStream& operator=(const RawStream&) = delete;
-  ~RawStream() { cudaStreamDestroy(handle_); }
-
-  cudaStream_t get() const { return handle_; }
-
- private:
-  cudaStream_t handle_ = nullptr;
-};
-
 struct OnRawStream {
   using Shared = Cucache;
   void* Malloc(std::size_t bytes) {

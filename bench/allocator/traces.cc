@@ -1,14 +1,14 @@
-// Traces and the hot pair.
+// The timed part of the race: traces, from empty and warm, and the hot pair.
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <functional>
 #include <optional>
 #include <system_error>
 
 #include "bench/allocator/allocators.h"
 #include "bench/allocator/benchmarks.h"
+#include "bench/allocator/pass.h"
 #include "tools/standin/standin.h"
 
 // tools/race has callgrind count the instructions in each call of this.
@@ -21,6 +21,8 @@ namespace bench {
 namespace {
 
 using benchmark::State;
+
+constexpr int kWarmPass = 10;
 
 std::size_t FreeBytes() {
   std::size_t free_bytes = 0;
@@ -43,18 +45,17 @@ std::size_t PeakHeldOnGpu(Pass& pass, const Workload& workload) {
 // An untimed pass. It also warms the stand-in, whose first sight of each size
 // is slow, so that no contestant is charged for that.
 void Count(State& state, const Entry& entry, const Workload& workload) {
+  const CallCounter calls;  // Some take memory when they are constructed.
   Pass pass(entry, workload);
   std::size_t held = 0;
   if (Simulated()) {
-    const CallCounter calls;
     pass.MustAdvance();
     calls.Report(state, workload.ops.size());
-    state.counters["driver_calls"] = standin::Device().DriverCalls();
     held = standin::Device().PeakHeldBytes();
   } else {
     held = PeakHeldOnGpu(pass, workload);
   }
-  state.counters["ops"] = workload.ops.size();
+  state.counters["frees"] = std::ranges::count(workload.ops, 0U, &Op::rows);
   state.counters["held/live"] =
       static_cast<double>(held) / workload.peak_live_bytes;
 }
@@ -73,49 +74,25 @@ void TimeTrace(State& state, const Entry& entry, const Workload& workload) {
   ReportTime(state, workload.ops.size());
 }
 
-bool Fits(const Entry& entry, const Workload& workload, std::size_t capacity) {
-  // PyTorch needs this much to tidy up after a failure.
-  const std::size_t total = std::max<std::size_t>(capacity, 32 << 20);
-  ResetDevice(total);
-  standin::Device().SetExternalUse(0, total - capacity);
-  try {
-    Pass pass(entry, workload);
-    const bool fits = pass.Advance();
-    standin::Device().SetExternalUse(0, 0);
-    return fits;
-  } catch (const std::bad_alloc&) {
-    return false;  // It takes memory when it is constructed.
+// The passes before the last are not timed.
+void TimeWarm(State& state, const Entry& entry, const Workload& workload) {
+  ResetDevice(workload.capacity);
+  StockAddresses();
+  const Workload closed = Closed(workload);
+  Pass pass(entry, closed);
+  for (int i = 1; i < kWarmPass; ++i) {
+    pass.MustAdvance();
+    pass.Rewind();
   }
-}
-
-// Bisects to 0.5%. Success need not be monotonic in the capacity, so the result
-// is one that was seen to fit, with one that did not just below it.
-std::size_t MinCapacity(const Entry& entry, const Workload& workload) {
-  const auto fits =
-      std::bind_front(Fits, std::cref(entry), std::cref(workload));
-  // The same trials as `cucache replay --min-capacity`, so that both agree.
-  std::size_t low = workload.peak_live_bytes - 1;
-  std::size_t high = workload.peak_live_bytes + workload.peak_live_bytes / 4;
-  if (!fits(high)) {
-    low = high;
-    ResetDevice(workload.capacity);
-    Pass(entry, workload).MustAdvance();
-    high = std::max(standin::Device().PeakHeldBytes(), low + 1);
-    while (!fits(high)) low = std::exchange(high, 2 * high);
-  }
-  while (high - low > low / 200) {
-    const std::size_t middle = low + (high - low) / 2;
-    (fits(middle) ? high : low) = middle;
-  }
-  return high;
-}
-
-void FindCapacity(State& state, const Entry& entry, const Workload& workload) {
-  for ([[maybe_unused]] auto iteration : state) {
-    state.counters["min_capacity/live"] =
-        static_cast<double>(MinCapacity(entry, workload)) /
-        workload.peak_live_bytes;
-  }
+  const CallCounter calls;
+  for ([[maybe_unused]] auto iteration : state) cucache_bench_timed(pass);
+  calls.Report(state, closed.ops.size());
+  ReportTime(state, closed.ops.size());
+  if (!Simulated()) return;
+  state.counters["frees"] = closed.ops.size() / 2;
+  state.counters["held/live"] =
+      static_cast<double>(standin::Device().PeakHeldBytes()) /
+      closed.peak_live_bytes;
 }
 
 void TimePairs(State& state, const Entry& entry, std::size_t bytes) {
@@ -159,14 +136,18 @@ void ChooseClock(benchmark::internal::Benchmark* added) {
 
 }  // namespace
 
-void AddRace(const std::vector<Entry>& entries,
-             const std::vector<Workload>& workloads) {
+void AddTimes(const std::vector<Entry>& entries,
+              const std::vector<Workload>& workloads) {
   for (const Workload& workload : workloads) {
     for (const Entry& entry : entries) {
       ChooseClock(
           Add("trace/" + workload.name + "/" + entry.name, [&](State& state) {
             TimeTrace(state, entry, workload);
           })->Unit(benchmark::kMillisecond));
+      ChooseClock(Add("warm/" + workload.name + "/" + entry.name,
+                      [&](State& state) { TimeWarm(state, entry, workload); })
+                      ->Iterations(1)
+                      ->Unit(benchmark::kMillisecond));
     }
   }
   for (const std::size_t bytes : {256, 4 << 10, 1 << 20, 1 << 30}) {
@@ -174,15 +155,6 @@ void AddRace(const std::vector<Entry>& entries,
       ChooseClock(Add(
           "pair/" + std::to_string(bytes) + "/" + entry.name,
           [&entry, bytes](State& state) { TimePairs(state, entry, bytes); }));
-    }
-  }
-  if (!Simulated()) return;
-  for (const Workload& workload : workloads) {
-    for (const Entry& entry : entries) {
-      Add("capacity/" + workload.name + "/" + entry.name,
-          [&](State& state) { FindCapacity(state, entry, workload); })
-          ->Iterations(1)
-          ->Unit(benchmark::kMillisecond);
     }
   }
 }

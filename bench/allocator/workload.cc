@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <stdexcept>
 
 #include "cucache/error.h"
 #include "trace/read/load.h"
@@ -74,29 +73,18 @@ Workload LoadWorkload(const std::string& path, std::size_t max_ops) {
   return workload;
 }
 
-Pass::Pass(const Entry& entry, const Workload& workload)
-    : ops_(workload.ops), slots_(workload.slots), contestant_(entry.make()) {}
-
-Pass::~Pass() {
-  std::vector<Op> frees(slots_.size());
-  for (const Op& op : ops_.first(done_)) frees[op.slot] = op;
+std::vector<Op> ClosingFrees(std::span<const Op> ops, std::size_t slots) {
+  std::vector<Op> frees(slots);
+  for (const Op& op : ops) frees[op.slot] = op;
   std::erase_if(frees, [](const Op& op) { return op.rows == 0; });
   for (Op& op : frees) op.rows = 0;
-  contestant_->Replay(frees, slots_.data());
+  return frees;
 }
 
-bool Pass::Advance(std::size_t count) {
-  const auto ops = ops_.subspan(done_, std::min(count, ops_.size() - done_));
-  const std::size_t done = contestant_->Replay(ops, slots_.data());
-  done_ += done;
-  return done == ops.size();
-}
-
-void Pass::MustAdvance(std::size_t count) {
-  if (!Advance(count)) {
-    throw std::runtime_error("out of memory at operation " +
-                             std::to_string(done_ + 1));
-  }
+Workload Closed(Workload workload) {
+  const std::vector<Op> frees = ClosingFrees(workload.ops, workload.slots);
+  workload.ops.insert(workload.ops.end(), frees.begin(), frees.end());
+  return workload;
 }
 
 }  // namespace bench

@@ -1,7 +1,6 @@
 // A trace, cut down to what every contestant can replay.
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
@@ -9,9 +8,16 @@
 
 namespace bench {
 
+// Consecutive operations that one thread makes.
+struct Turn {
+  std::size_t end = 0;  // The index of the operation after its last.
+  int thread = 0;
+};
+
 struct Workload {
   std::string name;
   std::vector<Op> ops;
+  std::vector<Turn> turns;  // In order. Thread 0 makes whatever follows them.
   std::size_t slots = 0;
   std::size_t peak_live_bytes = 0;
   std::size_t capacity = 0;  // Of the simulated device that it is timed on.
@@ -22,24 +28,9 @@ struct Workload {
 // replayed on one thread and stream. Throws cucache::InvalidArgument.
 Workload LoadWorkload(const std::string& path, std::size_t max_ops);
 
-// One contestant's way through a workload, from empty to empty.
-class Pass {
- public:
-  Pass(const Entry& entry, const Workload& workload);
-  ~Pass();
-
-  // Replays up to `count` more operations. False if memory ran out.
-  bool Advance(std::size_t count = SIZE_MAX);
-  // Likewise, but throws.
-  void MustAdvance(std::size_t count = SIZE_MAX);
-
-  Contestant& contestant() { return *contestant_; }
-
- private:
-  std::span<const Op> ops_;
-  std::size_t done_ = 0;
-  std::vector<void*> slots_;
-  std::unique_ptr<Contestant> contestant_;
-};
+// The frees of the blocks that `ops` leave live.
+std::vector<Op> ClosingFrees(std::span<const Op> ops, std::size_t slots);
+// With those frees at its end, so that it can be repeated.
+Workload Closed(Workload workload);
 
 }  // namespace bench

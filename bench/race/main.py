@@ -8,16 +8,26 @@ import argparse
 import dataclasses
 import json
 import os
+import re
 from pathlib import Path
 
-from . import plot, tables
-from .measure import run_race
+from . import manual, plot, tables
+from .measure import PARTS, run_race
 from .peers import enter_peers
 from .runner import PROGRAM, SOURCE, RaceError, Runner, build, say
 from .scaling import run_scaling
 
 QUICK_OPS = 20_000
-MANUAL = SOURCE / "docs/benchmarks.md"
+PRINTED = ("race.md", "public.md", "scaling.md")
+
+
+def parts(text: str) -> set[str]:
+    chosen = set(filter(None, text.split(",")))
+    if unknown := chosen - set(PARTS):
+        raise argparse.ArgumentTypeError(
+            f"{min(unknown)!r} is none of {', '.join(PARTS)}"
+        )
+    return chosen
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,6 +48,22 @@ def parse_arguments() -> argparse.Namespace:
     add("traces", nargs="*", type=Path, metavar="TRACE", help="default: bench/traces")
     switch("--quick", f"{QUICK_OPS:,} operations a trace, few runs, no instructions")
     switch("--scaling", "instead: stream forms, threads, live blocks and recording")
+    switch("--all", "both the race and --scaling")
+    add(
+        "--measure",
+        type=parts,
+        metavar="LIST",
+        help=f"beside the first pass, only these of {','.join(PARTS)}",
+    )
+    add("--prices", type=Path, metavar="FILE", help="a price file, as from gpu-check")
+    add(
+        "--public",
+        nargs="+",
+        type=Path,
+        default=[],
+        metavar="TRACE",
+        help="a second set of traces, whose means go to public.md",
+    )
     switch("--gpu", "run on the GPU, not over the stand-in libcudart")
     switch("--install-peers", "install PyTorch (1 GB, by micromamba) and RMM (by pip)")
     folder("--peers", cache / "cucache/peers", "where they are (default: %(default)s)")
@@ -48,53 +74,67 @@ def parse_arguments() -> argparse.Namespace:
     )
     switch("--no-build", "use that build as it is")
     folder("--out", None, "where the files go (default: race, in the build)")
-    switch("--docs", "also put the results into docs/benchmarks.md")
+    switch("--docs", "also put the results into the manual and the README")
     arguments = parser.parse_args()
     if arguments.runs is not None and arguments.runs < 1:
         parser.error("--runs must be at least 1")
     if arguments.scaling and (arguments.only or arguments.install_peers):
         parser.error("--scaling has fixed contestants")
-    for trace in arguments.traces:
+    if arguments.scaling and (arguments.all or arguments.public):
+        parser.error("--scaling runs no race; --all runs both")
+    if arguments.gpu and arguments.prices:
+        parser.error("--prices is for the stand-in: a GPU's calls take their own time")
+    try:
+        re.compile(arguments.only)
+    except re.error as error:
+        parser.error(f"--only: {error}")
+    if arguments.measure is None:
+        arguments.measure = set(PARTS) - (
+            {"instructions"} if arguments.quick else set()
+        )
+    arguments.public = [trace.absolute() for trace in arguments.public]
+    for trace in [*arguments.traces, *arguments.public]:
         # It is read once for each kind of figure, so a pipe will not do.
         if not trace.is_file():
             parser.error(f"{trace} is not a file")
     return arguments
 
 
-def update_manual(section: str, markdown: str) -> None:
-    start, end = f"<!-- {section} -->\n", f"<!-- end of {section} -->\n"
-    before, _, rest = MANUAL.read_text(encoding="utf-8").partition(start)
-    if end not in rest:
-        raise RaceError(f"{MANUAL} lacks the comments around its {section} tables")
-    after = rest.partition(end)[2]
-    MANUAL.write_text(f"{before}{start}\n{markdown}\n{end}{after}", encoding="utf-8")
-
-
-def race_files(
+def measure(
     runner: Runner, arguments: argparse.Namespace
 ) -> tuple[dict[str, str], bool]:
     """Returns the files' contents, and whether every contestant finished."""
-    notes = enter_peers(runner, arguments.peers.resolve(), arguments.install_peers)
-    if arguments.quick:
-        notes.append(
-            f"Only the first {QUICK_OPS:,} operations of a trace are replayed."
-        )
-    race = run_race(
-        runner,
-        runs=arguments.runs or (3 if arguments.quick or arguments.gpu else 20),
-        only=arguments.only,
-        instructions=not (arguments.quick or arguments.gpu),
-    )
-    race.notes[:0] = notes
-    files = {
-        "race.md": tables.markdown(race),
-        "race.json": json.dumps(dataclasses.asdict(race), indent=1) + "\n",
-        "race.svg": plot.svg(race),
-    }
-    return files, not race.failures
+    files, failures = {}, []
+    if not arguments.scaling:
+        notes = enter_peers(runner, arguments.peers.resolve(), arguments.install_peers)
+        if arguments.quick:
+            notes.append(
+                f"Only the first {QUICK_OPS:,} operations of a trace are replayed."
+            )
+        runs = arguments.runs or (3 if arguments.quick or arguments.gpu else 10)
+        result = run_race(runner, runs, arguments.only, arguments.measure)
+        result.notes[:0] = notes
+        failures += result.failures
+        files["race.md"] = tables.markdown(result)
+        files["race.json"] = json.dumps(dataclasses.asdict(result), indent=1) + "\n"
+        files["race.svg"] = plot.svg(result)
+        files["comparison.md"] = manual.comparison(result)
+        if arguments.public:
+            say("racing on the public traces")
+            other = dataclasses.replace(runner, traces=arguments.public)
+            summarised = arguments.measure & {"warm", "capacity"}
+            result = run_race(other, runs, arguments.only, summarised)
+            failures += result.failures
+            files["public.md"] = tables.summary(result)
+    if arguments.scaling or arguments.all:
+        runs = arguments.runs or (1 if arguments.quick else 5)
+        files["scaling.md"] = run_scaling(runner, runs)
+    return files, not failures
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.docs:
+        manual.check_markers()
     folder = arguments.build.resolve()
     if not arguments.no_build:
         build(folder)
@@ -105,24 +145,24 @@ def run(arguments: argparse.Namespace) -> int:
         )
     out = arguments.out or folder / "race"
     out.mkdir(parents=True, exist_ok=True)
-    runner = Runner(folder, arguments.gpu, [t.absolute() for t in arguments.traces])
+    traces = [trace.absolute() for trace in arguments.traces]
+    runner = Runner(folder, arguments.gpu, traces, prices=arguments.prices)
     if arguments.quick:
         runner.flags.append(f"--max_ops={QUICK_OPS}")
-    section = "scaling" if arguments.scaling else "race"
-    if arguments.scaling:
-        runs = arguments.runs or (1 if arguments.quick else 7)
-        files, finished = {"scaling.md": run_scaling(runner, runs)}, True
-    else:
-        files, finished = race_files(runner, arguments)
 
+    files, finished = measure(runner, arguments)
     for name, contents in files.items():
         (out / name).write_text(contents, encoding="utf-8")
-    print(files[f"{section}.md"], end="")
+    print("\n".join(files[name] for name in PRINTED if name in files), end="")
     say(f"wrote {', '.join(files)} in {out}")
     if arguments.docs and finished:
-        update_manual(section, files[f"{section}.md"])
+        for section in manual.PAGES:
+            if f"{section}.md" in files:
+                manual.update(section, files[f"{section}.md"])
         if "race.svg" in files:
-            (MANUAL.parent / "race.svg").write_text(files["race.svg"], encoding="utf-8")
+            manual.PLOT.write_text(files["race.svg"], encoding="utf-8")
+    elif arguments.docs:
+        say("a contestant failed, so the manual is left as it was")
     return 0 if finished else 1
 
 

@@ -1,60 +1,32 @@
 """The race itself: every figure for every contestant and trace."""
 
 import json
+import os
 import re
 import shutil
-import statistics
 import tempfile
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from .figures import (
+    PRICE_SCALES,
+    PUBLISHED,
+    Race,
+    describe_failures,
+    is_ours,
+    is_way_in,
+)
 from .runner import RaceError, Results, Runner, say
 
+# What can be left out of a race. The first pass of each trace is always timed.
+PARTS = ("warm", "capacity", "forms", "instructions")
 INSTRUCTION_OPS = 100_000
 # Valgrind has too few addresses for PyTorch to reserve on a larger device.
 INSTRUCTION_DEVICE = "24GiB"
 TIMED_FUNCTION = "cucache_bench_timed"
-
-# From allocator-bench's counters to the names in race.json.
-FIGURES = {
-    "time/op": "ns_per_op",
-    "cuda_calls/op": "cuda_calls_per_op",
-    "held/live": "held_ratio",
-    "min_capacity/live": "min_capacity_ratio",
-    "driver_calls": "driver_calls",
-}
-
-Figures = dict[str, float]
-Row = dict[str, Figures]  # By contestant.
-
-
-@dataclass
-class Race:
-    """What race.json holds. A figure that was not measured is absent."""
-
-    device: str  # "simulated", or a GPU's name.
-    host: str
-    runs: int
-    notes: list[str] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
-    about_traces: dict[str, str] = field(default_factory=dict)
-    traces: dict[str, Row] = field(default_factory=dict)
-    means: Row = field(default_factory=dict)
-    pairs: dict[str, Row] = field(default_factory=dict)  # By size in bytes.
-
-    def take(self, results: Results) -> None:
-        for (family, row, contestant), counters in results.counters.items():
-            table = self.pairs if family == "pair" else self.traces
-            figures = table.setdefault(row, {}).setdefault(contestant, {})
-            for counter, figure in FIGURES.items():
-                if counter in counters:
-                    scale = 1e9 if counter == "time/op" else 1
-                    figures[figure] = counters[counter] * scale
-        self.failures += describe_failures(results)
-
-
-def describe_failures(results: Results) -> list[str]:
-    return [f"{'/'.join(name)} failed: {why}" for name, why in results.errors.items()]
+# For what is counted and not timed. Each process loads the traces again.
+PROCESSES = min(os.cpu_count() or 1, 4)
 
 
 def describe_host(runner: Runner, results: Results) -> str:
@@ -67,23 +39,25 @@ def describe_host(runner: Runner, results: Results) -> str:
     return text
 
 
-def geometric_means(traces: dict[str, Row]) -> Row:
-    """Of each figure that a contestant has for every trace."""
-    means: Row = {}
-    for contestant, figures in next(iter(traces.values()), {}).items():
-        means[contestant] = {}
-        for figure in figures:
-            values = [row.get(contestant, {}).get(figure, 0) for row in traces.values()]
-            if all(values):
-                means[contestant][figure] = statistics.geometric_mean(values)
-    return means
+def describe_prices(runner: Runner) -> list[str]:
+    notes = []
+    if file := runner.environment().get("CUCACHE_SIM_PRICES"):
+        notes.append(f"The prices are those in {Path(file).name}.")
+    if scale := runner.environment().get("CUCACHE_SIM_PRICE_SCALE"):
+        notes.append(f"Every memory price is multiplied by {scale}.")
+    return notes
 
 
-def count_instructions(race: Race, runner: Runner, pattern: str) -> None:
+def pattern(families: str, contestants: Iterable[str]) -> str:
+    names = "|".join(name.replace(".", "[.]") for name in contestants)
+    return f"^({families})/[^/]*/({names})(/|$)"
+
+
+def count_under_callgrind(runner: Runner, contestants: list[str]) -> Results:
     """Callgrind writes a numbered file after each timed replay."""
     with tempfile.TemporaryDirectory() as scratch:
         results = runner.run(
-            pattern,
+            pattern("trace", contestants),
             flags=[f"--max_ops={INSTRUCTION_OPS}", f"--capacity={INSTRUCTION_DEVICE}"],
             under=[
                 *("valgrind", "--quiet", "--tool=callgrind"),
@@ -95,33 +69,73 @@ def count_instructions(race: Race, runner: Runner, pattern: str) -> None:
         dumps = len(list(Path(scratch).glob("replay.*")))
         if dumps != len(results.counters):
             raise RaceError(f"{len(results.counters)} replays gave {dumps} counts")
-        race.notes += [f"Under valgrind, {text}" for text in describe_failures(results)]
-        for number, (name, counters) in enumerate(results.counters.items(), 1):
+        for number, counters in enumerate(results.counters.values(), 1):
             dump = Path(scratch, f"replay.{number}").read_text(errors="replace")
-            total = int(re.findall(r"^summary: (\d+)", dump, re.MULTILINE)[0])
-            figures = race.traces.setdefault(name[1], {}).setdefault(name[2], {})
-            figures["instructions_per_op"] = total / counters["ops"]
+            total = re.findall(r"^summary: (\d+)", dump, re.MULTILINE)[0]
+            counters["instructions"] = int(total)
+    return results
 
 
-def run_race(runner: Runner, runs: int, only: str, instructions: bool) -> Race:
-    def pattern(families: str) -> str:
-        return f"^({families})/[^/]*/[^/]*({only or '.'})"
+def count_instructions(race: Race, runner: Runner, contestants: list[str]) -> None:
+    if shutil.which("valgrind") is None:
+        race.notes.append("Instructions are not counted: valgrind is not installed.")
+        return
+    say("counting instructions")
+    shares = filter(None, (contestants[i::PROCESSES] for i in range(PROCESSES)))
+    try:
+        with ThreadPoolExecutor(PROCESSES) as pool:
+            counted = list(pool.map(lambda s: count_under_callgrind(runner, s), shares))
+    except RaceError as error:
+        race.notes.append(f"Instructions could not be counted: {error}.")
+        return
+    for results in counted:
+        race.notes += [f"Under valgrind, {text}" for text in describe_failures(results)]
+        for (_, trace, contestant), counters in results.counters.items():
+            figures = race.traces.setdefault(trace, {}).setdefault(contestant, {})
+            figures["instructions_per_op"] = counters["instructions"] / counters["ops"]
+
+
+def measure_memory(
+    race: Race, runner: Runner, contestants: list[str], parts: Collection[str]
+) -> None:
+    allocators = [name for name in contestants if not is_way_in(name)]
+    ours = list(filter(is_ours, allocators))
+    families: dict[str, list[str]] = {}
+    if "capacity" in parts:
+        families |= {"capacity": contestants, "nearly-full": allocators}
+    if "forms" in parts:
+        families |= {"backward": contestants, "jitter": allocators}
+        families |= {"touched": ours, "pool": ours}
+    patterns = [pattern(family, names) for family, names in families.items() if names]
+    if patterns:
+        say(f"measuring memory: {', '.join(families)}")
+    with ThreadPoolExecutor(PROCESSES) as pool:
+        for results in pool.map(runner.run, patterns):
+            race.take(results)
+
+
+def run_race(runner: Runner, runs: int, only: str, parts: Collection[str]) -> Race:
+    known = runner.contestants()
+    contestants = [name for name in known if re.search(only, name)]
+    if not contestants:
+        raise RaceError(f"--only matches none of {', '.join(known)}")
 
     say(f"timing each contestant {runs} times")
-    timed = runner.run(pattern("trace|pair"), runs, seconds=0.002)
+    timed = runner.run(pattern("trace|pair", contestants), runs, seconds=0.002)
     race = Race(timed.context["device"], describe_host(runner, timed), runs)
     race.take(timed)
     race.about_traces = {name: timed.context[f"trace/{name}"] for name in race.traces}
+    if "warm" in parts:
+        race.warm_runs = (runs + 1) // 2  # Each takes ten passes.
+        say(f"timing each {race.warm_runs} times once warm")
+        race.take(runner.run(pattern("warm", contestants), race.warm_runs))
     if not runner.on_gpu:
-        say("finding the smallest device for each")
-        race.take(runner.run(pattern("capacity")))
-    if instructions and shutil.which("valgrind") is None:
-        race.notes.append("Instructions are not counted: valgrind is not installed.")
-    elif instructions:
-        say("counting instructions")
-        try:
-            count_instructions(race, runner, pattern("trace"))
-        except RaceError as error:
-            race.notes.append(f"Instructions could not be counted: {error}.")
-    race.means = geometric_means(race.traces)
+        race.notes += describe_prices(runner)
+        measure_memory(race, runner, contestants, parts)
+        if "instructions" in parts:
+            count_instructions(race, runner, contestants)
+    race.work_out_means()
+    if "warm" in parts and not runner.on_gpu and re.search(only, PUBLISHED):
+        price = float(timed.context["async_ns_per_op"])
+        race.means[PUBLISHED] = {f"warm_{p}_ns_per_op": price for p in PRICE_SCALES}
     return race

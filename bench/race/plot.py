@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from .measure import Race, Row
+from .figures import Race, Row
 
 PANELS = {
     "held_ratio": "Peak held ÷ peak live",

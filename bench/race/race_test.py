@@ -30,19 +30,29 @@ free,1,,
 NAME = '<b>a|*b* & "c"'
 
 
+def cells(markdown: str) -> dict[str, dict[str, str]]:
+    """By contestant and heading, from every table with a row for each."""
+    found: dict[str, dict[str, str]] = {}
+    for block in markdown.split("\n\n"):
+        head, *rows = [line[2:-2].split(" | ") for line in block.splitlines()]
+        for row in rows if head[0] == "Contestant" else []:
+            found.setdefault(row[0], {}).update(zip(head, row))
+    return found
+
+
 class RaceTest(unittest.TestCase):
     def setUp(self) -> None:
         scratch = tempfile.TemporaryDirectory()
         self.addCleanup(scratch.cleanup)
         self.folder = Path(scratch.name)
 
-    def race(self, trace: str) -> "subprocess.CompletedProcess[str]":
+    def race(self, trace: str, *more: str) -> "subprocess.CompletedProcess[str]":
         file = self.folder / f"{NAME}.csv"
         file.write_text(trace)
         flags = [f"--{flag}={self.folder}" for flag in ("out", "peers")]
         flags += ["--quick", "--runs=2", "--no-build", f"--build={sys.argv[1]}"]
         return subprocess.run(
-            [sys.executable, RACE, file, *flags],
+            [sys.executable, RACE, file, *flags, *more],
             check=False,
             capture_output=True,
             encoding="utf-8",
@@ -56,9 +66,7 @@ class RaceTest(unittest.TestCase):
         self.assertIn("PyTorch 2.10.0 is not installed", done.stdout)
         self.assertIn("7 operations, 7.00 MiB live", done.stdout)
 
-        rows = [line[2:-2].split(" | ") for line in done.stdout.splitlines()]
-        head = next(row for row in rows if row[0] == "Contestant")
-        means = {row[0]: dict(zip(head, row)) for row in rows if len(row) == len(head)}
+        means = cells(done.stdout)
         for name, held, calls in (("no-cache", 9, "7"), ("cub", 10, "4")):
             self.assertEqual(means[name]["Held/live"], f"{held / 7:.3f}")
             self.assertEqual(means[name]["Driver calls"], calls)
@@ -80,6 +88,60 @@ class RaceTest(unittest.TestCase):
         labels = list(picture.itertext())
         self.assertIn(f"Speed against memory: {NAME}", labels)
         self.assertEqual(labels.count("cub"), 1)
+
+    def figures(self, trace: str, *flags: str) -> dict[str, dict[str, float]]:
+        done = self.race(trace, *flags)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return json.loads((self.folder / "race.json").read_text())["means"]
+
+    def test_prices_and_stalls(self) -> None:
+        prices = self.folder / "prices.txt"
+        prices.write_text("cudaMalloc 7 7\ncudaFree 14\ncudaMallocAsync 0.5\n")
+        means = self.figures(TRACE, f"--prices={prices}", "--measure=warm")
+        # Four allocations of 8 MiB in all, and three frees. A warm pass has four.
+        plain = means["no-cache"]
+        first, warm = (4 * 7 + 8 * 7 + 3 * 14) / 7, (4 * 7 + 8 * 7 + 4 * 14) / 8
+        for figure, host, us in (
+            ("priced", "ns_per_op", first),
+            ("priced_low", "ns_per_op", 0.3 * first),
+            ("priced_high", "ns_per_op", 3 * first),
+            ("warm_priced", "warm_ns_per_op", warm),
+        ):
+            added = plain[f"{figure}_ns_per_op"] - plain[host]
+            self.assertAlmostEqual(added, 1000 * us, places=3)
+        self.assertAlmostEqual(plain["stalls_per_1000_ops"], 3000 / 7)
+        self.assertEqual(plain["warm_driver_calls"], 8)
+        self.assertEqual(means["cucache-segments"]["warm_driver_calls"], 0)
+        self.assertEqual(means["cucache-via-c-wait"]["warm_waits_per_100_frees"], 100)
+        self.assertEqual(means["cucache-via-c-async"]["warm_waits_per_100_frees"], 0)
+        published = means["cudaMallocAsync (published)"]
+        self.assertEqual(published["warm_priced_ns_per_op"], 400)
+        self.assertNotIn("priced_ns_per_op", published)
+
+    def test_backward_turns_at_each_deep_swing(self) -> None:
+        # In units of 2 MiB, live goes 20 21 20 40 20 0, twice. The dip is too
+        # shallow to count, so there are two rising halves and two falling ones.
+        big, small = 40 << 20, 2 << 20
+        step = f"alloc,1,{big}\nalloc,2,{small}\nfree,2,\nalloc,3,{big}\n"
+        trace = "op,id,bytes\n" + 2 * f"{step}free,3,\nfree,1,\n"
+        means = self.figures(trace, "--only=^no-cache$", "--measure=forms")
+        self.assertEqual(list(means), ["no-cache"])
+        self.assertAlmostEqual(means["no-cache"]["backward_turns"], 4)
+        self.assertAlmostEqual(means["no-cache"]["backward_driver_calls"], 12)
+        self.assertAlmostEqual(means["no-cache"]["backward_held_ratio"], 1)
+        self.assertAlmostEqual(means["no-cache"]["jitter_driver_calls"], 60)
+
+    def test_bad_flags(self) -> None:
+        prices = self.folder / "prices.txt"
+        prices.write_text("cudaMalloc fast\n")
+        for flag, cause in (
+            (f"--prices={prices}", 'prices.txt, line 1: "fast" is not a number'),
+            ("--only=nobody", "--only matches none of cucache-segments, "),
+            ("--measure=heat", "'heat' is none of warm, "),
+        ):
+            done = self.race(TRACE, flag)
+            self.assertEqual(done.returncode, 2)
+            self.assertIn(cause, done.stderr)
 
     def test_bad_trace(self) -> None:
         done = self.race(TRACE + "alloc,5,many,\n")

@@ -85,6 +85,7 @@ class Runner:
     traces: list[Path]
     flags: list[str] = field(default_factory=list)
     preload: list[Path] = field(default_factory=list)
+    prices: Path | None = None
 
     def environment(self) -> dict[str, str]:
         env = dict(os.environ)
@@ -93,7 +94,32 @@ class Runner:
             first["LD_LIBRARY_PATH"] = [self.build / "tools/standin"]
         for name, paths in first.items():
             env[name] = ":".join(filter(None, [*map(str, paths), env.get(name)]))
+        if self.prices is not None:
+            env["CUCACHE_SIM_PRICES"] = str(self.prices)
         return env
+
+    def execute(self, flags: Sequence[str], under: Sequence[str] = ()) -> str:
+        """Runs allocator-bench, and returns what it printed."""
+        done = subprocess.run(
+            [*under, self.build / PROGRAM, *self.traces, *self.flags, *flags],
+            check=False,
+            capture_output=True,
+            errors="replace",
+            env=self.environment(),
+        )
+        # Status 1 means that some benchmarks failed, and their results say why.
+        if done.returncode not in (0, 1):
+            cause = done.stderr.strip().rpartition("\n")[2]
+            raise RaceError(
+                cause.removeprefix("allocator-bench: ")
+                if done.returncode == 2
+                else f"allocator-bench ended with status {done.returncode}: {cause}"
+            )
+        return done.stdout
+
+    def contestants(self) -> list[str]:
+        listing = self.execute(["--benchmark_list_tests", "--benchmark_filter=^pair/"])
+        return list(dict.fromkeys(line.split("/")[2] for line in listing.splitlines()))
 
     def run(
         self,
@@ -106,32 +132,16 @@ class Runner:
         """Each of the `runs` lasts at least `seconds`; several are shuffled."""
         with tempfile.TemporaryDirectory() as scratch:
             out = Path(scratch, "results.json")
-            done = subprocess.run(
-                [
-                    *under,
-                    self.build / PROGRAM,
-                    *self.traces,
-                    *self.flags,
-                    *flags,
-                    f"--benchmark_filter={pattern}",
-                    f"--benchmark_repetitions={runs}",
-                    f"--benchmark_enable_random_interleaving={runs > 1}",
-                    f"--benchmark_min_time={seconds:.9f}",
-                    f"--benchmark_out={out}",
-                ],
-                check=False,
-                capture_output=True,
-                errors="replace",
-                env=self.environment(),
-            )
-            # Status 1 means that some benchmarks failed, and the file says why.
-            if done.returncode not in (0, 1) or not out.exists():
-                cause = done.stderr.strip().rpartition("\n")[2]
-                raise RaceError(
-                    cause.removeprefix("allocator-bench: ")
-                    if done.returncode == 2
-                    else f"allocator-bench ended with status {done.returncode}: {cause}"
-                )
+            settings = [
+                f"--benchmark_filter={pattern}",
+                f"--benchmark_repetitions={runs}",
+                f"--benchmark_enable_random_interleaving={runs > 1}",
+                f"--benchmark_min_time={seconds:.9f}",
+                f"--benchmark_out={out}",
+            ]
+            self.execute([*flags, *settings], under)
+            if not out.exists():
+                raise RaceError("allocator-bench ended without writing its results")
             report = json.loads(out.read_text(errors="replace"), strict=False)
         results = Results(report["context"])
         for run in sorted(report["benchmarks"], key=lambda run: run["family_index"]):

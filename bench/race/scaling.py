@@ -3,9 +3,10 @@
 import statistics
 from typing import Any
 
-from .measure import describe_failures, describe_host
+from .figures import describe_failures
+from .markdown import label, plain, table
+from .measure import describe_host
 from .runner import Name, RaceError, Results, Runner, say
-from .tables import label, plain, table
 
 Family = dict[Name, dict[str, Any]]
 
@@ -33,7 +34,7 @@ def speed_up(runs: Family, key: Name) -> str:
 
 def forms(runs: Family) -> str:
     return table(
-        ["Form", "ns/op", "Speed ÷ CUB's", "CUDA calls/op"],
+        ["Form", "Host ns/op", "Speed ÷ CUB's", "CUDA calls/op"],
         (
             [
                 *key,

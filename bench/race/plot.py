@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from .figures import Race, Row
+from .figures import Race, Row, is_ours, is_way_in
 
 PANELS = {
     "held_ratio": "Peak held ÷ peak live",
@@ -22,7 +22,9 @@ def waste(ratio: float) -> float:
 
 
 def draw(axes: Axes, means: Row, time: str, memory: str) -> None:
-    axes.set(title=PANELS[memory], xlabel="ns per operation")
+    unit = "Priced ns" if "priced" in time else "ns"
+    when = "warm" if time.startswith("warm") else "first pass"
+    axes.set(title=PANELS[memory], xlabel=f"{unit} per operation, {when}")
     axes.loglog()
     axes.grid(color="#e1e5ea")
     axes.set_axisbelow(True)
@@ -33,17 +35,14 @@ def draw(axes: Axes, means: Row, time: str, memory: str) -> None:
     axes.xaxis.set_major_formatter("{x:,.10g}")
     axes.yaxis.set_major_formatter(lambda excess, _: f"{1 + excess:g}")
     for place, (name, figures) in enumerate(means.items()):
-        if memory not in figures:
-            continue
-        if time not in figures:
-            axes.axhline(waste(figures[memory]), ls="--", c="#818b98", label=name)
+        if memory not in figures or time not in figures:
             continue
         axes.scatter(
             figures[time],
             waste(figures[memory]),
             s=60,
             marker=MARKERS[place % len(MARKERS)],
-            color="#0969da" if name.startswith("cucache") else "#59636e",
+            color="#0969da" if is_ours(name) else "#59636e",
             label=name,
         )
 
@@ -53,13 +52,13 @@ def svg(race: Race) -> str:
     subject = names[0] if len(names) == 1 else f"geometric means of {len(names)} traces"
     subject = "".join(letter if letter.isprintable() else "?" for letter in subject)
     title = f"Speed against memory: {subject[:60]}{'…' * (len(subject) > 60)}"
-    time = "ns_per_op"
-    means = {name: dict(figures) for name, figures in race.means.items()}
+    time = race.time_figure("warm_" if race.warm_runs else "")
+    means = {
+        name: figures for name, figures in race.means.items() if not is_way_in(name)
+    }
     caption = f"Measured on a GPU: {race.device}."
     if race.device == "simulated":
-        # Its time here is the stand-in's alone, so it is drawn as a line.
-        means.get("no-cache", {}).pop(time, None)
-        caption = "Simulated, with no GPU."
+        caption = "Simulated, with modelled prices for CUDA's calls."
     caption += " Lower left is better. Logarithmic in time and in excess memory."
 
     # Text stays text, a $ is no formula, and the same race gives the same file.
@@ -69,7 +68,9 @@ def svg(race: Race) -> str:
         figure = Figure(figsize=(11, 4.8), layout="constrained")
         figure.suptitle(title, fontweight="bold")
         figure.supxlabel(caption, fontsize="medium")
-        shown = [memory for memory in PANELS if any(memory in m for m in means.values())]
+        shown = [
+            memory for memory in PANELS if any(memory in m for m in means.values())
+        ]
         for place, memory in enumerate(shown):
             draw(figure.add_subplot(1, len(shown), place + 1), means, time, memory)
         if shown:

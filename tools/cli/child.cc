@@ -43,7 +43,7 @@ bool AlreadyReached(pid_t child, const siginfo_t& signal) {
           signal.si_signo == SIGWINCH);
 }
 
-Outcome PassSignalsUntilEnd(pid_t child, const sigset_t& signals) {
+ChildOutcome PassSignalsUntilEnd(pid_t child, const sigset_t& signals) {
   int status = 0;
   while (waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t signal{};
@@ -76,7 +76,7 @@ std::string FindProgram(const std::string& name) {
   return "";
 }
 
-Outcome RunToEnd(const std::vector<std::string>& words) {
+ChildOutcome RunToEnd(const std::vector<std::string>& words) {
   std::vector<char*> arguments;
   arguments.reserve(words.size() + 1);
   for (const std::string& word : words) {
@@ -109,7 +109,7 @@ Outcome RunToEnd(const std::vector<std::string>& words) {
   }
   close(failure[1]);
 
-  Outcome outcome = PassSignalsUntilEnd(child, signals);
+  ChildOutcome outcome = PassSignalsUntilEnd(child, signals);
   int error = 0;
   outcome.started = read(failure[0], &error, sizeof(error)) <= 0;
   close(failure[0]);
@@ -120,7 +120,7 @@ Outcome RunToEnd(const std::vector<std::string>& words) {
   return outcome;
 }
 
-int EndLike(const Outcome& outcome) {
+int EndLike(const ChildOutcome& outcome) {
   if (outcome.signal != 0) {
     // A core dump of ours would replace the program's.
     const rlimit none{};

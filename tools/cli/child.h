@@ -8,7 +8,7 @@
 namespace cucache::cli {
 
 // How a program ended.
-struct Outcome {
+struct ChildOutcome {
   bool started = true;
   int status = 0;  // As a shell gives it: 127 is not found, 128 + N a signal.
   int signal = 0;  // The one that killed it, if any.
@@ -19,9 +19,9 @@ std::string FindProgram(const std::string& name);
 
 // Runs `words` in this process's environment, and passes on the signals that
 // this process is sent. If this process is killed, so is the program.
-Outcome RunToEnd(const std::vector<std::string>& words);
+ChildOutcome RunToEnd(const std::vector<std::string>& words);
 
 // Dies of the program's signal, or else returns its exit status.
-int EndLike(const Outcome& outcome);
+int EndLike(const ChildOutcome& outcome);
 
 }  // namespace cucache::cli

@@ -1,5 +1,3 @@
-#include "tools/cli/devices_command.h"
-
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -12,22 +10,19 @@
 
 #include "cucache/context.h"
 #include "cucache/driver.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/flags.h"
 #include "trace/text.h"
 
 namespace cucache::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-using Text = const std::string&;
 
 struct DevicesArguments {
   std::optional<Backend> backend;  // kDefault is `auto`.
   bool json = false;
-  std::optional<DeviceCriteria> criteria;
-
-  DeviceCriteria& Criteria() {
-    return criteria ? *criteria : criteria.emplace();
-  }
+  DeviceCriteria criteria;
 };
 
 struct Row {
@@ -90,7 +85,7 @@ Json JsonOf(const std::vector<Row>& rows) {
   return devices;
 }
 
-int ListDevices(const DevicesArguments& arguments) {
+void ListDevices(const DevicesArguments& arguments, bool choosing) {
   CuAllocatorOptions options;
   options.backend = arguments.backend
                         ? *arguments.backend
@@ -101,73 +96,74 @@ int ListDevices(const DevicesArguments& arguments) {
         CudaAvailable(&why_simulated) ? Backend::kCuda : Backend::kSim;
   }
   CuMemoryAllocator allocator(options);
-  const Context chosen = Context::FromCriteria(
-      arguments.criteria.value_or(DeviceCriteria()), allocator);
+  const Context chosen = Context::FromCriteria(arguments.criteria, allocator);
   const std::vector<Row> rows = Survey(*allocator.driver());
   if (arguments.json) {
     const Json json{{"backend", Name(options.backend)},
                     {"devices", JsonOf(rows)},
                     {"chosen", chosen.devices()}};
     std::cout << json.dump(2) << "\n";
-    return kSuccess;
+    return;
   }
   std::cout << "backend: " << Name(options.backend);
   if (!why_simulated.empty()) std::cout << " (no GPU: " << why_simulated << ")";
   std::cout << "\n" << TableOf(rows);
-  if (arguments.criteria) {
+  if (choosing) {
     std::cout << fmt::format("chosen: {}\n", fmt::join(chosen.devices(), ", "));
   }
-  return kSuccess;
 }
 
-std::vector<std::string> SplitNames(Text text) {
-  std::vector<std::string> names;
-  std::istringstream in(text + ",");
-  for (std::string name; std::getline(in, name, ',');) {
-    if (name.empty()) {
-      throw InvalidArgument(trace::Quoted(text) + " has an empty name");
+CLI::Validator NamesInto(std::vector<std::string>* names) {
+  return ReadBy([names](const std::string& text) {
+    names->clear();
+    std::istringstream in(text + ",");
+    for (std::string name; std::getline(in, name, ',');) {
+      if (name.empty())
+        throw InvalidArgument(trace::Quoted(text) + " has an empty name");
+      names->push_back(name);
     }
-    names.push_back(name);
-  }
-  return names;
+  });
 }
 
 }  // namespace
 
-Command DevicesCommand() {
+void AddDevicesCommand(CLI::App& app) {
   const auto given = std::make_shared<DevicesArguments>();
-  return {
+  DeviceCriteria& criteria = given->criteria;
+  CLI::App& command = *app.add_subcommand(
       "devices",
-      "List the devices, and show which of them criteria would choose",
-      {
-          {"--backend", "auto|cuda|sim",
-           "Whose devices; auto (the default) is CUDA's if there are any",
-           [given](Text text) { given->backend = ParseBackend(text); }},
-          {"--json", "", "Print one JSON object",
-           [given](Text) { given->json = true; }},
-          {"--include", "NAME,...",
-           "Choose devices whose names contain one of these, in any case",
-           [given](Text text) {
-             given->Criteria().include = SplitNames(text);
-           }},
-          {"--exclude", "NAME,...", "Pass over those that contain one of these",
-           [given](Text text) {
-             given->Criteria().exclude = SplitNames(text);
-           }},
-          {"--unique-names", "", "Choose only the first device of each name",
-           [given](Text) { given->Criteria().unique_names = true; }},
-          {"--min-free", "SIZE", "Choose devices with this much memory free",
-           [given](Text text) {
-             given->Criteria().min_free_bytes = ParseBytes(text);
-           }},
-          {"--count", "N", "Choose exactly this many (default: all that match)",
-           [given](Text text) {
-             given->Criteria().count =
-                 ParseCount(text, 1, std::numeric_limits<int>::max());
-           }},
-      },
-      [given] { return ListDevices(*given); },
-  };
+      "List the devices, and show which of them criteria would choose");
+  command
+      .add_option(
+          "--backend", given->backend,
+          "Whose devices; auto (the default) is CUDA's if there are any")
+      ->type_name("auto|cuda|sim")
+      ->transform(BackendName());
+  command.add_flag("--json", given->json, "Print one JSON object");
+  CLI::App& choice = *command.add_option_group("Criteria");
+  choice
+      .add_option(
+          "--include",
+          "Choose devices whose names contain one of these, in any case")
+      ->type_name("NAME,...")
+      ->transform(NamesInto(&criteria.include));
+  choice.add_option("--exclude", "Pass over those that contain one of these")
+      ->type_name("NAME,...")
+      ->transform(NamesInto(&criteria.exclude));
+  choice.add_flag("--unique-names", criteria.unique_names,
+                  "Choose only the first device of each name");
+  choice
+      .add_option("--min-free", criteria.min_free_bytes,
+                  "Choose devices with this much memory free")
+      ->type_name("SIZE")
+      ->transform(Size());
+  choice
+      .add_option("--count", criteria.count,
+                  "Choose exactly this many (default: all that match)")
+      ->type_name("N")
+      ->transform(Count(1, std::numeric_limits<int>::max()));
+  command.callback(
+      [given, &choice] { ListDevices(*given, choice.count_all() != 0); });
 }
 
 }  // namespace cucache::cli

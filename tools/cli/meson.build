@@ -8,9 +8,10 @@ endif
 pack_table_source = files('pack_table.cc')
 cli_sources = pack_table_source + files(
   'child.cc',
-  'command.cc',
   'convert_command.cc',
   'devices_command.cc',
+  'flags.cc',
+  'main.cc',
   'pack_command.cc',
   'progress_line.cc',
   'replay_command.cc',
@@ -19,21 +20,14 @@ cli_sources = pack_table_source + files(
   'trace_arguments.cc',
 )
 
-# CLI11 runs once for each process, and is slow to optimise.
-cli_main = static_library(
-  'cli-main',
-  'main.cc',
-  include_directories: [root_inc, public_inc],
-  cpp_args: '-DCUCACHE_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: cli11_dep,
-  override_options: ['optimization=0'],
-)
+# One batch, since CLI11's and nlohmann's headers take most of each file's time.
 cucache_exe = executable(
   'cucache',
   cli_sources,
-  link_whole: cli_main,
   include_directories: root_inc,
-  dependencies: trace_dep,
+  cpp_args: '-DCUCACHE_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [trace_dep, cli11_dep],
+  override_options: ['unity=on', 'unity_size=100'],
   install: true,
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )

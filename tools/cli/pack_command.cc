@@ -1,14 +1,14 @@
-#include "tools/cli/pack_command.h"
-
 #include <fmt/format.h>
 
+#include <cmath>
 #include <iostream>
 #include <memory>
 
 #include "cucache/error.h"
+#include "tools/cli/commands.h"
 #include "tools/cli/pack_table.h"
+#include "tools/cli/trace_arguments.h"
 #include "trace/text.h"
-#include "trace/trace.h"
 
 namespace cucache::cli {
 namespace {
@@ -64,7 +64,7 @@ std::string Summary(const Plan& plan) {
       plan.optimal ? " (optimal)" : "");
 }
 
-int Pack(const PackArguments& arguments) {
+void Pack(const PackArguments& arguments) {
   trace::OutputFile out(arguments.output, arguments.input);
   PackTable table = ReadPackTable(arguments.input, arguments.load);
   for (const std::string& warning : table.warnings) {
@@ -78,59 +78,63 @@ int Pack(const PackArguments& arguments) {
     throw InvalidArgument(table.name + ": " + error.what());
   }
   if (plan.fit != Plan::Fit::kFits) {
-    std::cerr << "cucache: " << table.name << ": "
-              << WhyNoFit(plan, arguments.capacity.value_or(0)) << "\n";
-    return kDoesNotFit;
+    throw OutOfMemory(table.name + ": " +
+                      WhyNoFit(plan, arguments.capacity.value_or(0)));
   }
   WritePackTable(table, plan.offsets, out);
   out.Commit();
   const bool table_on_stdout =
       arguments.output == "-" || arguments.output == "/dev/stdout";
   (table_on_stdout ? std::cerr : std::cout) << Summary(plan);
-  return kSuccess;
 }
 
-double ParseSeconds(const std::string& text) {
-  const double seconds = ParseNumber(text);
+void CheckSeconds(const std::string& text) {
+  const double seconds = std::strtod(text.c_str(), nullptr);
   if (seconds < 0) throw InvalidArgument(trace::Quoted(text) + " is negative");
-  return seconds;
+  if (text.empty() || !std::isfinite(seconds))
+    throw InvalidArgument(trace::Quoted(text) + " is not a number");
 }
 
 }  // namespace
 
-Command PackCommand() {
-  using Text = const std::string&;
-  constexpr std::uint64_t kAny = PlanBudget::kNoLimit;
+void AddPackCommand(CLI::App& app) {
   const auto given = std::make_shared<PackArguments>();
-  return {
-      "pack",
-      "Assign offsets to buffers with known lifetimes",
-      {
-          {"FILE", "",
-           "A CSV file with the columns id, lower, upper and size; or a trace",
-           [given](Text text) { given->input = text; }, true},
-          {"-o,--output", "OUT.csv", "The same table, with offsets",
-           [given](Text text) { given->output = text; }, true},
-          {"--capacity", "SIZE",
-           "Stop at the first plan that fits this; exit 1 without one",
-           [given](Text text) { given->capacity = ParseBytes(text); }},
-          {"--time-limit", "SECONDS",
-           "Search for this long; the first plan is always finished",
-           [given](Text text) { given->seconds = ParseSeconds(text); }},
-          {"--steps", "N",
-           fmt::format("Search for N steps, which repeats exactly (default {}; "
-                       "{} with --capacity; no limit with --time-limit)",
-                       kDefaultSteps, kDefaultStepsToFit),
-           [given](Text text) { given->steps = ParseCount(text, 0, kAny); }},
-          {"--seed", "N", "Of the search (default 0)",
-           [given](Text text) { given->seed = ParseCount(text, 0, kAny); }},
-          {"--device", "N", "Pack this device's blocks of a trace",
-           [given](Text text) {
-             given->load.device = ParseCount(text, 0, trace::kMaxDevices - 1);
-           }},
-      },
-      [given] { return Pack(*given); },
-  };
+  const CLI::Validator any = Count(0, PlanBudget::kNoLimit);
+  CLI::App& command = *app.add_subcommand(
+      "pack", "Assign offsets to buffers with known lifetimes");
+  command
+      .add_option(
+          "FILE", given->input,
+          "A CSV file with the columns id, lower, upper and size; or a trace")
+      ->type_name("")
+      ->required();
+  command
+      .add_option("-o,--output", given->output, "The same table, with offsets")
+      ->type_name("OUT.csv")
+      ->required();
+  command
+      .add_option("--capacity", given->capacity,
+                  "Stop at the first plan that fits this; exit 1 without one")
+      ->type_name("SIZE")
+      ->transform(Size());
+  command
+      .add_option("--time-limit", given->seconds,
+                  "Search for this long; the first plan is always finished")
+      ->type_name("SECONDS")
+      ->transform(ReadBy(CheckSeconds));
+  command
+      .add_option(
+          "--steps", given->steps,
+          fmt::format("Search for N steps, which repeats exactly (default {}; "
+                      "{} with --capacity; no limit with --time-limit)",
+                      kDefaultSteps, kDefaultStepsToFit))
+      ->type_name("N")
+      ->transform(any);
+  command.add_option("--seed", given->seed, "Of the search (default 0)")
+      ->type_name("N")
+      ->transform(any);
+  AddLoadFlags(command, &given->load);
+  command.callback([given] { Pack(*given); });
 }
 
 }  // namespace cucache::cli

@@ -4,9 +4,9 @@
 #include <memory>
 #include <sstream>
 
+#include "tools/cli/commands.h"
 #include "tools/cli/progress_line.h"
 #include "tools/cli/trace_arguments.h"
-#include "tools/cli/trace_commands.h"
 #include "trace/text.h"
 
 namespace cucache::cli {
@@ -154,7 +154,7 @@ void PrintJson(const trace::Trace& loaded, const Outcome& outcome) {
   std::cout << json << "\n}\n";
 }
 
-int Replay(ReplayArguments& arguments) {
+void Replay(ReplayArguments& arguments) {
   trace::ReplayOptions options =
       arguments.allocator.Resolve(arguments.input.path());
   // Standard output is one object and nothing else.
@@ -168,28 +168,25 @@ int Replay(ReplayArguments& arguments) {
   } else {
     PrintText(loaded, outcome, arguments.allocator.why_simulated());
   }
-  return kSuccess;
 }
 
 }  // namespace
 
-Command ReplayCommand() {
-  const auto arguments = std::make_shared<ReplayArguments>();
-  Command command{
-      "replay",
-      "Run a trace through the allocator and report",
-      {{"--min-capacity", "", "Also find the smallest device that it fits",
-        [arguments](const std::string&) { arguments->min_capacity = true; }},
-       {"--repeat", "N", "Play it N times, freeing what is live in between",
-        [arguments](const std::string& text) {
-          arguments->repeat = ParseCount(text, 1, 1'000'000);
-        }},
-       {"--json", "", "Print one JSON object",
-        [arguments](const std::string&) { arguments->json = true; }}},
-      [arguments] { return Replay(*arguments); }};
-  arguments->input.AddTo(command);
-  arguments->allocator.AddTo(command);
-  return command;
+void AddReplayCommand(CLI::App& app) {
+  const auto given = std::make_shared<ReplayArguments>();
+  CLI::App& command = *app.add_subcommand(
+      "replay", "Run a trace through the allocator and report");
+  command.add_flag("--min-capacity", given->min_capacity,
+                   "Also find the smallest device that it fits");
+  command
+      .add_option("--repeat", given->repeat,
+                  "Play it N times, freeing what is live in between")
+      ->type_name("N")
+      ->transform(Count(1, 1'000'000));
+  command.add_flag("--json", given->json, "Print one JSON object");
+  given->input.AddTo(command);
+  given->allocator.AddTo(command);
+  command.callback([given] { Replay(*given); });
 }
 
 }  // namespace cucache::cli

@@ -1,9 +1,9 @@
 #include <iostream>
 #include <memory>
 
+#include "tools/cli/commands.h"
 #include "tools/cli/progress_line.h"
 #include "tools/cli/trace_arguments.h"
-#include "tools/cli/trace_commands.h"
 #include "trace/output_file.h"
 #include "trace/page/page.h"
 
@@ -29,7 +29,7 @@ bool IsShort(const trace::Trace& loaded) {
   return cost <= 500'000;
 }
 
-int Report(ReportArguments& arguments) {
+void Report(ReportArguments& arguments) {
   const std::string& input = arguments.input.path();
   trace::ReplayOptions options = arguments.allocator.Resolve(input);
   trace::OutputFile out(arguments.output, input);
@@ -47,25 +47,23 @@ int Report(ReportArguments& arguments) {
   std::cerr << "Wrote " << out.name() << " from " << trace::Describe(loaded)
             << ", replayed on " << trace::DescribeDevice(profile.result)
             << "\n";
-  return kSuccess;
 }
 
 }  // namespace
 
-Command ReportCommand() {
-  const auto arguments = std::make_shared<ReportArguments>();
-  Command command{
-      "report",
-      "Replay a trace and write a page of plots",
-      {OutputArgument("OUT.html", "The page to write", &arguments->output),
-       {"--min-capacity", "",
-        "Compare the sources and find the smallest device even for a long "
-        "trace",
-        [arguments](const std::string&) { arguments->min_capacity = true; }}},
-      [arguments] { return Report(*arguments); }};
-  arguments->input.AddTo(command);
-  arguments->allocator.AddTo(command);
-  return command;
+void AddReportCommand(CLI::App& app) {
+  const auto given = std::make_shared<ReportArguments>();
+  CLI::App& command =
+      *app.add_subcommand("report", "Replay a trace and write a page of plots");
+  command.add_option("-o,--output", given->output, "The page to write")
+      ->type_name("OUT.html")
+      ->required();
+  command.add_flag(
+      "--min-capacity", given->min_capacity,
+      "Compare the sources and find the smallest device even for a long trace");
+  given->input.AddTo(command);
+  given->allocator.AddTo(command);
+  command.callback([given] { Report(*given); });
 }
 
 }  // namespace cucache::cli

@@ -1,7 +1,5 @@
 // The flags become CUCACHE_ variables, which the program and its children
 // inherit along with LD_PRELOAD.
-#include "tools/cli/run_command.h"
-
 #include <dlfcn.h>
 #include <elf.h>
 #include <fcntl.h>
@@ -19,6 +17,8 @@
 #include "allocator/adapters/preload.h"
 #include "cucache/drop_in.h"
 #include "tools/cli/child.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/flags.h"
 #include "trace/text.h"
 
 namespace cucache::cli {
@@ -26,32 +26,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A flag that sets the allocator's option of the same name.
-struct OptionFlag {
-  const char* name;
-  const char* value;
-  const char* help;
-};
-constexpr OptionFlag kOptionFlags[] = {
-    {"report", "FILE",
-     "Write the usage report at exit: stderr, stdout, FILE or FILE.json; %p "
-     "becomes the process id"},
-    {"trace", "FILE", "Record every call; %p becomes the process id"},
-    {"source", "segments|mapped|direct", "Where memory comes from"},
-    {"memory-factor", "F", "Bound on bytes held over the peak in use"},
-    {"delete-factor", "F", "Least share of the peak that an eviction frees"},
-    {"limit", "SIZE", "Hard cap on the device memory held"},
-    {"initial-reservation", "SIZE", "Memory taken at the first allocation"},
-    {"guard-bytes", "SIZE", "Put this much after each block, to find overruns"},
-    {"backend", "cuda|sim", "sim takes the memory from a simulated device"},
-};
-
 void SetVariable(const std::string& name, const std::string& value) {
   setenv(name.c_str(), value.c_str(), 1);
 }
 
-void SetOption(const std::string& name, const std::string& value) {
-  CuAllocatorOptions().Set(name, value);  // So that an error names the flag.
+void ExportOption(const std::string& name, const std::string& value) {
   std::string variable = "CUCACHE_";
   for (const char c : name) {
     variable += c == '-' ? '_' : static_cast<char>(std::toupper(c));
@@ -115,7 +94,7 @@ void AnchorOutput(const char* option, const std::string& output) {
     throw InvalidArgument(std::string("cannot write the ") + option + " to " +
                           trace::Quoted(output) + ": " + error.message());
   }
-  SetOption(option, path);
+  ExportOption(option, path);
 }
 
 // What an executable says about its own calls, before it has run.
@@ -202,7 +181,7 @@ int RunProgram(const std::vector<std::string>& words) {
                  "it with cucache-wrap.\n";
   }
   const Tally tally;
-  const Outcome outcome = RunToEnd(words);
+  const ChildOutcome outcome = RunToEnd(words);
   if (outcome.started && linkage == Linkage::kUnknown &&
       tally.processes() == 0) {
     std::cerr << "cucache: warning: " << name
@@ -215,31 +194,44 @@ int RunProgram(const std::vector<std::string>& words) {
   return EndLike(outcome);
 }
 
+// Those that followed the flags, and then `rest`, which starts with --.
+std::vector<std::string> ProgramWords(std::vector<std::string> words,
+                                      std::span<char*> rest) {
+  if (words.empty()) return {rest.begin() + !rest.empty(), rest.end()};
+  if (words[0].starts_with('-')) throw CLI::ExtrasError({words[0]});
+  words.insert(words.end(), rest.begin(), rest.end());
+  return words;
+}
+
 }  // namespace
 
-Command RunCommand() {
-  using Text = const std::string&;
-  const auto words = std::make_shared<std::vector<std::string>>();
-  Command command{
-      .name = "run",
-      .help = "Run an unchanged program on cucache: run [FLAGS] -- PROGRAM...",
-      .arguments = {{"--free-mode", "wait|deferred|async",
-                     "What cudaFree does about unfinished work (default wait)",
-                     [](Text text) {
-                       SetVariable("CUCACHE_FREE_MODE",
-                                   Name(ParseFreeMode(text)));
-                     }}},
-      .run = [words] { return RunProgram(*words); },
-      .set_program = [words](const auto& given) { *words = given; }};
-  for (const OptionFlag& flag : kOptionFlags) {
-    command.arguments.push_back(
-        {std::string("--") + flag.name, flag.value, flag.help,
-         [&flag](Text text) { SetOption(flag.name, text); }});
-  }
-  command.arguments.push_back({"--no-cache", "",
-                               "Send every call to the driver",
-                               [](Text) { SetOption("cache-memory", "0"); }});
-  return command;
+void AddRunCommand(CLI::App& app, std::span<char*> rest) {
+  CLI::App& command = *app.add_subcommand(
+      "run", "Run an unchanged program on cucache: run [FLAGS] -- PROGRAM...");
+  command.prefix_command();
+  command
+      .add_option("--free-mode",
+                  "What cudaFree does about unfinished work (default wait)")
+      ->type_name("wait|deferred|async")
+      ->transform(ReadBy([](const std::string& text) {
+        SetVariable("CUCACHE_FREE_MODE", Name(ParseFreeMode(text)));
+      }));
+  AddOptionFlag(command, "report", "FILE",
+                "Write the usage report at exit: stderr, stdout, FILE or "
+                "FILE.json; %p becomes the process id",
+                ExportOption);
+  AddOptionFlag(command, "trace", "FILE",
+                "Record every call; %p becomes the process id", ExportOption);
+  AddCachingFlags(command, ExportOption);
+  AddOptionFlag(command, "guard-bytes", "SIZE",
+                "Put this much after each block, to find overruns",
+                ExportOption);
+  AddOptionFlag(command, "backend", "cuda|sim",
+                "sim takes the memory from a simulated device", ExportOption);
+  command.callback([&command, rest] {
+    throw CLI::RuntimeError(
+        RunProgram(ProgramWords(command.remaining(), rest)));
+  });
 }
 
 }  // namespace cucache::cli

@@ -12,12 +12,6 @@ namespace {
 
 using Text = const std::string&;
 
-std::size_t ParsePositiveBytes(Text text) {
-  const std::size_t bytes = ParseBytes(text);
-  if (bytes == 0) throw InvalidArgument("the size must be more than 0");
-  return bytes;
-}
-
 // The variable is often still set from recording the trace.
 void SpareInput(Text input, const char* variable, std::string* output) {
   std::error_code error;
@@ -31,28 +25,34 @@ void SpareInput(Text input, const char* variable, std::string* output) {
 
 }  // namespace
 
-void TraceArguments::AddTo(Command& command) {
-  const trace::LoadOptions defaults;
-  command.arguments.insert(
-      command.arguments.end(),
-      {{"TRACE", "FILE",
-        "A cucache trace, PyTorch memory snapshot, PyTorch profiler trace or "
-        "RMM log, gzipped or not; - is standard input",
-        [this](Text text) { path_ = text; }, /*required=*/true},
-       {"--device", "N", "Use only this one of the file's devices",
-        [this](Text text) {
-          options_.device = ParseCount(text, 0, trace::kMaxDevices - 1);
-        }},
-       {"--max-size", "SIZE",
-        "Refuse a file that unpacks to more (default " +
-            FormatBytes(defaults.max_bytes) + ")",
-        [this](Text text) { options_.max_bytes = ParsePositiveBytes(text); }},
-       {"--max-events", "N",
-        "Refuse a trace with more (default " +
-            std::to_string(defaults.max_events) + ")",
-        [this](Text text) {
-          options_.max_events = ParseCount(text, 1, trace::kMostEvents);
-        }}});
+void AddLoadFlags(CLI::App& command, trace::LoadOptions* options) {
+  command
+      .add_option("--device", options->device,
+                  "Use only this one of a trace's devices")
+      ->type_name("N")
+      ->transform(Count(0, trace::kMaxDevices - 1));
+  command
+      .add_option("--max-size", options->max_bytes,
+                  "Refuse a file that unpacks to more")
+      ->type_name("SIZE")
+      ->default_str(FormatBytes(options->max_bytes))
+      ->transform(Size(/*may_be_zero=*/false));
+  command
+      .add_option("--max-events", options->max_events,
+                  "Refuse a trace with more")
+      ->type_name("N")
+      ->capture_default_str()
+      ->transform(Count(1, trace::kMostEvents));
+}
+
+void TraceArguments::AddTo(CLI::App& command) {
+  command
+      .add_option("TRACE", path_,
+                  "A cucache trace, PyTorch memory snapshot, PyTorch profiler "
+                  "trace or RMM log, gzipped or not; - is standard input")
+      ->type_name("FILE")
+      ->required();
+  AddLoadFlags(command, &options_);
 }
 
 trace::Trace TraceArguments::Load() const {
@@ -69,32 +69,20 @@ trace::Trace TraceArguments::Load() const {
   return loaded;
 }
 
-void AllocatorArguments::AddTo(Command& command) {
-  const auto option = [this](const char* name) {
-    return [this, name](Text text) {
-      CuAllocatorOptions().Set(name, text);  // So that an error names the flag.
-      settings_.emplace_back(name, text);
-    };
-  };
-  command.arguments.insert(
-      command.arguments.end(),
-      {{"--backend", "auto|cuda|sim",
-        "Where to run; auto (the default) is the GPU if there is one",
-        [this](Text text) { backend_ = ParseBackend(text); }},
-       {"--capacity", "SIZE", "Simulate devices of this size, as 24GiB",
-        [this](Text text) { capacity_ = ParsePositiveBytes(text); }},
-       {"--source", "segments|mapped|direct", "Where memory comes from",
-        option("source")},
-       {"--memory-factor", "F", "Bound on bytes held over the peak in use",
-        option("memory_factor")},
-       {"--delete-factor", "F",
-        "Least share of the peak that an eviction frees",
-        option("delete_factor")},
-       {"--limit", "SIZE", "Hard cap on bytes held", option("limit")},
-       {"--initial-reservation", "SIZE", "Memory taken at the first allocation",
-        option("initial_reservation")},
-       {"--no-cache", "", "Send every call to the driver",
-        [this](Text) { settings_.emplace_back("cache_memory", "false"); }}});
+void AllocatorArguments::AddTo(CLI::App& command) {
+  command
+      .add_option("--backend", backend_,
+                  "Where to run; auto (the default) is the GPU if there is one")
+      ->type_name("auto|cuda|sim")
+      ->transform(BackendName());
+  command
+      .add_option("--capacity", capacity_,
+                  "Simulate devices of this size, as 24GiB")
+      ->type_name("SIZE")
+      ->transform(Size(/*may_be_zero=*/false));
+  AddCachingFlags(command, [this](Text name, Text value) {
+    settings_.emplace_back(name, value);
+  });
 }
 
 trace::ReplayOptions AllocatorArguments::Resolve(Text input) {
@@ -123,12 +111,6 @@ Backend AllocatorArguments::ChooseBackend(Backend from_environment) {
   // What follows the semicolon is advice to simulate.
   why_simulated_ = why_not.substr(0, why_not.find(';'));
   return Backend::kSim;
-}
-
-Argument OutputArgument(const char* value, const char* help,
-                        std::string* path) {
-  return {"-o,--output", value, help, [path](Text text) { *path = text; },
-          /*required=*/true};
 }
 
 }  // namespace cucache::cli

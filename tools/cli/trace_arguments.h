@@ -1,5 +1,5 @@
 // The arguments that the trace commands share. Each object must outlive the
-// Command that it is added to.
+// command that it is added to.
 #pragma once
 
 #include <optional>
@@ -7,16 +7,19 @@
 #include <utility>
 #include <vector>
 
-#include "tools/cli/command.h"
+#include "tools/cli/flags.h"
 #include "trace/read/load.h"
 #include "trace/replay/replay.h"
 
 namespace cucache::cli {
 
+// --device, --max-size and --max-events.
+void AddLoadFlags(CLI::App& command, trace::LoadOptions* options);
+
 // Which trace, and how much of it.
 class TraceArguments {
  public:
-  void AddTo(Command& command);
+  void AddTo(CLI::App& command);
   const std::string& path() const { return path_; }
   // Writes the trace's warnings to standard error.
   trace::Trace Load() const;
@@ -29,7 +32,7 @@ class TraceArguments {
 // Where to replay it, and with what options.
 class AllocatorArguments {
  public:
-  void AddTo(Command& command);
+  void AddTo(CLI::App& command);
   // The environment's options, changed by the flags. `input` is not recorded or
   // reported over.
   trace::ReplayOptions Resolve(const std::string& input);
@@ -44,8 +47,5 @@ class AllocatorArguments {
   std::vector<std::pair<std::string, std::string>> settings_;
   std::string why_simulated_;
 };
-
-// The required -o.
-Argument OutputArgument(const char* value, const char* help, std::string* path);
 
 }  // namespace cucache::cli

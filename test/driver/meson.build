@@ -74,12 +74,17 @@ if have_cuda
     suite: 'tools',
     timeout: 300,
   )
+endif
+
+# It packs every job of the suite 'gpu', so the whole build must be finished.
+if is_variable('probe_exe')
   test(
     'gpu-check',
     find_program('gpu_check_test.sh'),
     args: [meson.project_source_root() / 'tools/gpu-check', meson.project_build_root()],
     depends: [driver_test, probe_exe, standin_lib],
     suite: 'tools',
-    timeout: 300,
+    priority: 1,
+    timeout: 600,
   )
 endif

@@ -1,7 +1,23 @@
-# Asks CUDA what the simulator only assumes. tools/gpu-check runs it.
+# What tools/gpu-check runs besides the project's tests. No sanitized build uses it.
+if get_option('b_sanitize') != 'none'
+  subdir_done()
+endif
+
+# Asks CUDA what the simulator only assumes, and times its calls.
 probe_exe = executable(
   'cucache-probe',
+  'capture.cc',
+  'contexts.cc',
+  'main.cc',
+  'memory.cc',
+  'prices.cc',
   'probe.cc',
+  'streams.cc',
   dependencies: [standin_dep, threads_dep],
-  override_options: ['optimization=1'],
+  override_options: ['optimization=1', 'unity=on', 'unity_size=1000'],
 )
+shared_module('no-blas', 'no_blas.cc')
+
+if nvcc.found()
+  subdir('verify')
+endif

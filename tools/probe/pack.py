@@ -4,7 +4,8 @@ Usage: pack.py BUILD_DIR PACK_DIR PATTERN
 
     bin/ lib/ data/   programs, their libraries, and files that they are given
     cuda/ standin/    the real libcudart, and the stand-ins for CUDA's libraries
-    jobs/             a script for each test and benchmark in Meson's suite 'gpu'
+    jobs/             a script for each test and benchmark in Meson's suite 'gpu',
+                      numbered in the order in which they run
 """
 
 import json
@@ -24,6 +25,22 @@ NOT_CARRIED = re.compile(
     r"|lib(cublas|cublasLt|cuda|nvJitLink)\.so"
 )
 STANDIN_SETTING = re.compile(r"CUCACHE_(SIM|STANDIN)_")
+# A run may be cut short, so the jobs that teach most come first. Each entry is
+# the start of a name, and the last takes any job.
+ORDER = (
+    "test-contract",
+    "test-verify-streams",
+    "test-verify-aliases",
+    "test-verify-stitching",
+    "test-verify-graph",
+    "benchmark-torch",
+    "benchmark-allocator",
+    "test-verify-wrapper",
+    "test-verify",
+    "benchmark-cupy",
+    "test-",
+    "",
+)
 
 
 class Pack:
@@ -52,7 +69,9 @@ class Pack:
             env={"PATH": "/usr/bin:/bin"},
         ).stdout
         for name, path in re.findall(r"^\s*(\S+) => (/.*) \(0x", listing, re.MULTILINE):
-            if not NOT_CARRIED.match(name):
+            if name.startswith("libopenblas."):
+                self.carry(self.build / "tools/probe/libno-blas.so", f"lib/{name}")
+            elif not NOT_CARRIED.match(name):
                 where = "cuda" if name.startswith("libcudart.") else "lib"
                 self.carry(Path(path), f"{where}/{name}")
 
@@ -73,6 +92,8 @@ class Pack:
         for root, place in ((self.build, "bin"), (SOURCE, "data")):
             if root in path.parents and path.is_file():
                 return flag + self.carry(path, f"{place}/{path.relative_to(root)}")
+        if Path(value).is_absolute() and self.build in path.parents:
+            raise FileNotFoundError(f"the build is not finished: it lacks {path}")
         return shlex.quote(text)
 
     def add_job(self, name: str, job: dict[str, Any]) -> None:
@@ -87,7 +108,9 @@ class Pack:
             else:
                 lines.append(f"export {key}={self.word(value)}")
         lines.append("exec " + " ".join(map(self.word, job["cmd"])))
-        (self.folder / "jobs" / f"{name}.sh").write_text("\n".join(lines) + "\n")
+        turn = next(i for i, start in enumerate(ORDER) if name.startswith(start))
+        script = self.folder / "jobs" / f"{turn:02}-{name}.sh"
+        script.write_text("\n".join(lines) + "\n")
 
 
 def main() -> None:

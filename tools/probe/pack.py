@@ -122,6 +122,9 @@ def main() -> None:
     pack.carry_standins(build / "tools/standin")
     if (SOURCE / "bench/traces").is_dir():
         shutil.copytree(SOURCE / "bench/traces", folder / "traces")
+    # `cucache run` looks for this beside libcucache.
+    preload = "libcucache-preload.so"
+    pack.carry(build / "allocator" / preload, f"lib/{preload}")
     for kind in ("test", "benchmark"):
         listing = subprocess.check_output(["meson", "introspect", f"--{kind}s", build])
         for job in json.loads(listing):

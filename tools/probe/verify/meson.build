@@ -35,6 +35,12 @@ verify_wrapped = executable(
   dependencies: [verify_dep, cucache_wrap_dep],
   override_options: verify_options,
 )
+verify_plain = executable(
+  'cucache-verify-plain',
+  'unchanged.cc',
+  dependencies: verify_dep,
+  override_options: verify_options,
+)
 
 verify_jobs = {'thrust': [verify_thrust, 'streams']}
 foreach job : ['streams', 'aliases', 'stitching', 'graph-scopes']
@@ -42,6 +48,9 @@ foreach job : ['streams', 'aliases', 'stitching', 'graph-scopes']
 endforeach
 foreach mode : ['wait', 'deferred', 'async']
   verify_jobs += {'wrapper-' + mode: ['env', 'CUCACHE_FREE_MODE=' + mode, verify_wrapped, 'streams']}
+  if have_command
+    verify_jobs += {'run-' + mode: [cucache_exe, 'run', '--free-mode', mode, '--', verify_plain, 'streams']}
+  endif
 endforeach
 
 verify_script = find_program('run.sh')
@@ -51,7 +60,7 @@ foreach name, command : verify_jobs
     verify_script,
     args: command,
     env: standin_env,
-    depends: standin_lib,
+    depends: [standin_lib, cucache_preload_lib],
     suite: ['verify', 'gpu'],
     timeout: 300,
   )

@@ -53,7 +53,8 @@ class Worker {
 
   void Run(int steps) {
     for (int i = 0; i < steps; ++i) Step();
-    while (!live_.empty()) Below(2) == 0 ? Post() : Free();
+    for (std::size_t i = live_.size() / 2; i > 0; --i) Post();
+    while (!live_.empty()) Free();
     for (cudaStream_t stream : streams_) client_.CloseStream(stream);
   }
 
@@ -70,10 +71,12 @@ class Worker {
 
   void Step() {
     const std::size_t percent = Below(100);
-    if (live_.empty() || (percent < 40 && live_.size() < kMostLiveBlocks)) {
+    if (live_.empty() || (percent < 35 && live_.size() < kMostLiveBlocks)) {
       Malloc();
-    } else if (percent < 65) {
+    } else if (percent < 50) {
       Free();
+    } else if (percent < 68) {
+      Replace();
     } else if (percent < 75) {
       ShareAndFree();
     } else if (percent < 81) {
@@ -88,19 +91,27 @@ class Worker {
   }
 
   void Malloc() {
-    // Half are powers of two, which come back as hits. The rest split and
-    // merge.
     std::size_t bytes = std::size_t{256} << Below(16);
     if (Below(2) == 0) bytes += Below(bytes / sizeof(Word)) * sizeof(Word);
-    cudaStream_t stream = AnyStream();
+    Malloc(bytes, AnyStream());
+  }
+
+  void Malloc(std::size_t bytes, cudaStream_t stream) {
     live_.push_back(
         {checker_.Fill(client_.Malloc(bytes, stream), bytes, stream), stream});
   }
 
-  void Free() {
-    const auto [block, stream] = TakeAny();
-    checker_.Check(block, stream, Pace::kLate);
-    client_.Free(block.pointer, stream);
+  Held Free() {
+    const Held held = TakeAny();
+    checker_.Check(held.block, held.stream, Pace::kLate);
+    client_.Free(held.block.pointer, held.stream);
+    return held;
+  }
+
+  // On the same stream this is a hit. On another it must not be, yet.
+  void Replace() {
+    const auto [block, stream] = Free();
+    Malloc(block.bytes, Below(2) == 0 ? stream : AnyStream());
   }
 
   // The last use is on a stream that only RecordStream names.

@@ -1,0 +1,187 @@
+#!/usr/bin/env python3
+"""Runs one workload on a framework's own allocator and on cucache.
+
+Usage: frameworks.py torch|cupy
+
+Each allocator gets a process of its own, and must reach the same answer. The exit
+status is 77 if the framework cannot be used here. tools/gpu-check runs this, and
+sets SIMULATED for a rehearsal, in which kernels compute nothing.
+"""
+
+import dataclasses
+import importlib.util
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+SIMULATED = bool(os.environ.get("SIMULATED"))
+SKIP = 77
+# The first is the one that the others are compared with.
+ALLOCATORS = {
+    "torch": ["stock", "segments", "mapped", "expandable"],
+    "cupy": ["stock", "segments", "mapped"],
+}
+SOURCES = {"segments", "mapped"}  # cucache's.
+# A step's sizes vary, as they do with real batches. A pass takes each in turn.
+LENGTHS = [16, 48, 32] if SIMULATED else [128, 384, 208, 512, 96, 320, 448, 176]
+WARM_PASSES = 1 if SIMULATED else 5
+
+
+@dataclasses.dataclass
+class Result:
+    first_step_ms: float  # The mean of the first pass.
+    step_ms: float  # The mean of the quickest later one.
+    peak_held_bytes: int
+    answer: float
+
+
+def skip(reason: str) -> None:
+    print(reason)
+    sys.exit(SKIP)
+
+
+def time_passes(step: Callable[[int], None], wait: Callable[[], None]) -> list[float]:
+    """Milliseconds for a step of each pass."""
+    times = []
+    for _ in range(1 + WARM_PASSES):
+        start = time.perf_counter()
+        for length in LENGTHS:
+            step(length)
+        wait()
+        times.append((time.perf_counter() - start) * 1000 / len(LENGTHS))
+    return times
+
+
+def train_in_torch(allocator: str) -> Result:
+    """A transformer's training steps, with inputs made on a second stream."""
+    if allocator == "expandable":
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    torch: Any = importlib.import_module("torch")
+    cucache: Any = importlib.import_module("cucache")
+    major = importlib.import_module("cucache._build").CUDA_MAJOR
+    if not (torch.version.cuda or "").startswith(f"{major}."):
+        skip(f"PyTorch {torch.__version__} is not for CUDA {major}")
+    if allocator in SOURCES:
+        cucache.torch.install(source=allocator)
+
+    torch.manual_seed(0)
+    width, layers, batch = (64, 1, 2) if SIMULATED else (768, 6, 8)
+    layer = torch.nn.TransformerEncoderLayer(
+        width, width // 64, 4 * width, dropout=0.0, batch_first=True
+    )
+    model = torch.nn.TransformerEncoder(layer, layers).cuda()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    total_loss = torch.zeros((), device="cuda")
+    main, loader = torch.cuda.current_stream(), torch.cuda.Stream()
+
+    def step(length: int) -> None:
+        with torch.cuda.stream(loader):
+            inputs = torch.randn(batch, length, width, device="cuda")
+        main.wait_stream(loader)
+        inputs.record_stream(main)
+        loss = torch.nn.functional.mse_loss(model(inputs), inputs.roll(1, 2))
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        total_loss.add_(loss.detach())
+
+    first, *warm = time_passes(step, torch.cuda.synchronize)
+    return Result(first, min(warm), torch.cuda.max_memory_reserved(), total_loss.item())
+
+
+def compute_in_cupy(allocator: str) -> Result:
+    """Array expressions, whose temporaries are many, on two streams."""
+    cupy: Any = importlib.import_module("cupy")
+    if allocator in SOURCES:
+        cucache: Any = importlib.import_module("cucache")
+        pool = cucache.cupy.install(source=allocator)
+    else:
+        pool = cupy.get_default_memory_pool()
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(2)]
+    sums, held = [], []
+
+    def step(length: int) -> None:
+        for stream in streams:
+            with stream:
+                x = cupy.arange(length << 14, dtype=cupy.int64)
+                for _ in range(8):
+                    x = (x * 31 + x[::-1]) % 1009
+                sums.append(x.sum())
+                held.append(pool.total_bytes())
+
+    first, *warm = time_passes(step, cupy.cuda.runtime.deviceSynchronize)
+    return Result(first, min(warm), max(held), sum(map(int, sums)))
+
+
+def measure(framework: str, allocator: str) -> Result:
+    # A toolkit's libraries must not take the place of the framework's own.
+    environment = dict(os.environ)
+    if libraries := environment.get("FRAMEWORK_LIBRARIES"):
+        environment["LD_LIBRARY_PATH"] = libraries
+    if SIMULATED:
+        # A wheel's RPATH comes before LD_LIBRARY_PATH, so the stand-ins are preloaded.
+        folder = os.path.join(environment["PACK"], "standin")
+        environment["LD_LIBRARY_PATH"] = f"{folder}:{libraries}"
+        environment["LD_PRELOAD"] = " ".join(sorted(os.listdir(folder)))
+        environment["CUCACHE_STANDIN_FREE_WAITS"] = "1"  # The stock allocator needs it.
+    command = [sys.executable, __file__, framework, allocator]
+    done = subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, text=True, check=False
+    )
+    if done.returncode == SKIP:
+        skip(done.stdout.strip())
+    if done.returncode != 0:
+        sys.exit(f"{framework} on {allocator} ended with status {done.returncode}")
+    return Result(**json.loads(done.stdout.splitlines()[-1]))
+
+
+def compare(framework: str) -> None:
+    for module in (framework, "cucache"):
+        if importlib.util.find_spec(module) is None:
+            skip(f"{module} is not installed for {sys.executable}")
+    if framework == "cupy" and SIMULATED:
+        skip("CuPy has its own CUDA runtime, and cannot reach the stand-in")
+    if framework == "torch" and shutil.which("c++") is None and "CXX" not in os.environ:
+        skip("cucache needs a C++ compiler for PyTorch")
+
+    # A GPU adds floating-point numbers in no fixed order. CuPy's are integers.
+    tolerance = 1e-3 if framework == "torch" else 0
+    stock = None
+    for allocator in ALLOCATORS[framework]:
+        result = measure(framework, allocator)
+        stock = stock or result
+        name = f"cucache {allocator}" if allocator in SOURCES else allocator
+        print(
+            f"result: {'simulated ' if SIMULATED else ''}{framework}, {name}: "
+            f"{result.step_ms:.2f} ms a step ({result.step_ms / stock.step_ms:.3f} of "
+            f"stock; {result.first_step_ms:.2f} in the first pass), "
+            f"{result.peak_held_bytes / 2**20:.0f} MiB held at the peak "
+            f"({result.peak_held_bytes / stock.peak_held_bytes:.3f} of stock)",
+            flush=True,
+        )
+        if not SIMULATED and not math.isclose(
+            result.answer, stock.answer, rel_tol=tolerance
+        ):
+            sys.exit(f"{name} gave {result.answer}, but stock gave {stock.answer}")
+
+
+def main(arguments: list[str]) -> None:
+    match arguments:
+        case [framework] if framework in ALLOCATORS:
+            compare(framework)
+        case [framework, allocator] if allocator in ALLOCATORS.get(framework, []):
+            workload = train_in_torch if framework == "torch" else compute_in_cupy
+            print(json.dumps(dataclasses.asdict(workload(allocator))))
+        case _:
+            print(__doc__, file=sys.stderr)
+            sys.exit(2)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -10,6 +10,15 @@
 namespace verify {
 namespace {
 
+// Null unless cucache has been loaded.
+using Owns = int (*)(const void*);
+Owns FindOwns() {
+  void* library = dlopen("libcucache.so.0", RTLD_LAZY | RTLD_NOLOAD);
+  return library != nullptr
+             ? reinterpret_cast<Owns>(dlsym(library, "cucacheOwns"))
+             : nullptr;
+}
+
 class UnchangedClient final : public Client {
  public:
   // The asynchronous mode is for programs that keep to their default streams.
@@ -37,8 +46,7 @@ class UnchangedClient final : public Client {
   }
 
   const std::string mode_ = ModeFromEnvironment();
-  int (*const owns_)(const void*) = reinterpret_cast<int (*)(const void*)>(
-      dlsym(RTLD_DEFAULT, "cucacheOwns"));
+  const Owns owns_ = FindOwns();
 };
 
 void VerifyUnchanged(Checker& checker, Fault fault) {

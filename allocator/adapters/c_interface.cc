@@ -137,8 +137,10 @@ cucacheError_t cucacheFreeHost(void* pointer) {
 }
 
 cucacheError_t cucacheSetFreeMode(cucacheFreeMode mode) {
-  static_assert(cucacheFreeModeDeferred == int(cucache::FreeMode::kDeferred) &&
-                cucacheFreeModeAsync == int(cucache::FreeMode::kAsync));
+  static_assert(cucacheFreeModeDeferred ==
+                    static_cast<int>(cucache::FreeMode::kDeferred) &&
+                cucacheFreeModeAsync ==
+                    static_cast<int>(cucache::FreeMode::kAsync));
   return Guarded(
       [&] { cucache::SetFreeMode(static_cast<cucache::FreeMode>(mode)); });
 }

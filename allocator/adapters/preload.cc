@@ -118,23 +118,26 @@ Function* Remembered(std::atomic<Function*>& known, void* (*find)(const char*),
 }  // namespace
 }  // namespace cucache::detail
 
+namespace detail = cucache::detail;
+
 // libcucache makes its own calls through __real_f wherever that exists (see
 // driver/cuda/unwrapped.cc), so they never come back here.
-#define CUCACHE_PRELOAD(f, parameters, arguments, find)                  \
-  CUCACHE_API cudaError_t __real_##f parameters {                        \
-    using namespace cucache::detail;                                     \
-    static constinit std::atomic<Real_##f*> known;                       \
-    return Remembered(known, FindInRuntime, #f) arguments;               \
-  }                                                                      \
-  CUCACHE_API cudaError_t f parameters {                                 \
-    using namespace cucache::detail;                                     \
-    static constinit std::atomic<decltype(&cucacheIntercept_##f)> known; \
-    return Remembered(known, find, "cucacheIntercept_" #f)(              \
-        CUCACHE_THEN arguments __real_##f);                              \
+#define CUCACHE_PRELOAD(f, parameters, arguments, find)                      \
+  CUCACHE_API cudaError_t __real_##f parameters {                            \
+    static constinit std::atomic<Real_##f*> known;                           \
+    auto* const real = detail::Remembered(known, detail::FindInRuntime, #f); \
+    return real arguments;                                                   \
+  }                                                                          \
+  CUCACHE_API cudaError_t f parameters {                                     \
+    static constinit std::atomic<decltype(&cucacheIntercept_##f)> known;     \
+    auto* const ours =                                                       \
+        detail::Remembered(known, find, "cucacheIntercept_" #f);             \
+    return ours(CUCACHE_THEN arguments __real_##f);                          \
   }
 #define CUCACHE_PRELOAD_ALLOCATING(...) \
-  CUCACHE_PRELOAD(__VA_ARGS__, FindAllocatingIntercept)
-#define CUCACHE_PRELOAD_OTHER(...) CUCACHE_PRELOAD(__VA_ARGS__, FindIntercept)
+  CUCACHE_PRELOAD(__VA_ARGS__, detail::FindAllocatingIntercept)
+#define CUCACHE_PRELOAD_OTHER(...) \
+  CUCACHE_PRELOAD(__VA_ARGS__, detail::FindIntercept)
 
 extern "C" {
 CUCACHE_ALLOCATING_CALLS(CUCACHE_PRELOAD_ALLOCATING)

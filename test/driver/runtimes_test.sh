@@ -24,21 +24,29 @@ for library; do
   if grep 'undefined symbol' "$work/loaded"; then false; fi
 done
 
-# The driver, built with the last CUDA 12, starts with the first.
-cd "$source/allocator"
-printf '#include "%s"\n' driver/cuda/*.cc driver/driver.cc ../test/driver/runtimes_client.cc |
-  g++ -std=c++20 -Wall -Werror -I. -Iinclude -isystem "$newest/cuda_runtime/include" \
-    -isystem "$newest/cuda_nvcc/include" -c -xc++ - -o "$work/client.o"
+# What the last CUDA 12 has and the first lacks.
 cd "$work"
+exported() { nm -D --defined-only --without-symbol-versions --format=just-symbols "$1" | sort; }
+comm -13 <(exported "$oldest/cuda_runtime/lib/libcudart.so.12") \
+  <(exported "$newest/cuda_runtime/lib/libcudart.so.12") >later
+grep -qx cudaGetDriverEntryPointByVersion later
+
+# compile OBJECT FILE...: with the last CUDA 12's headers.
+compile() {
+  printf '#include "%s"\n' "${@:2}" |
+    g++ -std=c++20 -Wall -Werror -DCUCACHE_HAVE_CUDA=1 -I"$source/allocator"{,/include} \
+      -isystem"$newest"/cuda_{runtime,nvcc}/include -c -xc++ - -o "$1"
+}
+compile client.o "$source"/allocator/driver/{cuda/*,driver}.cc "$source/test/driver/runtimes_client.cc"
+compile wrapper.o "$source"/allocator/adapters/{intercept_*,wrap}.cc
+if nm -u client.o wrapper.o | sed -n 's/^ *U \(__real_\)\?//p' | grep -xFf later; then false; fi
+
 g++ client.o "$newest/cuda_runtime/lib/libcudart.so.12" -Wl,-z,now -o client
 LD_LIBRARY_PATH=$old_runtimes ./client | grep '^loaded'
 
-# Those runtimes need a GPU to go further. So the same code runs over the
-# stand-in, cut off from each function that the first CUDA 12 lacks.
-exported() { nm -D --defined-only --without-symbol-versions --format=just-symbols "$1" | sort; }
-comm -13 <(exported "$oldest/cuda_runtime/lib/libcudart.so.12") \
-  <(exported "$newest/cuda_runtime/lib/libcudart.so.12") | sed 's/.*/& missing_&/' >renames
-grep -q cudaGetDriverEntryPointByVersion renames
+# That runtime needs a GPU to go further. So the same code runs over the
+# stand-in, cut off from the later functions.
+sed 's/.*/& missing_&/' later >renames
 objcopy --redefine-syms=renames client.o
 g++ client.o "$standin" -Wl,--unresolved-symbols=ignore-all,-z,lazy,--export-dynamic -o client
 LD_LIBRARY_PATH=$(dirname "$standin") CUCACHE_SIM_DEVICES=2 ./client |

@@ -104,15 +104,6 @@ minimal_options() {
   for part in matrix command tests benchmarks; do minimal+=("-D$1$part=disabled"); done
 }
 
-# Compiling files in batches takes a third of the time, but the library does not
-# promise that their private names never clash.
-compile() {
-  ninja -C build && return
-  echo "The unity build failed; compiling each file by itself."
-  meson configure build -Dunity=off
-  ninja -C build
-}
-
 # Where pip put NVIDIA's header packages.
 wheels() {
   echo "${CUCACHE_WHEELS:-$(python3 -c 'import sysconfig; print(sysconfig.get_path("purelib"))')}/nvidia"
@@ -196,7 +187,7 @@ case_tarball() {
   (
     cd cucache-*/
     meson setup build --prefix="$work/prefix" "${minimal[@]}"
-    compile
+    ninja -C build
     meson install -C build
   )
   use_prefix "$work/prefix"
@@ -218,7 +209,7 @@ revision = HEAD
 dependency_names = cucache, cucache-wrap, cucache-matrix
 END
   meson setup build --force-fallback-for=cucache "${minimal[@]}"
-  compile
+  ninja -C build
   run 2 build/app
   [[ -z $toolkit ]] || run 4 build/wrap
 }

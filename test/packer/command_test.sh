@@ -91,7 +91,7 @@ pack 2 'in.csv:2: the size is too large' 'op,id,bytes\nalloc,1,18446744073709551
 # An id may start with #, and a comment may hold commas and quotes.
 hashed="${head}a,0,3,100\n#2,0,3,5000\n# sizes: 1, 2, \"3\nc,0,3,100\n"
 pack 0 'total    5200 ' "$hashed"
-pack 0 'Line 3 starts with # but has the cells of a row, and is read as one' "$hashed"
+pack 0 'line 3 starts with # but has the cells of a row, and is read as one' "$hashed"
 
 # Through pipes, the table alone goes to standard output.
 printf '%b' "${head}a,0,1,1\n" | gzip | "$cucache" pack - -o - >out.csv 2>said

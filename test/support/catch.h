@@ -20,3 +20,8 @@ inline auto Says(const std::string& text) {
   return Catch::Matchers::Contains(text);
 }
 #endif
+
+// For a test case that needs something absent, and returns at once. Unless
+// another case fails, the whole run is reported as skipped, so such cases are
+// tagged and run by themselves.
+void Skip(const std::string& why);

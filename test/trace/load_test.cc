@@ -263,11 +263,10 @@ TEST_CASE("Profiler events are paired in order of time") {
   CHECK(trace.pools.at(0).older_bytes == 1024);
 }
 
-TEST_CASE("Real foreign files match their converted twins") {
+TEST_CASE("Real foreign files match their converted twins", "[shared]") {
   const std::string shared = CUCACHE_SOURCE_DIR "/../shared/traces/";
   if (!std::filesystem::exists(shared + "foreign")) {
-    WARN("skipped: " << shared << "foreign is absent");
-    return;
+    return Skip(shared + "foreign is absent");
   }
   const auto load = [&](const std::string& name) {
     Trace trace = LoadTrace(shared + "foreign/" + name);
@@ -314,7 +313,7 @@ TEST_CASE("No row is silently taken for a comment") {
     const Trace trace = LoadBytes(text);
     CHECK(trace.events.size() == 1);
     CHECK_THAT(trace.warnings.at(0),
-               Says("Line 3 starts with #") && Says("(1 such line in all)"));
+               Says("line 3 starts with #") && Says("(1 such line in all)"));
   }
 }
 

@@ -10,7 +10,8 @@ trace_test = executable(
   dependencies: [test_dep, trace_dep],
   override_options: test_options,
 )
-test('trace', trace_test, args: '~[threads]', suite: 'trace', timeout: 300)
+test('trace', trace_test, args: '~[threads]~[shared]', suite: 'trace', timeout: 300)
+test('trace-real-files', trace_test, args: '[shared]', suite: 'trace', timeout: 300)
 test('trace-threads', trace_test, args: '[threads]', suite: ['trace', 'threads'], timeout: 300)
 
 if have_command

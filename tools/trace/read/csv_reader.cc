@@ -162,8 +162,8 @@ void CsvReader::TellRowsBy(int column, bool first_is_text) {
 std::optional<std::string> CsvReader::warning() const {
   if (doubtful_rows_ == 0) return std::nullopt;
   return fmt::format(
-      "Line {} starts with # but has the cells of a row, and is {} ({} in "
-      "all).",
+      "line {} starts with # but has the cells of a row, and is {} ({} in "
+      "all)",
       first_doubtful_line_,
       first_is_text_ ? "read as one; delete it to leave it out"
                      : "left out as a comment",

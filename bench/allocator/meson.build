@@ -27,7 +27,7 @@ benchmark(
   args: [
     '--max_ops=4000',
     '--benchmark_min_time=0.02',
-    '--benchmark_filter=^(trace|warm|pair|form|threads)/',
+    '--benchmark_filter=^(trace|pair|form|threads)/',
   ],
   env: standin_env,
   depends: standin_lib,

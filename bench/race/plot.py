@@ -30,8 +30,8 @@ def draw(axes: Axes, means: Row, time: str, memory: str) -> None:
     axes.set_axisbelow(True)
     axes.margins(0.1)
     for axis in axes.xaxis, axes.yaxis:
-        axis.set_major_locator(LogLocator(subs=(1, 3)))
         axis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter("{x:,.10g}")
     axes.yaxis.set_major_formatter(lambda excess, _: f"{1 + excess:g}")
     for place, (name, figures) in enumerate(means.items()):

@@ -29,6 +29,12 @@ Thread& Calls::Register() {
   return thread;
 }
 
+Status Calls::EnterSlowly(Call call) {
+  thread().Count(call);
+  return open_to_.load(std::memory_order_relaxed) == id_ ? Status::kSuccess
+                                                         : Intercept(call);
+}
+
 Status Calls::Intercept(Call call) {
   std::unique_lock lock(mutex_);
   if (const auto hook = hook_) {
@@ -107,6 +113,9 @@ void Calls::SetHook(std::function<void(Call)> hook) {
   Rearm();
 }
 
-void Calls::Rearm() { armed_ = hook_ || !failures_.empty() || Failed(sticky_); }
+void Calls::Rearm() {
+  const bool armed = hook_ || !failures_.empty() || Failed(sticky_);
+  open_to_ = armed ? kNobody : id_;
+}
 
 }  // namespace cucache::detail::sim

@@ -43,16 +43,15 @@ class Calls {
   // Enters a call if that takes no more than counting it, and otherwise does
   // nothing and returns null.
   Thread* TryEnter(Call call) {
-    if (cache_.owner != id_ || armed_.load(std::memory_order_relaxed))
+    if (cache_.owner != open_to_.load(std::memory_order_relaxed))
       return nullptr;
-    cache_.thread->Count(call);
-    return cache_.thread;
+    Thread& thread = *cache_.thread;
+    thread.Count(call);
+    return &thread;
   }
 
   Status Enter(Call call) {
-    thread().Count(call);
-    return armed_.load(std::memory_order_relaxed) ? Intercept(call)
-                                                  : Status::kSuccess;
+    return TryEnter(call) != nullptr ? Status::kSuccess : EnterSlowly(call);
   }
 
   // The calls of the kinds from `first` to `last` since ResetCounts.
@@ -82,14 +81,19 @@ class Calls {
   };
   [[gnu::tls_model("initial-exec")]] static constinit thread_local Cache cache_;
 
+  static constexpr std::uint64_t kNobody = UINT64_MAX;
+
   Thread& Register();
+  Status EnterSlowly(Call call);
   Status Intercept(Call call);
   // These two need the lock.
   std::uint64_t Total(int call) const;
   void Rearm();
 
   const std::uint64_t id_;  // Unlike an address, never another simulator's.
-  std::atomic<bool> armed_ = false;
+  // `id_`, or kNobody while a hook or a failure is set, so that one comparison
+  // tells a thread both that its cached record is ours and that nothing is set.
+  std::atomic<std::uint64_t> open_to_ = id_;
 
   mutable ForkHeldMutex mutex_;
   std::unordered_map<std::uint64_t, Thread> threads_;

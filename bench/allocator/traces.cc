@@ -89,7 +89,7 @@ void TimeWarm(State& state, const Entry& entry, const Workload& workload) {
   calls.Report(state, closed.ops.size());
   ReportTime(state, closed.ops.size());
   if (!Simulated()) return;
-  state.counters["frees"] = closed.ops.size() / 2;
+  state.counters["frees"] = std::ranges::count(closed.ops, 0U, &Op::rows);
   state.counters["held/live"] =
       static_cast<double>(standin::Device().PeakHeldBytes()) /
       closed.peak_live_bytes;

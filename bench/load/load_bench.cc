@@ -9,31 +9,42 @@
 
 #include "trace/page/page.h"
 #include "trace/read/load.h"
+#include "trace/replay/whole.h"
 
 namespace cucache::trace {
 namespace {
 
+// A tree of calls, in which each frame calls three others.
+constexpr int kFrames = 10'000;
+
 // Sizes from 256 B to 4 MiB, and up to 5,000 live blocks, freed in random
-// order.
+// order. Each has one of 5,000 stacks, and the last request fails.
 void WriteRandomTrace(const std::string& path, std::int64_t events) {
   std::ofstream out(path);
   std::mt19937 random(1);
   std::vector<std::int64_t> ids(5000);
-  out << "op,id,bytes,rows,stream\n";
+  out << "op,id,bytes,tag,stack\nframe,1,,main,\n";
+  for (int id = 2; id <= kFrames; ++id) {
+    out << "frame," << id << ",,Function" << id << "()," << (id + 1) / 3
+        << "\n";
+  }
   for (std::int64_t i = 1; i <= events; ++i) {
     std::int64_t& id = ids[random() % ids.size()];
     if (id != 0) {
-      out << "free," << id << ",,,0\n";
+      out << "free," << id << ",,,\n";
       id = 0;
     } else {
       id = i;
       const std::size_t least = std::size_t{256} << random() % 14;
-      out << "alloc," << id << "," << least + random() % least << ",,0\n";
+      out << "alloc," << id << "," << least + random() % least << ",,"
+          << kFrames - random() % (kFrames / 2) << "\n";
     }
   }
+  out << "fail,,1000000,,1\n";
 }
 
-// The replay is the report's, which also takes a thousand samples.
+// All that `cucache report` does, with the search for the device that is
+// needed.
 void LoadReplayAndPlot(benchmark::State& state) {
   const std::string path = std::filesystem::temp_directory_path() /
                            ("cucache-load-" + std::to_string(getpid()));
@@ -41,7 +52,11 @@ void LoadReplayAndPlot(benchmark::State& state) {
   std::size_t page_bytes = 0;
   for ([[maybe_unused]] const auto run : state) {
     const Trace trace = LoadTrace(path);
-    page_bytes = RenderPage(trace, ProfileTrace(trace, {}, false)).size();
+    const Trace whole = WholeProgram(trace).value();
+    ReplayOptions options;
+    options.with_tags = false;
+    const Diagnosis diagnosis = Diagnose(whole, options, {.for_a_page = true});
+    page_bytes = RenderPage(trace, whole, diagnosis).size();
   }
   std::filesystem::remove(path);
   rusage usage{};

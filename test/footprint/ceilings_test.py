@@ -23,6 +23,7 @@ class Ceilings(unittest.TestCase):
             trace, source = row.pop("trace"), row.pop("source")
             path = HERE.parents[1] / "bench/traces" / f"{trace}.csv.gz"
             flags = ["--backend", "sim", "--source", source, "--min-capacity", "--json"]
+            flags.append("--no-verdict")
             result = json.loads(subprocess.check_output([COMMAND, "replay", path, *flags]))
             for figure, ceiling in row.items():
                 with self.subTest(trace=trace, source=source, figure=figure):

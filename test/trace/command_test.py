@@ -124,7 +124,23 @@ class CommandTest(unittest.TestCase):
         text = self.cucache("replay", KALDI).stdout
         self.assertRegex(text, r"backend +(sim|cuda): ")
         self.assertRegex(text, r"peak live +111.98 MiB")
+        self.assertRegex(text, r"^needs +a device of 1[12][0-9.]+ MiB")
+        self.assertRegex(text, r"once warm .* stalls? .modelled")
         self.assertIn("hits", text)
+
+    def test_priced_time_adds_the_drivers_prices(self) -> None:
+        self.write("prices", b"cudaMalloc 4000000 0\ncudaFree 2000000 0\n")
+        self.env["CUCACHE_SIM_PRICES"] = "prices"
+        self.write("pair.csv", b"op,id,bytes\nalloc,1,8388608\nfree,1\n")
+        cached = self.replay("pair.csv")
+        self.assertGreaterEqual(cached["priced_ns_per_op"], 2e9)
+        self.assertLess(cached["warm"]["priced_ns_per_op"], 1e9)
+        self.assertEqual((cached["stalls"], cached["warm"]["stalls"]), (0, 0))
+        self.assertEqual(len(cached["passes"]), 1)
+        uncached = self.replay("pair.csv", "--no-cache", "--repeat", 3)
+        self.assertGreaterEqual(uncached["warm"]["priced_ns_per_op"], 3e9)
+        self.assertGreaterEqual(uncached["warm"]["stalls"], 1)
+        self.assertEqual(uncached["modelled"], ["stalls", "priced_ns_per_op"])
 
     def test_flags_win_over_the_environment(self) -> None:
         self.env["CUCACHE_SOURCE"] = "direct"
@@ -141,7 +157,7 @@ class CommandTest(unittest.TestCase):
             for flag in ("--capacity", "--limit"):
                 result = self.cucache(*command, KALDI, flag, "100MiB", status=1)
                 self.assertIn("does not fit, at event", result.stderr)
-        self.assertEqual(list(self.folder.iterdir()), [])
+        self.assertIn("In this replay, a request", Page(self.folder / "out.html").text)
 
     def test_bad_usage_is_status_2(self) -> None:
         self.refused("replay")
@@ -192,7 +208,7 @@ class CommandTest(unittest.TestCase):
         self.refused("600 times its packed size", "replay", "filler.gz")
         pairs = b"op,id,bytes\n" + b"alloc,1,256\nfree,1\n" * MIB
         self.write("pairs.gz", gzip.compress(pairs))
-        self.assertEqual(self.replay("pairs.gz")["events"], 2 * MIB)
+        self.assertEqual(self.replay("pairs.gz", "--no-verdict")["events"], 2 * MIB)
 
     def test_the_input_is_never_overwritten(self) -> None:
         trace = self.write("in.csv", VERSION1.read_bytes())
@@ -235,11 +251,23 @@ class CommandTest(unittest.TestCase):
             self.assertEqual(
                 [line for line in result.stdout.splitlines() if line[0] != "#"],
                 [
-                    "op,id,bytes,rows,stream,thread,device,kind,tag,alignment",
-                    'alloc,1,1000,,0,0,0,,"model.py:12 forward",',
-                    'alloc,2,300,,1,0,0,,"nn.py:5 linear",',
-                    "free,1,,,0,0,,,,",
-                    "alloc,3,5000,,0,0,1,,,",
+                    "op,id,bytes,rows,stream,thread,device,kind,tag,alignment,stack",
+                    'frame,1,,,,,,,"C:\\src\\model.py:12 forward",,',
+                    'frame,2,,,,,,,"/v/site-packages/torch/nn.py:5 linear",,1',
+                    'frame,3,,,,,,,"unwind",,2',
+                    'frame,4,,,,,,,"/v/site-packages/torch/nn.py:5 linear",,',
+                    'frame,5,,,,,,,"unwind",,4',
+                    "older,1,700,,0,0,0,,,,",
+                    "free,1,,,0,0,,,,,",
+                    "held,,2097152,,0,0,0,,,,",
+                    "held,,4194304,,0,0,0,,,,",
+                    'alloc,2,1000,,0,0,0,,"model.py:12 forward",,3',
+                    'alloc,3,300,,1,0,0,,"nn.py:5 linear",,5',
+                    "free,2,,,0,0,,,,,",
+                    "held,,4194304,,0,0,0,,,,",
+                    "capacity,,0,,0,0,0,,,,",
+                    "fail,,1099511627776,,0,0,0,,,,",
+                    "alloc,4,5000,,0,0,1,,,,",
                 ],
             )
         self.assertIn("dropped 1 free of blocks older", result.stderr)
@@ -260,17 +288,20 @@ class CommandTest(unittest.TestCase):
         page = Page(self.folder / "out.html")
         for part in [
             "Memory over time",
+            "Address map at the failure",
             "Address map at the peak",
+            "Flame graph at the failure",
+            "Block ages",
             "Largest blocks",
-            "model.py:12 forward",
+            "nn.py:5 linear",
             "Hit rate",
             "Driver calls so far",
             "Reserved by PyTorch4.00 MiB",
-            "Smallest device",
+            "Needs a device of 1.00 TiB",
             "dropped 1 free",
         ]:
             self.assertIn(part, page.text)
-        self.assertFalse(page.names & {"script", "link", "src", "href"})
+        self.assertFalse(page.names & {"link", "src", "href"})
         self.assertNotRegex(page.text, r"url\(|@import|\bnan\b")
 
     def test_tags_and_names_stay_text(self) -> None:

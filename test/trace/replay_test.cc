@@ -1,5 +1,7 @@
 #include "trace/replay/replay.h"
 
+#include <fmt/core.h>
+
 #include <filesystem>
 #include <random>
 #include <set>
@@ -9,6 +11,7 @@
 #include "test/support/catch.h"
 #include "test/trace/fuzz_target.h"
 #include "trace/page/page.h"
+#include "trace/replay/capacity.h"
 
 namespace cucache::trace {
 namespace {
@@ -200,26 +203,32 @@ TEST_CASE("A profile catches a peak that lasts one event") {
     text += i == 1234 ? "alloc,1,9000000\nfree,1\n" : "alloc,1,256\nfree,1\n";
   }
   const Trace trace = LoadBytes(text);
-  const PoolProfile pool = ProfileTrace(trace, {}, false).pools.at(0);
-  CHECK(pool.samples.size() <= Profile::kSlices + 1);
-  CHECK(pool.at_peak.in_use_bytes == trace.peak_live_bytes);
+  const PoolProfile pool = ProfileTrace(trace, {}).pools.at(0);
+  CHECK(pool.samples.size() <= Profile::kSlices + 2);
+  CHECK(pool.moment.live_bytes == trace.peak_live_bytes);
   CHECK(std::count_if(pool.samples.begin(), pool.samples.end(),
                       [](auto& at) { return at.in_use_bytes > 256; }) == 1);
 }
 
-TEST_CASE("The page stays under 5 MB with its map full of long tags") {
-  std::string text = "op,id,bytes,device,tag\n";
-  const std::string tag(300, '<');
-  for (int i = 0; i < 5 * 2800; ++i) {
-    text += "alloc," + std::to_string(i) + ",2097152,";
-    text += std::to_string(i % 5) + "," + tag + "\n";
+TEST_CASE("The page stays under 5 MB with every part full of long names") {
+  std::string text = "op,id,bytes,device,tag,stack\n";
+  const std::string name(300, '<');
+  constexpr int kStacks = 1500;
+  for (int i = 1; i <= kStacks; ++i) {
+    text += fmt::format("frame,{},,,{}{},{}\n", i, name, i,
+                        i % 3 == 1 ? "" : std::to_string(i - 1));
+  }
+  for (int i = 0; i < 5 * 1400; ++i) {
+    text +=
+        fmt::format("alloc,{},2097152,{},{},{}\n", i, i % 5, name, i / 5 + 1);
   }
   const Trace trace = LoadBytes(text);
   ReplayOptions options;
   options.allocator.source = Source::kDirect;
-  const std::string page =
-      RenderPage(trace, ProfileTrace(trace, options, false));
-  CHECK(page.size() > 1'000'000);
+  Diagnosis diagnosis = Diagnose(trace, options);
+  diagnosis.profile = ProfileTrace(trace, options);
+  const std::string page = RenderPage(trace, trace, diagnosis);
+  CHECK(page.size() > 3'000'000);
   CHECK(page.size() < 5'000'000);
 }
 

@@ -15,6 +15,7 @@ cli_sources = pack_table_source + files(
   'pack_command.cc',
   'progress_line.cc',
   'replay_command.cc',
+  'replay_output.cc',
   'report_command.cc',
   'run_command.cc',
   'trace_arguments.cc',

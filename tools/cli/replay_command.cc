@@ -1,157 +1,113 @@
-#include <fmt/core.h>
-
 #include <iostream>
 #include <memory>
 #include <sstream>
 
 #include "tools/cli/commands.h"
 #include "tools/cli/progress_line.h"
+#include "tools/cli/replay_output.h"
 #include "tools/cli/trace_arguments.h"
-#include "trace/text.h"
+#include "trace/replay/capacity.h"
+#include "trace/replay/whole.h"
 
 namespace cucache::cli {
 namespace {
-
-using trace::Grouped;
-using trace::JsonString;
 
 struct ReplayArguments {
   TraceArguments input;
   AllocatorArguments allocator;
   std::uint64_t repeat = 1;
   bool min_capacity = false;
+  bool no_verdict = false;
   bool json = false;
 };
 
-struct Outcome {
-  trace::ReplayResult result;
-  std::optional<std::size_t> min_capacity;
-  std::string usage_report;
-};
-
-Outcome Measure(const trace::Trace& loaded, trace::ReplayOptions options,
-                const ReplayArguments& arguments) {
-  ProgressLine line;
-  options.progress = line.callback();
-  options.repeat = arguments.repeat;
-  Outcome outcome;
-  if (arguments.min_capacity) {
-    outcome.min_capacity = trace::MinCapacity(loaded, options);
-    trace::MakeRoom(loaded, options);
+// The first pass and the last. Unless the replay had two on the simulator, they
+// come from another, which leaves the user's report and recording alone.
+void Price(const trace::Trace& recorded, trace::ReplayOptions options,
+           const trace::ReplayResult& result, ReplayOutcome& outcome) {
+  std::vector<trace::ReplayResult::Pass> passes = result.passes;
+  if (result.backend != Backend::kSim || passes.size() < 2) {
+    options = trace::ForTrial(options);
+    options.repeat = 2;
+    options.capacity = result.capacity_bytes;
+    try {
+      const trace::SilentStderr silence;
+      passes = trace::Replay(recorded, options).passes;
+    } catch (const OutOfMemory&) {
+      outcome.warnings.emplace_back(
+          "two passes do not fit on the simulated device, so there are no "
+          "figures for a warm one");
+      if (result.backend == Backend::kSim) outcome.first_pass = passes[0];
+      return;
+    }
   }
-  trace::Replayer replayer(loaded, options);
+  outcome.first_pass = passes.front();
+  outcome.warm_pass = passes.back();
+}
+
+// Replays the recorded events alone. Gives the size of the device.
+std::size_t Measure(const trace::Trace& recorded,
+                    const trace::ReplayOptions& options,
+                    ReplayOutcome& outcome) {
+  trace::Replayer replayer(recorded, options);
   try {
     outcome.result = replayer.Run();
   } catch (const OutOfMemory& error) {
-    throw OutOfMemory(
-        error.what() +
-        (outcome.min_capacity
-             ? "\nThe smallest device that it fits is " +
-                   FormatBytes(*outcome.min_capacity) + "."
-             : "\n--min-capacity finds the smallest device that it fits."));
+    outcome.error = error.what();
+    return replayer.ResultSoFar().capacity_bytes;
   }
   std::ostringstream report;
   replayer.allocator().PrintMemoryUsage(report);
   outcome.usage_report = report.str();
+  return outcome.result->capacity_bytes;
+}
+
+std::optional<std::size_t> MinCapacityIfAny(
+    const trace::Trace& recorded, const trace::ReplayOptions& options) try {
+  return trace::MinCapacity(recorded, options);
+} catch (const OutOfMemory&) {
+  return std::nullopt;  // The replay fails too, and says why.
+}
+
+ReplayOutcome Examine(const trace::Trace& recorded, const trace::Trace& whole,
+                      trace::ReplayOptions options,
+                      const ReplayArguments& arguments) {
+  ProgressLine line;
+  options.progress = line.callback();
+  options.repeat = arguments.repeat;
+  trace::ReplayOptions trial = trace::ForTrial(options);
+  trial.repeat = 1;
+  ReplayOutcome outcome;
+  outcome.warnings = recorded.warnings;
+  if (arguments.min_capacity) {
+    outcome.min_capacity = MinCapacityIfAny(recorded, options);
+    trace::MakeRoom(recorded, options);
+  }
+  const std::size_t device = Measure(recorded, options, outcome);
+  if (!arguments.no_verdict) {
+    if (!outcome.result) trial.capacity = device;
+    trace::MakeRoom(whole, trial);
+    {
+      const trace::SilentStderr silence;
+      outcome.diagnosis =
+          trace::Diagnose(whole, trial, {.thorough = arguments.min_capacity});
+    }
+    const trace::Diagnosis& diagnosis = *outcome.diagnosis;
+    outcome.warnings.insert(outcome.warnings.end(), diagnosis.warnings.begin(),
+                            diagnosis.warnings.end());
+    if (!diagnosis.profile.error.empty()) {
+      outcome.error = diagnosis.profile.error;
+    } else if (!outcome.result && &whole != &recorded &&
+               options.capacity != 0) {
+      // The whole program is what must fit. Its recorded part is placed in
+      // other ways, and by chance may not.
+      outcome.error.clear();
+      options.capacity *= 2;
+      Measure(recorded, options, outcome);
+    }
+  }
+  if (outcome.result) Price(recorded, options, *outcome.result, outcome);
   return outcome;
-}
-
-void PrintText(const trace::Trace& loaded, const Outcome& outcome,
-               const std::string& why_simulated) {
-  const trace::ReplayResult& result = outcome.result;
-  const auto line = [](std::string_view name, const std::string& value) {
-    std::cout << fmt::format("{:<14}{}\n", name, value);
-  };
-  const auto against_live = [&](std::size_t bytes) {
-    return fmt::format("{} ({}x live)", FormatBytes(bytes),
-                       trace::Ratio(bytes, loaded.peak_live_bytes));
-  };
-  line("trace", trace::Describe(loaded));
-  line("backend", fmt::format("{}: {}", Name(result.backend),
-                              trace::DescribeDevice(result)));
-  if (!why_simulated.empty()) line("", "(no GPU: " + why_simulated + ")");
-  line("peak live", FormatBytes(loaded.peak_live_bytes));
-  line("peak held", against_live(result.peak_held_bytes));
-  if (outcome.min_capacity) {
-    line("min capacity", against_live(*outcome.min_capacity) + ", simulated");
-  }
-  for (const trace::TracePool& pool : loaded.pools) {
-    if (pool.peak_reserved_bytes == 0) continue;
-    line("PyTorch held",
-         fmt::format("{} on device {}{}", FormatBytes(pool.peak_reserved_bytes),
-                     pool.device,
-                     pool.older_bytes == 0
-                         ? ""
-                         : ", with " + FormatBytes(pool.older_bytes) +
-                               " of older blocks that are not replayed"));
-  }
-  line("driver calls", Grouped(result.driver_calls));
-  line("host time", fmt::format("{:.1f} ns per operation", result.ns_per_op));
-  const std::size_t passes = result.passes.size();
-  for (std::size_t i = 0; passes > 1 && i < passes; ++i) {
-    if (i >= 9 && i + 1 < passes) continue;
-    line("pass " + Grouped(i + 1),
-         trace::Counted(result.passes[i].driver_calls, "driver call") +
-             ", peak held " + against_live(result.passes[i].peak_held_bytes));
-  }
-  std::cout << "\n" << outcome.usage_report;
-}
-
-// "[a, b]", from what `format` makes of each index.
-template <typename Format>
-std::string JsonList(std::size_t count, Format format) {
-  std::string list;
-  for (std::size_t i = 0; i < count; ++i) {
-    list += (i == 0 ? "\n    " : ",\n    ") + format(i);
-  }
-  return "[" + list + (count == 0 ? "]" : "\n  ]");
-}
-
-void PrintJson(const trace::Trace& loaded, const Outcome& outcome) {
-  const trace::ReplayResult& result = outcome.result;
-  std::string json;
-  const auto field = [&](std::string_view key, const auto& value) {
-    json +=
-        fmt::format("{}\n  \"{}\": {}", json.empty() ? "{" : ",", key, value);
-  };
-  field("trace", JsonString(loaded.name));
-  field("format", JsonString(loaded.format));
-  field("backend", JsonString(Name(result.backend)));
-  field("capacity_bytes", result.capacity_bytes);
-  field("source", JsonString(Name(result.pools[0].source)));
-  field("events", loaded.events.size());
-  field("threads", loaded.threads);
-  field("dropped_frees", loaded.dropped_frees);
-  field("peak_live_bytes", loaded.peak_live_bytes);
-  field("peak_held_bytes", result.peak_held_bytes);
-  if (outcome.min_capacity) field("min_capacity_bytes", *outcome.min_capacity);
-  field("driver_calls", result.driver_calls);
-  field("ns_per_op", fmt::format("{:.2f}", result.ns_per_op));
-  field("passes", JsonList(result.passes.size(), [&](std::size_t i) {
-          return fmt::format(R"({{"driver_calls": {}, "peak_held_bytes": {}}})",
-                             result.passes[i].driver_calls,
-                             result.passes[i].peak_held_bytes);
-        }));
-  field("pools", JsonList(loaded.pools.size(), [&](std::size_t i) {
-          const trace::TracePool& pool = loaded.pools[i];
-          const CuAllocatorStats& stats = result.pools[i];
-          return fmt::format(
-              R"({{"device": {}, "kind": "{}", "peak_live_bytes": {}, )"
-              R"("peak_held_bytes": {}, "driver_calls": {}, "hits": {}, )"
-              R"("misses": {}, "fences": {}, "waits": {}{}}})",
-              pool.device, Name(pool.kind), pool.peak_live_bytes,
-              stats.peak_held_bytes, stats.driver_calls, stats.hits,
-              stats.misses, stats.fences, stats.waits,
-              pool.peak_reserved_bytes == 0
-                  ? ""
-                  : fmt::format(
-                        R"(, "recorded_reserved_bytes": {}, "older_bytes": {})",
-                        pool.peak_reserved_bytes, pool.older_bytes));
-        }));
-  field("warnings", JsonList(loaded.warnings.size(), [&](std::size_t i) {
-          return JsonString(loaded.warnings[i]);
-        }));
-  std::cout << json << "\n}\n";
 }
 
 void Replay(ReplayArguments& arguments) {
@@ -161,13 +117,15 @@ void Replay(ReplayArguments& arguments) {
   if (arguments.json && options.allocator.report == "stdout") {
     options.allocator.report = "stderr";
   }
-  const trace::Trace loaded = arguments.input.Load();
-  const Outcome outcome = Measure(loaded, options, arguments);
-  if (arguments.json) {
-    PrintJson(loaded, outcome);
-  } else {
-    PrintText(loaded, outcome, arguments.allocator.why_simulated());
-  }
+  const trace::Trace recorded = arguments.input.Load();
+  const std::optional<trace::Trace> merged =
+      arguments.no_verdict ? std::nullopt : trace::WholeProgram(recorded);
+  const trace::Trace& whole = merged ? *merged : recorded;
+  ReplayOutcome outcome = Examine(recorded, whole, options, arguments);
+  outcome.why_simulated = arguments.allocator.why_simulated();
+  std::cout << (arguments.json ? ReplayJson : ReplayText)(recorded, whole,
+                                                          outcome);
+  if (!outcome.error.empty()) throw OutOfMemory(outcome.error);
 }
 
 }  // namespace
@@ -175,9 +133,12 @@ void Replay(ReplayArguments& arguments) {
 void AddReplayCommand(CLI::App& app) {
   const auto given = std::make_shared<ReplayArguments>();
   CLI::App& command = *app.add_subcommand(
-      "replay", "Run a trace through the allocator and report");
-  command.add_flag("--min-capacity", given->min_capacity,
-                   "Also find the smallest device that it fits");
+      "replay", "Say what device a trace needs, why, and what it costs");
+  command.add_flag(
+      "--min-capacity", given->min_capacity,
+      "Also find the smallest device for the recorded events alone");
+  command.add_flag("--no-verdict", given->no_verdict,
+                   "Only replay the recorded events, which is quicker");
   command
       .add_option("--repeat", given->repeat,
                   "Play it N times, freeing what is live in between")

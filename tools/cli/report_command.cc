@@ -6,6 +6,8 @@
 #include "tools/cli/trace_arguments.h"
 #include "trace/output_file.h"
 #include "trace/page/page.h"
+#include "trace/replay/capacity.h"
+#include "trace/replay/whole.h"
 
 namespace cucache::cli {
 namespace {
@@ -17,50 +19,45 @@ struct ReportArguments {
   bool min_capacity = false;
 };
 
-// Whether thirty more replays take only a few seconds.
-bool IsShort(const trace::Trace& loaded) {
-  constexpr std::size_t kEventsPerHandOver = 30;
-  std::size_t cost = loaded.events.size();
-  for (std::size_t i = 1; i < loaded.events.size(); ++i) {
-    if (loaded.events[i].thread != loaded.events[i - 1].thread) {
-      cost += kEventsPerHandOver;
-    }
-  }
-  return cost <= 500'000;
-}
-
 void Report(ReportArguments& arguments) {
   const std::string& input = arguments.input.path();
   trace::ReplayOptions options = arguments.allocator.Resolve(input);
+  options.with_tags =
+      !options.allocator.report.empty() || !options.allocator.trace.empty();
   trace::OutputFile out(arguments.output, input);
-  const trace::Trace loaded = arguments.input.Load();
-  trace::Profile profile;
+  const trace::Trace recorded = arguments.input.Load();
+  const std::optional<trace::Trace> merged = trace::WholeProgram(recorded);
+  const trace::Trace& whole = merged ? *merged : recorded;
+  trace::Diagnosis diagnosis;
   {
     ProgressLine line;
     options.progress = line.callback();
-    trace::MakeRoom(loaded, options);
-    profile = trace::ProfileTrace(loaded, options,
-                                  arguments.min_capacity || IsShort(loaded));
+    trace::MakeRoom(whole, options);
+    diagnosis = trace::Diagnose(
+        whole, options,
+        {.for_a_page = true, .thorough = arguments.min_capacity});
   }
-  out.Write(trace::RenderPage(loaded, profile));
+  out.Write(trace::RenderPage(recorded, whole, diagnosis));
   out.Commit();
-  std::cerr << "Wrote " << out.name() << " from " << trace::Describe(loaded)
-            << ", replayed on " << trace::DescribeDevice(profile.result)
-            << "\n";
+  std::cerr << "Wrote " << out.name() << " from " << trace::Describe(recorded)
+            << ", replayed on "
+            << trace::DescribeDevice(diagnosis.profile.result) << "\n";
+  const std::string& error = diagnosis.profile.error;
+  if (!error.empty()) throw OutOfMemory(error);
 }
 
 }  // namespace
 
 void AddReportCommand(CLI::App& app) {
   const auto given = std::make_shared<ReportArguments>();
-  CLI::App& command =
-      *app.add_subcommand("report", "Replay a trace and write a page of plots");
+  CLI::App& command = *app.add_subcommand(
+      "report", "Write a page that shows where a trace's memory goes");
   command.add_option("-o,--output", given->output, "The page to write")
       ->type_name("OUT.html")
       ->required();
   command.add_flag(
       "--min-capacity", given->min_capacity,
-      "Compare the sources and find the smallest device even for a long trace");
+      "Search closely, and compare the sources, even for a long trace");
   given->input.AddTo(command);
   given->allocator.AddTo(command);
   command.callback([given] { Report(*given); });

@@ -53,18 +53,17 @@ bool IsPythonFrame(std::string_view frame) {
 bool IsLibraryFrame(std::string_view frame) {
   constexpr std::array kFolders{"-packages", "/lib/python", "\\lib\\",
                                 "\\Lib\\",   "/torch/",     "<frozen "};
-  constexpr std::array kNamespaces{"std::",        "__",
-                                   "cucache::",    "thrust::",
-                                   "cub::",        "rmm::",
-                                   "cuda::",       "c10::",
-                                   "at::",         "_start",
-                                   "clone",        "pthread_",
-                                   "start_thread", "execute_native_thread"};
+  constexpr std::array kNamespaces{
+      "std::",  "__",     "cucache::", "thrust::",     "cub::",
+      "rmm::",  "cuda::", "c10::",     "at::",         "torch::",
+      "_start", "clone",  "pthread_",  "start_thread", "execute_native_thread"};
   if (IsPythonFrame(frame)) {
     return std::any_of(kFolders.begin(), kFolders.end(), [&](auto folder) {
       return frame.find(folder) != std::string_view::npos;
     });
   }
+  // These name the operator whose gradient is being computed.
+  if (frame.starts_with("torch::autograd::generated::")) return false;
   // A template's name follows its return type.
   const std::string plain = " " + WithoutArguments(frame);
   return plain.find("[libc.so") != std::string::npos ||
@@ -101,6 +100,12 @@ std::string SiteName(const Trace& trace, std::uint32_t site) {
   const std::string& tag = trace.tags[site];
   if (path.starts_with(tag)) return path;
   return path.empty() ? tag : tag + ": " + path;
+}
+
+std::string Shortened(std::string_view text, std::size_t longest) {
+  if (text.size() <= longest) return std::string(text);
+  while (longest > 0 && (text[longest] & 0xC0) == 0x80) --longest;
+  return std::string(text.substr(0, longest)) + "...";
 }
 
 }  // namespace cucache::trace

@@ -24,4 +24,7 @@ std::string ShortFrame(std::string_view frame);
 // frames, as "model.py:12 forward < train.py:40 main". Empty if it has neither.
 std::string SiteName(const Trace& trace, std::uint32_t site);
 
+// At most about `longest` bytes of `text`, with "..." for the rest.
+std::string Shortened(std::string_view text, std::size_t longest);
+
 }  // namespace cucache::trace

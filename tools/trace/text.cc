@@ -15,12 +15,6 @@ std::string Quoted(std::string_view text) {
                      text.size() > kLongest ? "..." : "");
 }
 
-std::string JsonString(std::string_view text) {
-  return fmt::format("\"{}\"", detail::Escaped(text, L"\"\\<>&", [](int code) {
-                       return fmt::format("\\u{:04x}", code);
-                     }));
-}
-
 std::string HtmlText(std::string_view text) {
   return detail::Escaped(Printable(text), L"\"'<>&", [](int code) {
     return fmt::format("&#x{:02x};", code);

@@ -15,8 +15,6 @@ namespace cucache::trace {
 std::string Printable(std::string_view text);
 // For messages: printable, shortened and in single quotes.
 std::string Quoted(std::string_view text);
-// A JSON string with its quotes.
-std::string JsonString(std::string_view text);
 // For HTML text and quoted attributes.
 std::string HtmlText(std::string_view text);
 using detail::CsvText;

@@ -51,6 +51,12 @@ struct Event {
   Op op = Op::kAlloc;
 
   std::uint64_t live_bytes() const { return LiveBytes(bytes, rows); }
+  // What it adds to the bytes live; for a free, that wraps.
+  std::uint64_t change() const {
+    return op == Op::kAlloc  ? live_bytes()
+           : op == Op::kFree ? -live_bytes()
+                             : 0;
+  }
   std::size_t alignment() const {
     return alignment_log2 == 0 ? 0 : std::size_t{1} << alignment_log2;
   }

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
+#include <map>
 
 #include "trace/text.h"
 
@@ -27,14 +27,6 @@ std::string Preamble(const Trace& trace) {
                              trace.name + " (" + trace.format + ")");
   for (const std::string& comment : trace.comments) text += Comment(comment);
   for (const std::string& warning : trace.warnings) text += Comment(warning);
-  for (const TracePool& pool : trace.pools) {
-    if (pool.peak_reserved_bytes == 0) continue;
-    text += Comment("device " + std::to_string(pool.device) +
-                    ": its own allocator reserved up to " +
-                    std::to_string(pool.peak_reserved_bytes) +
-                    " bytes; older blocks (not in this file) took " +
-                    std::to_string(pool.older_bytes));
-  }
   return text;
 }
 
@@ -43,33 +35,99 @@ std::string Unless(std::uint64_t usual, std::uint64_t value) {
   return value == usual ? "" : std::to_string(value);
 }
 
+class TraceWriter {
+ public:
+  TraceWriter(const Trace& trace, OutputFile& out) : trace_(trace), out_(out) {
+    for (std::size_t pool = 0; pool < trace.pools.size(); ++pool) {
+      for (const TracePool::Reserved& change : trace.pools[pool].reserved) {
+        held_.emplace(change.event, Amount(pool, change.bytes));
+      }
+    }
+  }
+
+  void Write() {
+    out_.Write(Preamble(trace_) +
+               "op,id,bytes,rows,stream,thread,device,kind,tag,alignment" +
+               (has_stacks_ ? ",stack\n" : "\n"));
+    for (std::size_t id = 1; id < trace_.stacks.size(); ++id) {
+      const StackNode& node = trace_.stacks[id];
+      out_.Write(fmt::format("frame,{},,,,,,,{},,{}\n", id,
+                             CsvText(trace_.frames[node.frame]),
+                             Unless(0, node.caller)));
+    }
+    // An older block's id is one more than its slot.
+    for (const Event& block : trace_.older)
+      WriteRequest("older", ++last_id_, block);
+    std::vector<std::uint64_t> ids(trace_.slots);
+    for (std::size_t i = 0; i < trace_.events.size(); ++i) {
+      WriteAsides(i);
+      const Event& event = trace_.events[i];
+      if (event.op == Op::kAlloc) {
+        WriteRequest("alloc", ids[event.slot] = ++last_id_, event);
+      } else {
+        WriteFreeOrUse(ids[event.slot], event);
+      }
+    }
+    WriteAsides(trace_.events.size());
+  }
+
+ private:
+  static Event Amount(std::uint8_t pool, std::uint64_t bytes) {
+    return {.bytes = bytes, .pool = pool};
+  }
+
+  static std::string StreamOf(const Event& event) {
+    return event.stream == kSynchronous ? "sync" : std::to_string(event.stream);
+  }
+
+  void WriteAsides(std::size_t before) {
+    for (; aside_ != trace_.asides.end() && aside_->before == before;
+         ++aside_) {
+      const Event& event = aside_->event;
+      if (event.op == Op::kFree) {
+        WriteFreeOrUse(event.slot + 1, event);
+        continue;
+      }
+      const Failure& failure = trace_.failures[event.slot];
+      WriteRequest("held", 0, Amount(event.pool, failure.held_bytes));
+      WriteRequest("capacity", 0, Amount(event.pool, failure.capacity_bytes));
+      WriteRequest("fail", 0, event);
+    }
+    while (!held_.empty() && held_.begin()->first == before) {
+      WriteRequest("held", 0, held_.extract(held_.begin()).mapped());
+    }
+  }
+
+  void WriteFreeOrUse(std::uint64_t id, const Event& event) {
+    out_.Write(fmt::format(
+        "{},{},,,{},{},,,,{}\n", kOpNames[static_cast<int>(event.op)], id,
+        StreamOf(event), event.thread, has_stacks_ ? "," : ""));
+  }
+
+  void WriteRequest(std::string_view op, std::uint64_t id, const Event& event) {
+    const TracePool& pool = trace_.pools[event.pool];
+    const std::string& tag = trace_.tags[event.tag];
+    out_.Write(fmt::format(
+        "{},{},{},{},{},{},{},{},{},{}{}\n", op, Unless(0, id), event.bytes,
+        Unless(1, event.rows), StreamOf(event), event.thread, pool.device,
+        pool.kind == MemoryKind::kDevice ? "" : Name(pool.kind),
+        tag.empty() ? "" : CsvText(tag), Unless(0, event.alignment()),
+        has_stacks_ ? "," + Unless(0, trace_.tag_stacks[event.tag]) : ""));
+  }
+
+  const Trace& trace_;
+  OutputFile& out_;
+  const bool has_stacks_ = trace_.stacks.size() > 1;
+  std::uint64_t last_id_ = 0;
+  // What is still to be written between the events.
+  std::vector<Aside>::const_iterator aside_ = trace_.asides.begin();
+  std::multimap<std::size_t, Event> held_;
+};
+
 }  // namespace
 
 void WriteTrace(const Trace& trace, OutputFile& out) {
-  out.Write(Preamble(trace) +
-            "op,id,bytes,rows,stream,thread,device,kind,tag,alignment\n");
-  std::vector<std::string> tags(trace.tags.size());
-  std::transform(trace.tags.begin() + 1, trace.tags.end(), tags.begin() + 1,
-                 CsvText);
-  std::vector<std::uint32_t> ids(trace.slots);
-  std::uint32_t last_id = 0;
-  for (const Event& event : trace.events) {
-    const std::string stream =
-        event.stream == kSynchronous ? "sync" : std::to_string(event.stream);
-    if (event.op != Op::kAlloc) {
-      out.Write(fmt::format("{},{},,,{},{},,,,\n",
-                            kOpNames[static_cast<int>(event.op)],
-                            ids[event.slot], stream, event.thread));
-      continue;
-    }
-    const TracePool& pool = trace.pools[event.pool];
-    ids[event.slot] = ++last_id;
-    out.Write(
-        fmt::format("alloc,{},{},{},{},{},{},{},{},{}\n", last_id, event.bytes,
-                    Unless(1, event.rows), stream, event.thread, pool.device,
-                    pool.kind == MemoryKind::kDevice ? "" : Name(pool.kind),
-                    tags[event.tag], Unless(0, event.alignment())));
-  }
+  TraceWriter(trace, out).Write();
 }
 
 }  // namespace cucache::trace

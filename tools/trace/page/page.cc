@@ -3,42 +3,41 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 
+#include "trace/diagnose/wording.h"
+#include "trace/page/html.h"
+#include "trace/page/page_script.h"
 #include "trace/page/page_style.h"
-#include "trace/page/plots.h"
+#include "trace/page/pool_sections.h"
 #include "trace/read/load.h"
 #include "trace/text.h"
 
 namespace cucache::trace {
 namespace {
 
-constexpr std::size_t kTableRows = 10;
-constexpr std::size_t kLongestTag = 200;
-
-using Row = std::vector<std::string>;
-
-// Cells are HTML. A heading that starts with '<' marks a column of text.
-std::string Table(const Row& headings, const std::vector<Row>& rows) {
-  const auto align = [&](std::size_t column) {
-    return headings[column].starts_with('<') ? " class=text" : "";
-  };
-  std::string html = "<table><tr>";
-  for (std::size_t i = 0; i < headings.size(); ++i) {
-    html += fmt::format("<th{}>{}", align(i),
-                        headings[i].substr(headings[i].starts_with('<')));
+std::string VerdictSection(const Trace& trace, const Diagnosis& diagnosis) {
+  const Verdict& verdict = diagnosis.verdict;
+  std::string html = fmt::format(
+      "<section class='verdict{}'><h2>{}</h2>\n<h3>{}</h3>\n",
+      diagnosis.profile.pools[0].moment.request ? " failed" : "",
+      diagnosis.needed_bytes == 0
+          ? "Needs no device memory"
+          : "Needs a device of " + FormatBytes(diagnosis.needed_bytes),
+      Headline(diagnosis));
+  for (const std::string& sentence : Explanation(trace, diagnosis)) {
+    html += "<p>" + HtmlText(sentence) + "</p>\n";
   }
-  for (const Row& row : rows) {
-    html += "\n<tr>";
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      html += fmt::format("<td{}>{}", align(i), row[i]);
-    }
-  }
-  return html + "</table>\n";
-}
-
-std::string Section(std::string_view title, std::string_view body) {
-  return fmt::format("<section><h3>{}</h3>\n{}</section>\n", title, body);
+  const std::uint64_t all =
+      verdict.demand_bytes + verdict.leak_bytes + verdict.fragmentation_bytes;
+  return html + "<div class=meter>" + Bar("live", verdict.demand_bytes, all) +
+         Bar("leak", verdict.leak_bytes, all) +
+         Bar("cached", verdict.fragmentation_bytes, all) + "</div>" +
+         Legend({{"live", FormatBytes(verdict.demand_bytes) + " real demand"},
+                 {"leak", FormatBytes(verdict.leak_bytes) +
+                              " growth that looks like a leak"},
+                 {"cached", FormatBytes(verdict.fragmentation_bytes) +
+                                " fragmentation"}}) +
+         "</section>\n";
 }
 
 std::string Figure(std::string_view name, std::string_view value,
@@ -47,28 +46,8 @@ std::string Figure(std::string_view name, std::string_view value,
                      note);
 }
 
-std::string Percent(std::uint64_t part, std::uint64_t whole) {
-  return whole == 0 ? "-" : fmt::format("{:.1f}%", 100.0 * part / whole);
-}
-
-std::string Bar(std::string_view colour, std::uint64_t part,
-                std::uint64_t whole) {
-  return fmt::format("<b class={} style='width:{}'></b>", colour,
-                     Percent(part, std::max<std::uint64_t>(whole, 1)));
-}
-
-std::string PoolName(const TracePool& pool) {
-  return fmt::format("Device {}{}", pool.device,
-                     pool.kind == MemoryKind::kDevice
-                         ? ""
-                         : fmt::format(", {} memory", Name(pool.kind)));
-}
-
-std::string Headline(const Trace& trace, const Profile& profile) {
+std::string Figures(const Trace& trace, const Profile& profile) {
   const ReplayResult& result = profile.result;
-  const auto times_live = [&](std::uint64_t bytes) {
-    return Ratio(bytes, trace.peak_live_bytes) + "&times; the peak in use";
-  };
   std::uint64_t reserved = 0;
   std::uint64_t older = 0;
   for (const TracePool& pool : trace.pools) {
@@ -83,241 +62,116 @@ std::string Headline(const Trace& trace, const Profile& profile) {
   }
   std::string html =
       Figure("Peak in use", FormatBytes(trace.peak_live_bytes),
-             "the real demand") +
+             trace.failures.empty() ? "by the whole program"
+                                    : "had no request failed") +
       Figure("Peak held by cucache", FormatBytes(result.peak_held_bytes),
-             times_live(result.peak_held_bytes));
+             profile.error.empty()
+                 ? Ratio(result.peak_held_bytes, trace.peak_live_bytes) +
+                       "&times; the peak in use"
+                 : "until the replay failed");
   if (reserved != 0) {
-    html += Figure("Reserved by PyTorch", FormatBytes(reserved),
-                   older == 0 ? times_live(reserved) : "older blocks included");
+    html += Figure("Reserved by " + ReserverName(trace), FormatBytes(reserved),
+                   "at most, as the file says");
   }
-  for (const Trial& trial : profile.trials) {
-    if (trial.source == result.pools[0].source && trial.min_capacity_bytes) {
-      html += Figure("Smallest device", FormatBytes(*trial.min_capacity_bytes),
-                     "on which the trace fits");
-    }
+  if (older != 0) {
+    html += Figure("Older blocks", FormatBytes(older),
+                   "live as the recording began");
   }
   html += Figure("Driver calls", Grouped(result.driver_calls),
                  Percent(hits, requests) + " cache hits");
-  html = "<dl>" + html + "</dl>\n";
-  if (older != 0) {
-    html += fmt::format(
-        "<p class=warning>{} was already in use when the recording began. "
-        "The replay leaves it out; with it, cucache would hold about {}. "
-        "PyTorch's figure includes it, and whatever it had kept from earlier "
-        "work.",
-        FormatBytes(older), FormatBytes(older + result.peak_held_bytes));
-  }
-  return html;
+  return "<dl>" + html + "</dl>\n";
 }
 
-std::string Trials(const Trace& trace, const Profile& profile) {
-  std::vector<Row> rows;
-  for (const Trial& trial : profile.trials) {
-    const bool used = trial.source == profile.result.pools[0].source;
-    Row& row = rows.emplace_back(5, "-");
-    row[0] = fmt::format("{}{}", Name(trial.source), used ? " (shown)" : "");
-    if (trial.min_capacity_bytes) {
-      row[3] = FormatBytes(*trial.min_capacity_bytes);
-    }
-    row[1] = "does not run";
-    if (!trial.result) continue;
-    row[1] = FormatBytes(trial.result->peak_held_bytes);
-    row[2] = Ratio(trial.result->peak_held_bytes, trace.peak_live_bytes);
-    row[4] = Grouped(trial.result->driver_calls);
+std::string Caveats(const Trace& recorded, const Diagnosis& diagnosis) {
+  constexpr std::size_t kMostCaveats = 200;
+  std::vector<std::string> warnings = recorded.warnings;
+  warnings.insert(warnings.end(), diagnosis.warnings.begin(),
+                  diagnosis.warnings.end());
+  if (warnings.empty()) return "";
+  std::string html = "<details class=quiet><summary>" +
+                     Counted(warnings.size(), "caveat") + "</summary>";
+  warnings.resize(std::min(warnings.size(), kMostCaveats));
+  for (const std::string& warning : warnings) {
+    html += "<p class=warning>Note: " + HtmlText(warning) + ".</p>\n";
   }
-  if (rows.empty()) return "";
-  return Section(
-      "Other settings",
-      "<p class=quiet>The same trace on the simulated device, with each "
-      "CUCACHE_SOURCE. A real GPU also needs room for the CUDA context.</p>" +
-          Table({"<Source", "Peak held", "Held / in use", "Smallest device",
-                 "Driver calls"},
-                rows));
+  return html + "</details>\n";
 }
 
-std::string AllPools(const Trace& trace, const Profile& profile) {
+std::string AllPools(const Trace& trace, const Diagnosis& diagnosis) {
   if (trace.pools.size() == 1) return "";
+  const Profile& profile = diagnosis.profile;
   std::vector<Row> rows;
   for (std::size_t i = 0; i < trace.pools.size(); ++i) {
     const CuAllocatorStats& stats = profile.result.pools[i];
+    const std::size_t needed = diagnosis.needed_by_pool[i];
+    const std::uint64_t live = trace.pools[i].peak_live_bytes;
     rows.push_back(
-        {PoolName(trace.pools[i]), FormatBytes(trace.pools[i].peak_live_bytes),
+        {PoolName(trace.pools[i]), needed == 0 ? "-" : FormatBytes(needed),
+         needed == 0 ? "-" : Ratio(needed, live), FormatBytes(live),
          FormatBytes(stats.peak_held_bytes), Grouped(stats.driver_calls)});
   }
-  std::string note = "The figures above are sums over these.";
+  std::string note =
+      "The device that is needed is the largest of these, and the other "
+      "figures above are their sums.";
   if (trace.pools.size() > profile.pools.size()) {
-    note += fmt::format(" The {} largest are plotted; --device chooses others.",
+    note += fmt::format(" Only {} are plotted; --device chooses others.",
                         profile.pools.size());
   }
-  return Section(
-      "Pools",
-      "<p class=quiet>" + note + "</p>" +
-          Table({"<Pool", "Peak in use", "Peak held", "Driver calls"}, rows));
+  return Section("Pools",
+                 Remark(note) + "<div class=pools>" +
+                     Table({"<Pool", "Needs", "Needs / in use", "Peak in use",
+                            "Peak held", "Driver calls"},
+                           rows) +
+                     "</div>");
 }
 
-// Who holds what at a pool's peak.
-class PeakView {
- public:
-  explicit PeakView(const PoolProfile& profile) : profile_(profile) {
-    std::map<std::string_view, TagTotal> totals;
-    for (const BlockInfo& block : profile.blocks_at_peak) {
-      if (block.state != BlockInfo::State::kLive) continue;
-      largest_.push_back(&block);
-      TagTotal& total = totals[block.tag];
-      total = {block.tag, total.bytes + block.bytes, total.blocks + 1};
-    }
-    const std::size_t kept = std::min(largest_.size(), kTableRows);
-    std::partial_sort(largest_.begin(), largest_.begin() + kept, largest_.end(),
-                      [](auto* a, auto* b) { return a->bytes > b->bytes; });
-    largest_.resize(kept);
-    for (const auto& entry : totals) tags_.push_back(entry.second);
-    std::stable_sort(tags_.begin(), tags_.end(),
-                     [](auto& a, auto& b) { return a.bytes > b.bytes; });
-    for (const TagTotal& total : tags_) {
-      if (!total.tag.empty() && coloured_.size() < kTagColours) {
-        coloured_.emplace_back(total.tag);
-      }
-    }
-  }
-
-  std::string Map() const {
-    const CuAllocatorStats& at = profile_.at_peak;
-    std::vector<Key> keys;
-    for (const std::string& tag : coloured_) {
-      keys.push_back({Colour(tag), TagHtml(tag, 32)});
-    }
-    keys.insert(keys.end(),
-                {{"live", coloured_.empty() ? "in use" : "other blocks in use"},
-                 {"cached", "cached"},
-                 {"free", "free"},
-                 {"edge", "gap in addresses"}});
-    return fmt::format(
-               "<p>Of {} held, <b>{} is real demand</b>, in {}. Caching, "
-               "fragmentation and rounding take the other {}, and the largest "
-               "free block is {}.</p>",
-               FormatBytes(at.held_bytes),
-               Percent(at.in_use_bytes, at.held_bytes),
-               Counted(at.live_blocks, "block"),
-               FormatBytes(at.held_bytes - at.in_use_bytes),
-               FormatBytes(at.largest_free_bytes)) +
-           Legend(keys) + AddressMap(profile_.blocks_at_peak, coloured_);
-  }
-
-  std::string Blocks() const {
-    std::vector<Row> rows;
-    for (const BlockInfo* block : largest_) {
-      rows.push_back({Label(block->tag), FormatBytes(block->bytes),
-                      Percent(block->bytes, profile_.at_peak.in_use_bytes)});
-    }
-    return Table({"<Tag", "Size", "Share"}, rows);
-  }
-
-  std::string Tags() const {
-    std::vector<Row> rows;
-    const auto add = [&](const std::string& label, const TagTotal& total) {
-      rows.push_back({label, Grouped(total.blocks), FormatBytes(total.bytes),
-                      Percent(total.bytes, profile_.at_peak.in_use_bytes)});
-    };
-    TagTotal rest;
-    for (const TagTotal& total : tags_) {
-      if (rows.size() + (tags_.size() > kTableRows) < kTableRows) {
-        add(Label(total.tag), total);
-      } else {
-        rest = {"", rest.bytes + total.bytes, rest.blocks + total.blocks};
-      }
-    }
-    if (rest.blocks != 0) {
-      add(Counted(tags_.size() - rows.size(), "other tag"), rest);
-    }
-    return Table({"<Tag", "Blocks", "Size", "Share"}, rows) +
-           (coloured_.empty() ? "<p class=quiet>Name allocations with "
-                                "cucache::TagScope to see who holds them.</p>"
-                              : "");
-  }
-
- private:
-  struct TagTotal {
-    std::string_view tag;
-    std::size_t bytes = 0;
-    std::size_t blocks = 0;
-  };
-
-  std::string Colour(std::string_view tag) const {
-    const auto found = std::find(coloured_.begin(), coloured_.end(), tag);
-    return found == coloured_.end()
-               ? "live"
-               : fmt::format("tag{}", found - coloured_.begin());
-  }
-
-  std::string Label(std::string_view tag) const {
-    return fmt::format("<i class={}></i>{}", Colour(tag),
-                       tag.empty() ? "<span class=quiet>no tag</span>"
-                                   : TagHtml(tag, kLongestTag));
-  }
-
-  const PoolProfile& profile_;
-  std::vector<const BlockInfo*> largest_;
-  std::vector<TagTotal> tags_;  // Largest first.
-  std::vector<std::string> coloured_;
-};
-
-std::string Buckets(const CuAllocatorStats& stats) {
-  std::uint64_t most = 0;
-  for (const BucketStats& bucket : stats.buckets) {
-    most = std::max(most, bucket.hits + bucket.misses);
-  }
+std::string Trials(const Trace& trace, const Diagnosis& diagnosis) {
   std::vector<Row> rows;
-  for (const BucketStats& bucket : stats.buckets) {
-    const std::uint64_t requests = bucket.hits + bucket.misses;
-    rows.push_back({FormatBytes(bucket.min_bytes),
-                    "<div class=meter>" + Bar("live", bucket.hits, most) +
-                        Bar("cached", bucket.misses, most) + "</div>",
-                    Grouped(requests), Percent(bucket.hits, requests),
-                    Grouped(bucket.misses), Grouped(bucket.evictions)});
+  for (const Trial& trial : diagnosis.trials) {
+    const bool used = trial.source == diagnosis.profile.result.pools[0].source;
+    Row& row = rows.emplace_back(5, "-");
+    row[0] = fmt::format("{}{}", Name(trial.source), used ? " (shown)" : "");
+    row[1] = "does not run";
+    if (!trial.result) continue;
+    row[1] = FormatBytes(trial.needed_bytes);
+    row[2] = FormatBytes(trial.result->peak_held_bytes);
+    row[3] = Ratio(trial.result->peak_held_bytes, trace.peak_live_bytes);
+    row[4] = Grouped(trial.result->driver_calls);
   }
-  return Legend({{"live", "hits"}, {"cached", "misses"}}) +
-         "<div class=buckets>" +
-         Table({"Size from", "", "Requests", "Hit rate", "Misses", "Evictions"},
-               rows) +
-         "</div>";
-}
-
-std::string PoolSections(const Trace& trace, const PoolProfile& profile,
-                         const CuAllocatorStats& stats) {
-  const TracePool& pool = trace.pools[profile.pool];
-  const PeakView peak(profile);
-  return (trace.pools.size() > 1 ? "<h2>" + PoolName(pool) + "</h2>" : "") +
-         Section("Memory over time", MemoryPlot(trace, profile)) +
-         Section("Address map at the peak (event " +
-                     Grouped(pool.peak_event + 1) + ")",
-                 peak.Map()) +
-         "<div class=pair>" + Section("Tags at the peak", peak.Tags()) +
-         Section("Largest blocks at the peak", peak.Blocks()) + "</div>" +
-         Section("Sizes and hit rates", Buckets(stats)) +
-         Section("Driver calls so far", DriverCallPlot(trace, profile));
+  if (rows.empty()) return "";
+  return Section("Other settings",
+                 Remark("The same program on the simulated device, with each "
+                        "CUCACHE_SOURCE.") +
+                     Table({"<Source", "Smallest device", "Peak held",
+                            "Held / in use", "Driver calls"},
+                           rows));
 }
 
 }  // namespace
 
-std::string RenderPage(const Trace& trace, const Profile& profile) {
-  const CuAllocatorStats& first = profile.result.pools[0];
+std::string RenderPage(const Trace& recorded, const Trace& whole,
+                       const Diagnosis& diagnosis) {
+  const Profile& profile = diagnosis.profile;
+  const CuAllocatorStats& first = profile.result.pools[profile.pools[0].pool];
   std::string html = fmt::format(
       "<!doctype html>\n<html lang=en><meta charset=utf-8>\n"
+      "<meta http-equiv=Content-Security-Policy content=\"default-src 'none'; "
+      "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
       "<meta name=viewport content='width=device-width,initial-scale=1'>\n"
       "<title>{0}: cucache report</title>\n<style>{1}</style>\n"
       "<h1>{0}</h1>\n<p class=quiet>{2}. Replayed on {3} (backend {4}), with "
-      "source {5} and memory factor {6:g}.</p>\n",
-      HtmlText(trace.name.substr(trace.name.rfind('/') + 1)), kPageStyle,
-      Contents(trace), HtmlText(DescribeDevice(profile.result)),
+      "source {5} and memory factor {6:g}. The sizes of device are simulated, "
+      "and leave out the CUDA context.</p>\n",
+      HtmlText(whole.name.substr(whole.name.rfind('/') + 1)), kPageStyle,
+      Contents(recorded), HtmlText(DescribeDevice(profile.result)),
       Name(profile.result.backend), Name(first.source), first.memory_factor);
-  for (const std::string& warning : trace.warnings) {
-    html += "<p class=warning>Note: " + HtmlText(warning) + ".</p>\n";
+  html += VerdictSection(whole, diagnosis) + Caveats(recorded, diagnosis) +
+          Figures(whole, profile) + AllPools(whole, diagnosis);
+  for (std::size_t i = 0; i < profile.pools.size(); ++i) {
+    html += PoolSections(whole, diagnosis, i);
   }
-  html += Headline(trace, profile) + AllPools(trace, profile);
-  for (const PoolProfile& pool : profile.pools) {
-    html += PoolSections(trace, pool, profile.result.pools[pool.pool]);
-  }
-  return html + Trials(trace, profile) + "</html>\n";
+  return fmt::format("{}{}<script>{}</script></html>\n", html,
+                     Trials(whole, diagnosis), kPageScript);
 }
 
 }  // namespace cucache::trace

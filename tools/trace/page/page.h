@@ -2,12 +2,14 @@
 
 #include <string>
 
-#include "trace/page/profile.h"
+#include "trace/diagnose/diagnosis.h"
 #include "trace/trace.h"
 
 namespace cucache::trace {
 
-// One HTML page that fetches nothing and has no script.
-std::string RenderPage(const Trace& trace, const Profile& profile);
+// One HTML page that fetches nothing. `diagnosis` was made for a page, from
+// `whole`, which is the whole program of `recorded`.
+std::string RenderPage(const Trace& recorded, const Trace& whole,
+                       const Diagnosis& diagnosis);
 
 }  // namespace cucache::trace

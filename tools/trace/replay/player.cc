@@ -3,15 +3,17 @@
 #include <algorithm>
 #include <utility>
 
+#include "trace/replay/whole.h"
 #include "trace/text.h"
 
 namespace cucache::trace {
 
 Player::Player(const Trace& trace, CuMemoryAllocator& allocator,
-               std::vector<int> devices)
+               std::vector<int> devices, bool with_tags)
     : trace_(trace),
       allocator_(allocator),
       devices_(std::move(devices)),
+      with_tags_(with_tags),
       streams_(trace.stream_devices.size()),
       pointers_(trace.slots),
       relay_(trace) {
@@ -49,7 +51,9 @@ void Player::PlayEvents(std::span<const Event> events) {
   for (const Event& event : events) {
     void*& pointer = pointers_[event.slot];
     if (event.op == Op::kAlloc) {
-      if (event.tag != tag) scope.emplace(trace_.tags[tag = event.tag]);
+      if (with_tags_ && event.tag != tag) {
+        scope.emplace(trace_.tags[tag = event.tag]);
+      }
       pointer = Allocate(event);
     } else if (event.op == Op::kUse) {
       if (pointer != nullptr) allocator_.RecordStream(pointer, StreamOf(event));
@@ -82,9 +86,14 @@ void* Player::Allocate(const Event& event) try {
                          : allocator_.MallocPitch(event.bytes, event.rows,
                                                   &pitch, StreamOf(event));
 } catch (const OutOfMemory& error) {
-  throw OutOfMemory(trace_.name + " does not fit, at event " +
-                    Grouped(&event - trace_.events.data() + 1) + " of " +
-                    Grouped(trace_.events.size()) + ": " + error.what());
+  const std::size_t index = &event - trace_.events.data();
+  const std::string where =
+      index < trace_.first_recorded
+          ? "even before the recording begins"
+          : "at event " + Grouped(EventNumber(trace_, index + 1)) + " of " +
+                Grouped(EventNumber(trace_, trace_.events.size()));
+  throw DoesNotFit(
+      trace_.name + " does not fit, " + where + ": " + error.what(), index);
 }
 
 StreamRef Player::StreamOf(const Event& event) {

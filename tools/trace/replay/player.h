@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "cucache/allocator.h"
@@ -13,8 +14,20 @@
 
 namespace cucache::trace {
 
+// A request of the trace's that ran out of memory in a replay.
+class DoesNotFit : public OutOfMemory {
+ public:
+  DoesNotFit(const std::string& message, std::size_t event)
+      : OutOfMemory(message), event_(event) {}
+
+  std::size_t event() const { return event_; }  // Into Trace::events.
+
+ private:
+  std::size_t event_;
+};
+
 // Makes a trace's calls on an allocator: each on its thread, its stream (as a
-// cucache::Stream) and its device, and under its tag.
+// cucache::Stream) and its device.
 class Player {
  public:
   // A trace does not say when its streams were destroyed. Up to this many are
@@ -25,13 +38,17 @@ class Player {
   // played. Returns the greater number at which to be called next.
   using Pause = std::function<std::size_t(std::size_t played)>;
 
-  // `devices` has the device that stands for each of the trace's pools.
+  // `devices` has the device that stands for each of the trace's pools. Tags
+  // take time, and show only in the allocator's own reports and recordings.
   Player(const Trace& trace, CuMemoryAllocator& allocator,
-         std::vector<int> devices);
+         std::vector<int> devices, bool with_tags);
 
   // Plays every event, after freeing what an earlier pass left live. `pause` is
-  // first called with 0. An OutOfMemory gains the number of its event.
+  // first called with 0. Throws DoesNotFit.
   void Play(const Pause& pause);
+
+  // Of the live block in that slot.
+  const void* Pointer(std::uint32_t slot) const { return pointers_[slot]; }
 
   // In the calls themselves: not in pauses, nor in waking threads.
   std::chrono::nanoseconds time() const { return time_; }
@@ -44,6 +61,7 @@ class Player {
   const Trace& trace_;
   CuMemoryAllocator& allocator_;
   const std::vector<int> devices_;
+  const bool with_tags_;
   int plain_pool_ = -1;  // The one that Malloc serves from, if any.
   std::vector<std::optional<Stream>> streams_;  // By Event::stream.
   // Likewise; empty unless each stream is to end after its last event.

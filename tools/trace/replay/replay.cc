@@ -1,8 +1,6 @@
 #include "trace/replay/replay.h"
 
 #include <algorithm>
-#include <bit>
-#include <iostream>
 #include <limits>
 #include <set>
 #include <utility>
@@ -24,6 +22,7 @@ std::shared_ptr<Driver> MakeDriver(const Trace& trace,
   }
   SimulatorOptions simulated;
   simulated.checked = false;
+  simulated.prices = Prices::FromEnvironment();
   if (options.capacity != 0) simulated.capacity = options.capacity;
   for (const TracePool& pool : trace.pools) {
     simulated.devices = std::max(simulated.devices, pool.device + 1);
@@ -59,27 +58,9 @@ CuAllocatorOptions OnDevice(CuAllocatorOptions options,
   return options;
 }
 
-std::size_t MostLiveOnADevice(const Trace& trace) {
-  std::size_t live = 0;
-  for (const TracePool& pool : trace.pools) {
-    if (pool.kind == MemoryKind::kDevice) {
-      live = std::max<std::size_t>(live, pool.peak_live_bytes);
-    }
-  }
-  return live;
+double PerEvent(double total, const Trace& trace) {
+  return total / std::max<std::size_t>(trace.events.size(), 1);
 }
-
-// The allocator warns as it nears exhaustion, which is what a search is for.
-class SilentStderr {
- public:
-  SilentStderr() = default;
-  SilentStderr(const SilentStderr&) = delete;
-  SilentStderr& operator=(const SilentStderr&) = delete;
-  ~SilentStderr() { std::cerr.rdbuf(saved_); }
-
- private:
-  std::streambuf* saved_ = std::cerr.rdbuf(nullptr);
-};
 
 }  // namespace
 
@@ -92,13 +73,28 @@ Replayer::Replayer(const Trace& trace, const ReplayOptions& options,
       options_(options),
       devices_(ChooseDevices(trace, *driver)),
       allocator_(OnDevice(options.allocator, driver, devices_.at(0))),
-      player_(trace, allocator_, devices_) {}
+      player_(trace, allocator_, devices_, options.with_tags) {}
 
 CuAllocatorStats Replayer::Stats(std::size_t pool) const {
   return allocator_.GetStats(devices_[pool], trace_.pools[pool].kind);
 }
 
+CallCosts Replayer::Costs() const {
+  const auto* simulator =
+      dynamic_cast<const Simulator*>(allocator_.driver().get());
+  return simulator != nullptr ? simulator->Costs() : CallCosts();
+}
+
 ReplayResult Replayer::Run(const Player::Pause& pause) {
+  for (std::uint64_t pass = 0; pass < options_.repeat; ++pass) {
+    PlayPass(pass, pass == 0 ? pause : nullptr);
+  }
+  ReplayResult result = ResultSoFar();
+  result.passes = passes_;
+  return result;
+}
+
+ReplayResult Replayer::ResultSoFar() const {
   ReplayResult result;
   Driver& driver = *allocator_.driver();
   DeviceInfo info;
@@ -106,36 +102,38 @@ ReplayResult Replayer::Run(const Player::Pause& pause) {
   result.backend = driver.backend();
   result.device_name = info.name;
   result.capacity_bytes = info.total_bytes;
-
-  for (std::uint64_t pass = 0; pass < options_.repeat; ++pass) {
-    PlayPass(pass, pass == 0 ? pause : nullptr);
-    const std::uint64_t earlier_calls = std::exchange(result.driver_calls, 0);
-    result.peak_held_bytes = 0;
-    for (const CuAllocatorStats& stats : allocator_.GetAllStats()) {
-      result.peak_held_bytes += stats.peak_held_bytes;
-      result.driver_calls += stats.driver_calls;
-    }
-    result.passes.push_back(
-        {result.driver_calls - earlier_calls, result.peak_held_bytes});
-  }
   for (std::size_t pool = 0; pool < trace_.pools.size(); ++pool) {
-    result.pools.push_back(Stats(pool));
+    const CuAllocatorStats& stats = result.pools.emplace_back(Stats(pool));
+    result.peak_held_bytes += stats.peak_held_bytes;
+    result.driver_calls += stats.driver_calls;
   }
-  result.ns_per_op =
-      static_cast<double>(player_.time().count()) /
-      static_cast<double>(trace_.events.size() * options_.repeat);
+  result.ns_per_op = PerEvent(player_.time().count(), trace_) / options_.repeat;
   return result;
 }
 
 void Replayer::PlayPass(std::uint64_t pass, const Player::Pause& pause) {
+  const std::chrono::nanoseconds time_before = player_.time();
+  CallCosts costs_before;
   std::size_t wanted = pause ? 0 : kNever;
   player_.Play([&](std::size_t played) {
+    // By now the last pass's leftovers are freed, which is no part of this one.
+    if (played == 0) costs_before = Costs();
     if (played == wanted) wanted = pause(played);
     if (!options_.progress) return wanted;
-    const double share = static_cast<double>(played) / trace_.events.size();
-    options_.progress("replaying", (pass + share) / options_.repeat);
+    options_.progress("replaying",
+                      (pass + PerEvent(played, trace_)) / options_.repeat);
     return std::min(wanted, played + kEventsBetweenProgress);
   });
+  const CallCosts costs = Costs() - costs_before;
+  const ReplayResult now = ResultSoFar();
+  ReplayResult::Pass& figures = passes_.emplace_back();
+  figures.driver_calls =
+      now.driver_calls - std::exchange(driver_calls_, now.driver_calls);
+  figures.peak_held_bytes = now.peak_held_bytes;
+  if (now.backend != Backend::kSim) return;
+  figures.stalls = costs.stalls();
+  figures.priced_ns_per_op = PerEvent(
+      (player_.time() - time_before).count() + costs.priced_ns(), trace_);
 }
 
 std::string DescribeDevice(const ReplayResult& result) {
@@ -144,55 +142,13 @@ std::string DescribeDevice(const ReplayResult& result) {
          " of " + FormatBytes(result.capacity_bytes);
 }
 
-void MakeRoom(const Trace& trace, ReplayOptions& options) {
-  const std::size_t roomy = 2 * MostLiveOnADevice(trace);
-  if (options.capacity == 0 && roomy > SimulatorOptions().capacity) {
-    options.capacity = std::bit_ceil(roomy);
-  }
-}
-
 ReplayOptions ForTrial(ReplayOptions options) {
   options.allocator.backend = Backend::kSim;
   options.allocator.driver = nullptr;
   options.allocator.report.clear();
   options.allocator.trace.clear();
+  options.with_tags = false;
   return options;
-}
-
-std::size_t MinCapacity(const Trace& trace, const ReplayOptions& options) {
-  const SilentStderr silence;
-  ReplayOptions trial = ForTrial(options);
-  if (options.progress) {
-    trial.progress = [&](std::string_view, double share) {
-      options.progress("trying " + FormatBytes(trial.capacity), share);
-    };
-  }
-  const auto fits = [&](std::size_t capacity) {
-    trial.capacity = capacity;
-    try {
-      Replay(trace, trial);
-      return true;
-    } catch (const OutOfMemory&) {
-      return false;
-    }
-  };
-
-  const std::size_t live = MostLiveOnADevice(trace);
-  if (live == 0) return 0;
-  std::size_t too_small = live - 1;
-  std::size_t enough = live + live / 4;
-  if (!fits(enough)) {
-    // What it holds with room to spare is enough; a failure here is final.
-    too_small = enough;
-    trial.capacity = std::max(SimulatorOptions().capacity, 64 * live);
-    enough = std::max(Replay(trace, trial).peak_held_bytes, too_small + 1);
-    while (!fits(enough)) too_small = std::exchange(enough, 2 * enough);
-  }
-  while (enough - too_small > std::max<std::size_t>(too_small / 200, 1)) {
-    const std::size_t middle = too_small + (enough - too_small) / 2;
-    (fits(middle) ? enough : too_small) = middle;
-  }
-  return enough;
 }
 
 }  // namespace cucache::trace

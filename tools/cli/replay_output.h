@@ -1,0 +1,35 @@
+// What `cucache replay` prints.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "trace/diagnose/diagnosis.h"
+#include "trace/replay/replay.h"
+#include "trace/trace.h"
+
+namespace cucache::cli {
+
+struct ReplayOutcome {
+  std::optional<trace::Diagnosis> diagnosis;  // Of the whole program.
+  std::string error;                          // Empty if it fits.
+  std::vector<std::string> warnings;
+
+  // These are of the recorded events alone.
+  std::optional<trace::ReplayResult> result;
+  std::optional<std::size_t> min_capacity;
+  std::optional<trace::ReplayResult::Pass> first_pass;  // On the simulator.
+  std::optional<trace::ReplayResult::Pass> warm_pass;
+  std::string usage_report;
+  std::string why_simulated;
+};
+
+// `whole` is the whole program of `recorded`.
+std::string ReplayText(const trace::Trace& recorded, const trace::Trace& whole,
+                       const ReplayOutcome& outcome);
+std::string ReplayJson(const trace::Trace& recorded, const trace::Trace& whole,
+                       const ReplayOutcome& outcome);
+
+}  // namespace cucache::cli

@@ -1,0 +1,202 @@
+#include "trace/diagnose/diagnosis.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "trace/replay/capacity.h"
+#include "trace/replay/whole.h"
+
+namespace cucache::trace {
+namespace {
+
+// In the order in which they are proposed.
+constexpr std::array kSources{Source::kSegments, Source::kMapped,
+                              Source::kDirect};
+
+// The least share of the memory for which each cause is named. Some waste is
+// usual, so it takes more to name it where nothing failed.
+constexpr double kLeakShare = 0.10;
+constexpr double kWasteShareAtAFailure = 0.05;
+constexpr double kWasteShare = 0.15;
+// Below this, waste is the driver's rounding.
+constexpr std::uint64_t kLeastWaste = std::uint64_t{4} << 20;
+
+// Whether thirty replays take only a few seconds.
+bool IsShort(const Trace& trace) {
+  constexpr std::size_t kEventsPerHandOver = 30;
+  constexpr std::size_t kBytesPerMapping = std::size_t{2} << 20;
+  std::size_t cost =
+      trace.events.size() + trace.peak_live_bytes / kBytesPerMapping;
+  for (std::size_t i = 1; i < trace.events.size(); ++i) {
+    if (trace.events[i].thread != trace.events[i - 1].thread) {
+      cost += kEventsPerHandOver;
+    }
+  }
+  return cost <= 500'000;
+}
+
+// What a program needs does not depend on the caps that it was given.
+ReplayOptions Uncapped(const Trace& trace, const ReplayOptions& given) {
+  ReplayOptions options = ForTrial(given);
+  for (const char* cap : {"limit", "pinned_limit", "managed_limit"}) {
+    options.allocator.Set(cap, "0");
+  }
+  options.capacity = 0;
+  options.repeat = 1;
+  MakeRoom(trace, options);
+  return options;
+}
+
+void FindNeeded(const Trace& trace, const ReplayOptions& options, bool exactly,
+                Diagnosis& diagnosis) {
+  const auto devices =
+      std::ranges::count(trace.pools, MemoryKind::kDevice, &TracePool::kind);
+  std::vector<std::size_t>& needed = diagnosis.needed_by_pool;
+  needed.resize(trace.pools.size());
+  for (std::size_t pool = 0; pool < needed.size(); ++pool) {
+    if (trace.pools[pool].kind != MemoryKind::kDevice) continue;
+    const auto search = [&](const Trace& part) {
+      const Profile& profile = diagnosis.profile;
+      if (exactly) return MinCapacity(part, options);
+      return RoughCapacity(part, options,
+                           profile.error.empty()
+                               ? profile.result.pools[pool].peak_held_bytes
+                               : trace.pools[pool].peak_live_bytes / 4 * 5);
+    };
+    needed[pool] = devices == 1 ? search(trace) : search(OnlyPool(trace, pool));
+  }
+  // Threads and streams end sooner in one device's events than in the whole,
+  // which can change where blocks are placed.
+  std::size_t& most = *std::ranges::max_element(needed);
+  if (devices > 1 && most != 0 && !Fits(trace, options, most)) {
+    most = MinCapacity(trace, options);
+  }
+  diagnosis.needed_bytes = *std::ranges::max_element(needed);
+}
+
+std::uint64_t Excess(std::uint64_t bytes, std::uint64_t over) {
+  return bytes - std::min(bytes, over);
+}
+
+Cause ChooseCause(const Verdict& verdict) {
+  const std::uint64_t wanted = verdict.demand_bytes + verdict.leak_bytes;
+  const std::uint64_t waste = verdict.fragmentation_bytes;
+  const auto would_fit = [&](std::uint64_t bytes) {
+    return verdict.room_bytes == 0 || bytes <= verdict.room_bytes;
+  };
+  const bool fragmented =
+      would_fit(wanted) && waste >= kLeastWaste &&
+      (verdict.room_bytes != 0
+           ? waste >= kWasteShareAtAFailure * verdict.room_bytes
+           : waste >= kWasteShare * (wanted + waste));
+  const bool leaks = would_fit(verdict.demand_bytes) &&
+                     verdict.leak_bytes != 0 &&
+                     verdict.leak_bytes >= kLeakShare * wanted;
+  if (leaks && !(fragmented && waste >= verdict.leak_bytes))
+    return Cause::kLeak;
+  return fragmented ? Cause::kFragmentation : Cause::kDemand;
+}
+
+Verdict Judge(const Trace& trace, const Diagnosis& diagnosis) {
+  const PoolProfile& profile = diagnosis.profile.pools[0];
+  const Moment& moment = profile.moment;
+  const GrowingSites& growing = diagnosis.growth[0];
+  Verdict verdict;
+  verdict.leak_bytes = growing.like_a_leak ? growing.bytes : 0;
+  verdict.demand_bytes = moment.wanted_bytes() - verdict.leak_bytes;
+  // Without the device's size, what was held is the room that is certain.
+  verdict.room_bytes = std::max(moment.capacity_bytes, moment.held_bytes);
+  verdict.fragmentation_bytes =
+      verdict.room_bytes != 0
+          ? Excess(moment.held_bytes, moment.live_bytes)
+          : Excess(diagnosis.needed_by_pool[profile.pool],
+                   trace.pools[profile.pool].peak_live_bytes);
+  verdict.cause = ChooseCause(verdict);
+  if (verdict.cause == Cause::kLeak) {
+    verdict.culprit = {growing.sites[0].site, growing.sites[0].bytes};
+    return verdict;
+  }
+  const std::vector<Holder> suspects = verdict.cause == Cause::kDemand
+                                           ? FindHolders(trace, moment)
+                                           : FindPins(moment.layout);
+  if (!suspects.empty()) verdict.culprit = suspects[0];
+  return verdict;
+}
+
+std::optional<Remedy> FindRemedy(const Trace& trace, ReplayOptions options,
+                                 std::size_t room) {
+  std::array sources = kSources;
+  std::ranges::stable_partition(sources, [&](Source source) {
+    return source == options.allocator.source;
+  });
+  for (const Source source : sources) {
+    options.allocator.source = source;
+    try {
+      if (Fits(trace, options, room)) return Remedy{source, room};
+    } catch (const InvalidArgument&) {
+      continue;  // `direct` refuses large alignments.
+    }
+  }
+  return std::nullopt;
+}
+
+Trial TrySource(const Trace& trace, ReplayOptions options, Source source,
+                std::size_t needed_by_the_options) {
+  Trial trial{source, std::nullopt, needed_by_the_options};
+  try {
+    if (source != std::exchange(options.allocator.source, source)) {
+      trial.needed_bytes = MinCapacity(trace, options);
+    }
+    trial.result = Replay(trace, options);
+  } catch (const OutOfMemory&) {
+    trial.result.reset();
+  } catch (const InvalidArgument&) {
+    trial.result.reset();
+  }
+  return trial;
+}
+
+}  // namespace
+
+const char* Name(Cause cause) {
+  return std::array{"demand", "fragmentation", "leak"}.at(
+      static_cast<int>(cause));
+}
+
+Diagnosis Diagnose(const Trace& trace, const ReplayOptions& options,
+                   const DiagnosisOptions& how) {
+  Diagnosis diagnosis;
+  diagnosis.warnings = trace.warnings;
+  diagnosis.profile =
+      ProfileTrace(trace, options, how.for_a_page ? Profile::kSlices : 0);
+  const ReplayOptions uncapped = Uncapped(trace, options);
+  const bool thorough = how.thorough || IsShort(trace);
+  FindNeeded(trace, uncapped, thorough, diagnosis);
+  if (!thorough) {
+    diagnosis.warnings.emplace_back(
+        "to save time on a trace this large, needed_bytes is found to 2%; "
+        "--min-capacity finds it to 0.5%");
+  }
+  for (const PoolProfile& pool : diagnosis.profile.pools) {
+    diagnosis.growth.push_back(FindGrowth(trace, pool));
+  }
+  Verdict& verdict = diagnosis.verdict = Judge(trace, diagnosis);
+  const std::size_t pool = diagnosis.profile.pools[0].pool;
+  if (verdict.room_bytes != 0 &&
+      trace.pools[pool].kind == MemoryKind::kDevice) {
+    verdict.remedy =
+        trace.pools.size() == 1
+            ? FindRemedy(trace, uncapped, verdict.room_bytes)
+            : FindRemedy(OnlyPool(trace, pool), uncapped, verdict.room_bytes);
+  }
+  if (how.for_a_page && thorough) {
+    for (const Source source : kSources) {
+      diagnosis.trials.push_back(
+          TrySource(trace, uncapped, source, diagnosis.needed_bytes));
+    }
+  }
+  return diagnosis;
+}
+
+}  // namespace cucache::trace

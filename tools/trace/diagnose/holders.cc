@@ -1,0 +1,185 @@
+#include "trace/diagnose/holders.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+namespace cucache::trace {
+namespace {
+
+constexpr std::size_t kPeriods = Growth::kPeriods;
+using Floors = std::array<std::uint64_t, kPeriods>;
+
+// A floor must never fall, and must rise this often, from a first rise to a
+// last that are this many periods apart, the last being this near the end.
+constexpr std::size_t kLeastRises = 4;
+constexpr std::size_t kLeastSpread = 6;
+constexpr std::size_t kFinalPeriods = 4;
+
+// Repeated steps free far more than they leave behind, and one forward pass
+// does not. A pass grows at many sites, so a few named ones need less proof.
+constexpr double kTurnover = 2;
+constexpr double kTurnoverOfAFew = 0.25;
+constexpr std::size_t kAFewSites = 3;
+
+class Tally {
+ public:
+  void Add(std::uint32_t site, std::uint64_t bytes) {
+    Holder& holder = holders_[site];
+    holder = {site, holder.bytes + bytes, holder.blocks + 1};
+  }
+
+  std::vector<Holder> LargestFirst() const {
+    std::vector<Holder> holders;
+    holders.reserve(holders_.size());
+    for (const auto& entry : holders_) holders.push_back(entry.second);
+    std::ranges::stable_sort(holders, std::greater(), &Holder::bytes);
+    return holders;
+  }
+
+ private:
+  std::map<std::uint32_t, Holder> holders_;
+};
+
+// Where to stop looking for growth: at the program's own failure, or else at
+// its last allocation. What follows either is mostly its cleaning up.
+std::size_t Horizon(const Trace& trace, std::size_t pool) {
+  for (auto failure = trace.failures.rbegin(); failure != trace.failures.rend();
+       ++failure) {
+    if (failure->request.pool == pool) return failure->event;
+  }
+  std::size_t end = trace.events.size();
+  while (end > trace.first_recorded &&
+         (trace.events[end - 1].op != Op::kAlloc ||
+          trace.events[end - 1].pool != pool)) {
+    --end;
+  }
+  return end;
+}
+
+struct History {
+  std::vector<Floors> floors;  // By site.
+  Floors freed{};              // The bytes freed in each period.
+};
+
+History Follow(const Trace& trace, std::size_t pool, std::size_t horizon) {
+  History history;
+  history.floors.resize(trace.tags.size());
+  std::vector<std::uint64_t> live(trace.tags.size());
+  std::size_t i = 0;
+  for (; i < trace.first_recorded; ++i) {
+    const Event& event = trace.events[i];
+    if (event.pool == pool) live[event.tag] += event.change();
+  }
+  for (std::size_t period = 0; period < kPeriods; ++period) {
+    std::vector<std::uint64_t> least = live;
+    const std::size_t end =
+        trace.first_recorded +
+        (horizon - trace.first_recorded) * (period + 1) / kPeriods;
+    for (; i < end; ++i) {
+      const Event& event = trace.events[i];
+      if (event.pool != pool) continue;
+      live[event.tag] += event.change();
+      if (event.op != Op::kFree) continue;
+      history.freed[period] += event.live_bytes();
+      least[event.tag] = std::min(least[event.tag], live[event.tag]);
+    }
+    for (std::size_t site = 0; site < live.size(); ++site) {
+      history.floors[site][period] = least[site];
+    }
+  }
+  return history;
+}
+
+// The period in which steady growth begins. The first is for starting up.
+std::optional<std::size_t> StartOfGrowth(const Floors& floors) {
+  std::vector<std::size_t> rises;
+  for (std::size_t period = 2; period < kPeriods; ++period) {
+    if (floors[period] < floors[period - 1]) return std::nullopt;
+    if (floors[period] > floors[period - 1]) rises.push_back(period);
+  }
+  if (rises.size() < kLeastRises || rises.back() - rises[0] < kLeastSpread ||
+      rises.back() < kPeriods - kFinalPeriods) {
+    return std::nullopt;
+  }
+  return rises[0] - 1;
+}
+
+}  // namespace
+
+std::vector<Holder> FindHolders(const Trace& trace, const Moment& moment) {
+  Tally tally;
+  for (const std::uint32_t index : moment.live) {
+    tally.Add(trace.events[index].tag, trace.events[index].live_bytes());
+  }
+  if (moment.request)
+    tally.Add(moment.request->tag, moment.request->live_bytes());
+  return tally.LargestFirst();
+}
+
+bool IsGapBetween(const Span& span, const Span& next) {
+  // The bytes that a live block leaves unused at its end are no gap.
+  return next.address - (span.address + span.bytes) > span.bytes / 8 + 4096;
+}
+
+std::vector<Holder> FindPins(std::span<const Span> layout) {
+  Tally tally;
+  const auto joined = [&](std::size_t i) {
+    return i > 0 && i < layout.size() &&
+           !IsGapBetween(layout[i - 1], layout[i]);
+  };
+  for (std::size_t i = 0; i < layout.size();) {
+    if (layout[i].state == Span::State::kLive) {
+      ++i;
+      continue;
+    }
+    const Span* pin = joined(i) ? &layout[i - 1] : nullptr;
+    std::uint64_t unused = 0;
+    do {
+      unused += layout[i++].bytes;
+    } while (joined(i) && layout[i].state != Span::State::kLive);
+    if (joined(i) && (pin == nullptr || layout[i].bytes < pin->bytes)) {
+      pin = &layout[i];
+    }
+    if (pin != nullptr) tally.Add(pin->tag, unused);
+  }
+  return tally.LargestFirst();
+}
+
+GrowingSites FindGrowth(const Trace& trace, const PoolProfile& profile) {
+  const History history =
+      Follow(trace, profile.pool, Horizon(trace, profile.pool));
+  std::vector<std::uint64_t> live(trace.tags.size());
+  for (const std::uint32_t index : profile.moment.live) {
+    live[trace.events[index].tag] += trace.events[index].live_bytes();
+  }
+  GrowingSites growing;
+  std::uint64_t risen = 0;
+  std::size_t start = kPeriods;
+  for (std::uint32_t site = 0; site < live.size(); ++site) {
+    const Floors& floors = history.floors[site];
+    const std::optional<std::size_t> began = StartOfGrowth(floors);
+    if (!began) continue;
+    // A whole stack has one purpose. A bare tag may also cover lasting blocks
+    // from the start and passing ones, which are left out.
+    const std::uint64_t kept =
+        trace.tag_stacks[site] != 0
+            ? live[site]
+            : std::clamp(live[site], floors[1], floors.back()) - floors[1];
+    if (kept == 0) continue;
+    growing.sites.push_back({site, kept, floors});
+    growing.bytes += kept;
+    risen += floors.back() - floors[1];
+    start = std::min(start, *began);
+  }
+  if (growing.sites.empty()) return growing;
+  const bool a_few =
+      growing.sites.size() <= kAFewSites && growing.sites[0].site != 0;
+  double freed = 0;
+  for (; start < kPeriods; ++start) freed += history.freed[start];
+  growing.like_a_leak = freed >= risen * (a_few ? kTurnoverOfAFew : kTurnover);
+  std::ranges::stable_sort(growing.sites, std::greater(), &Growth::bytes);
+  return growing;
+}
+
+}  // namespace cucache::trace

@@ -1,0 +1,30 @@
+// Searches for the smallest simulated device on which a trace completes.
+#pragma once
+
+#include <cstddef>
+
+#include "trace/replay/replay.h"
+#include "trace/trace.h"
+
+namespace cucache::trace {
+
+// The most that is live at once on any one device.
+std::size_t MostLiveOnADevice(const Trace& trace);
+
+// If no capacity is set and the trace would crowd the simulator's default, sets
+// one with room to spare.
+void MakeRoom(const Trace& trace, ReplayOptions& options);
+
+// Whether the trace completes on simulated devices of this size.
+bool Fits(const Trace& trace, const ReplayOptions& options,
+          std::size_t capacity);
+
+// To 0.5%, and checked not to fit in 2% less. Throws OutOfMemory if no device
+// would do, as under a `limit` that is too low.
+std::size_t MinCapacity(const Trace& trace, const ReplayOptions& options);
+
+// The same to 2%, in fewer replays. `held` is the peak held on a larger device.
+std::size_t RoughCapacity(const Trace& trace, const ReplayOptions& options,
+                          std::size_t held);
+
+}  // namespace cucache::trace

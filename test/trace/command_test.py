@@ -9,17 +9,16 @@ import json
 import os
 import pickle
 import resource
-import subprocess
 import sys
-import tempfile
 import unittest
 from pathlib import Path
 from typing import Any
 
+from harness import MIB, CommandCase
+
 HERE = Path(__file__).resolve().parent
 KALDI = HERE.parents[1] / "bench/traces/kaldi-tdnn-infer.csv.gz"
 VERSION1 = HERE / "version1.csv"
-MIB = 1 << 20
 
 
 def snapshot() -> dict[str, Any]:
@@ -69,38 +68,7 @@ class Page(html.parser.HTMLParser):
         self.text += data
 
 
-class CommandTest(unittest.TestCase):
-    command: str
-
-    def setUp(self) -> None:
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name)
-        self.env = {k: v for k, v in os.environ.items() if "CUCACHE_" not in k}
-        self.env["CUCACHE_BACKEND"] = "sim"
-
-    def write(self, name: str, data: bytes) -> Path:
-        (self.folder / name).write_bytes(data)
-        return self.folder / name
-
-    def cucache(
-        self, *args: object, status: int = 0, **more: Any
-    ) -> subprocess.CompletedProcess[str]:
-        result = subprocess.run(
-            [self.command, *map(str, args)],
-            cwd=self.folder,
-            env=self.env,
-            capture_output=True,
-            encoding="utf-8",
-            check=False,
-            **more,
-        )
-        self.assertEqual(result.returncode, status, result.stderr)
-        return result
-
-    def replay(self, *args: object) -> Any:
-        return json.loads(self.cucache("replay", *args, "--json").stdout)
-
+class CommandTest(CommandCase):
     def refused(self, cause: str, *args: object, **more: Any) -> None:
         before = sorted(self.folder.iterdir())
         result = self.cucache(*args, status=2, **more)

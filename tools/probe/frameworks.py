@@ -18,6 +18,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 SIMULATED = bool(os.environ.get("SIMULATED"))
@@ -75,7 +76,8 @@ def train_in_torch(allocator: str) -> Result:
     layer = torch.nn.TransformerEncoderLayer(
         width, width // 64, 4 * width, dropout=0.0, batch_first=True
     )
-    model = torch.nn.TransformerEncoder(layer, layers).cuda()
+    model = torch.nn.TransformerEncoder(layer, layers, enable_nested_tensor=False)
+    model.cuda()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
     total_loss = torch.zeros((), device="cuda")
     main, loader = torch.cuda.current_stream(), torch.cuda.Stream()
@@ -119,16 +121,19 @@ def compute_in_cupy(allocator: str) -> Result:
     return Result(first, min(warm), max(held), sum(map(int, sums)))
 
 
-def measure(framework: str, allocator: str) -> Result:
+def measure(framework: str, allocator: str) -> Result | None:
+    """Runs the workload in a child. None if that fails."""
     # A toolkit's libraries must not take the place of the framework's own.
     environment = dict(os.environ)
     if libraries := environment.get("FRAMEWORK_LIBRARIES"):
         environment["LD_LIBRARY_PATH"] = libraries
     if SIMULATED:
         # A wheel's RPATH comes before LD_LIBRARY_PATH, so the stand-ins are preloaded.
-        folder = os.path.join(environment["PACK"], "standin")
-        environment["LD_LIBRARY_PATH"] = f"{folder}:{libraries}"
-        environment["LD_PRELOAD"] = " ".join(sorted(os.listdir(folder)))
+        # They go by name, as LD_PRELOAD cannot hold a path with a space.
+        folder = Path(environment["PACK"], "standin")
+        standins = [*folder.glob("libcudart.*"), *folder.glob("frameworks/*")]
+        environment["LD_LIBRARY_PATH"] = f"{folder}:{folder}/frameworks:{libraries}"
+        environment["LD_PRELOAD"] = " ".join(file.name for file in standins)
         environment["CUCACHE_STANDIN_FREE_WAITS"] = "1"  # The stock allocator needs it.
     command = [sys.executable, __file__, framework, allocator]
     done = subprocess.run(
@@ -137,7 +142,8 @@ def measure(framework: str, allocator: str) -> Result:
     if done.returncode == SKIP:
         skip(done.stdout.strip())
     if done.returncode != 0:
-        sys.exit(f"{framework} on {allocator} ended with status {done.returncode}")
+        print(f"result: {framework}, {allocator}: exit status {done.returncode}")
+        return None
     return Result(**json.loads(done.stdout.splitlines()[-1]))
 
 
@@ -153,8 +159,14 @@ def compare(framework: str) -> None:
     # A GPU adds floating-point numbers in no fixed order. CuPy's are integers.
     tolerance = 1e-3 if framework == "torch" else 0
     stock = None
+    failed = False
     for allocator in ALLOCATORS[framework]:
         result = measure(framework, allocator)
+        if result is None:
+            if stock is None:
+                sys.exit(1)
+            failed |= allocator in SOURCES
+            continue
         stock = stock or result
         name = f"cucache {allocator}" if allocator in SOURCES else allocator
         print(
@@ -165,10 +177,11 @@ def compare(framework: str) -> None:
             f"({result.peak_held_bytes / stock.peak_held_bytes:.3f} of stock)",
             flush=True,
         )
-        if not SIMULATED and not math.isclose(
-            result.answer, stock.answer, rel_tol=tolerance
-        ):
-            sys.exit(f"{name} gave {result.answer}, but stock gave {stock.answer}")
+        same = math.isclose(result.answer, stock.answer, rel_tol=tolerance)
+        if not SIMULATED and not same:
+            print(f"result: {name} gave {result.answer}, but stock gave {stock.answer}")
+            failed = True
+    sys.exit(1 if failed else 0)
 
 
 def main(arguments: list[str]) -> None:

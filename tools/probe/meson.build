@@ -18,6 +18,10 @@ probe_exe = executable(
 )
 shared_module('no-blas', 'no_blas.cc')
 
+foreach framework : ['torch', 'cupy']
+  benchmark(framework, find_program('frameworks.py'), args: framework, suite: 'gpu', timeout: 600)
+endforeach
+
 if nvcc.found()
   subdir('verify')
 endif

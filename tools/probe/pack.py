@@ -4,6 +4,7 @@ Usage: pack.py BUILD_DIR PACK_DIR PATTERN
 
     bin/ lib/ data/   programs, their libraries, and files that they are given
     cuda/ standin/    the real libcudart, and the stand-ins for CUDA's libraries
+    python/           cucache's Python package, with the CUDA headers that it needs
     jobs/             a script for each test and benchmark in Meson's suite 'gpu',
                       numbered in the order in which they run
 """
@@ -47,6 +48,7 @@ class Pack:
     def __init__(self, build: Path, folder: Path) -> None:
         self.build = build
         self.folder = folder
+        self.runtime = Path()  # The toolkit's libcudart, once a program has led to it.
 
     def carry(self, file: Path, place: str) -> str:
         """Copies a file with the libraries it needs. Returns a word for bash."""
@@ -71,15 +73,51 @@ class Pack:
         for name, path in re.findall(r"^\s*(\S+) => (/.*) \(0x", listing, re.MULTILINE):
             if name.startswith("libopenblas."):
                 self.carry(self.build / "tools/probe/libno-blas.so", f"lib/{name}")
+            elif name.startswith("libcudart."):
+                self.carry(Path(path), f"cuda/{name}")
+                self.runtime = self.runtime if self.runtime.name else Path(path)
             elif not NOT_CARRIED.match(name):
-                where = "cuda" if name.startswith("libcudart.") else "lib"
-                self.carry(Path(path), f"{where}/{name}")
+                self.carry(Path(path), f"lib/{name}")
 
     def carry_standins(self, folder: Path) -> None:
         for pattern in ("libcudart.so.*", "libcublas.so.*"):
             for file in folder.glob(pattern):
                 if file.is_file() and self.build in file.resolve().parents:
                     self.carry(file, f"standin/{file.name}")
+
+    def carry_python(self) -> None:
+        """Lays the package out as its wheel does, so that nothing need be installed."""
+        source = SOURCE / "allocator/python"
+        package = self.folder / "python/cucache"
+        generated = shutil.ignore_patterns("__pycache__", "_build.*")
+        shutil.copytree(source / "cucache", package, ignore=generated)
+        shutil.copytree(source / "c10", package / "c10")
+        shutil.copytree(SOURCE / "allocator/include", package / "include")
+        for built, name in (
+            ("libcucache.so.0", "libcucache.so.0"),
+            ("python/libcucache-python-bridge.so", "libcucache-python.so"),
+        ):
+            self.carry(self.build / "allocator" / built, f"python/cucache/lib/{name}")
+        for name in ("libcuda.so.1", "libstandin-cublas.so"):
+            standin = self.build / "tools/standin/frameworks" / name
+            self.carry(standin, f"standin/frameworks/{name}")
+
+        # PyTorch's own wheels lack some of the headers that its allocator includes.
+        include = self.runtime.parents[1] / "include"
+        rule = subprocess.check_output(
+            ["c++", "-MM", f"-I{include}", "-xc++", "-"],
+            input="#include <cuda.h>\n#include <cuda_runtime.h>\n",
+            text=True,
+        )
+        for header in map(Path, shlex.split(rule)):
+            if include in header.parents:
+                place = f"python/cucache/cuda/include/{header.relative_to(include)}"
+                self.carry(header, place)
+        (package / "_build.py").write_text(
+            "from pathlib import Path\n\n"
+            f"CUDA_MAJOR = {self.runtime.suffix[1:]}\n"
+            'TOOLKIT = str(Path(__file__).with_name("cuda"))\n'
+        )
 
     def word(self, text: str) -> str:
         """An argument or a setting, with any file of ours that it names carried."""
@@ -132,6 +170,8 @@ def main() -> None:
             tagged = any(suite.endswith(":gpu") for suite in job["suite"])
             if tagged and re.search(sys.argv[3], name):
                 pack.add_job(name, job)
+    if (folder / "data/tools/probe/frameworks.py").exists():
+        pack.carry_python()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ Usage: pack.py BUILD_DIR PACK_DIR PATTERN
 """
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -44,10 +45,25 @@ ORDER = (
 )
 
 
+def needed_libraries(file: Path) -> dict[str, Path]:
+    """The libraries that an ELF file itself names, and where they are."""
+
+    def output(*command: str) -> str:
+        plain = {"PATH": "/usr/bin:/bin"}
+        return subprocess.check_output([*command, file], text=True, env=plain)
+
+    names = re.findall(r"\(NEEDED\).*\[(.*)\]", output("readelf", "-d"))
+    if not names:
+        return {}
+    found = re.findall(r"^\s*(\S+) => (/.*) \(0x", output("ldd"), re.MULTILINE)
+    return {name: Path(path) for name, path in found if name in names}
+
+
 class Pack:
     def __init__(self, build: Path, folder: Path) -> None:
         self.build = build
         self.folder = folder
+        self.copies: dict[Path, Path] = {}  # A file that is wanted again gets a link.
         self.runtime = Path()  # The toolkit's libcudart, once a program has led to it.
 
     def carry(self, file: Path, place: str) -> str:
@@ -55,29 +71,25 @@ class Pack:
         target = self.folder / place
         if not target.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(file, target)
-            with file.open("rb") as contents:
-                if contents.read(4) == b"\x7fELF":
+            first = self.copies.setdefault(file.resolve(), target)
+            if first != target:
+                target.symlink_to(os.path.relpath(first, target.parent))
+            else:
+                shutil.copy(file, target)
+                if target.read_bytes().startswith(b"\x7fELF"):
                     subprocess.run(["strip", target], check=True)
                     self.carry_libraries(file)
         return '"$PACK"/' + shlex.quote(place)
 
     def carry_libraries(self, file: Path) -> None:
-        listing = subprocess.run(
-            ["ldd", file],
-            check=False,
-            capture_output=True,
-            text=True,
-            env={"PATH": "/usr/bin:/bin"},
-        ).stdout
-        for name, path in re.findall(r"^\s*(\S+) => (/.*) \(0x", listing, re.MULTILINE):
+        for name, path in needed_libraries(file).items():
             if name.startswith("libopenblas."):
                 self.carry(self.build / "tools/probe/libno-blas.so", f"lib/{name}")
             elif name.startswith("libcudart."):
-                self.carry(Path(path), f"cuda/{name}")
-                self.runtime = self.runtime if self.runtime.name else Path(path)
+                self.carry(path, f"cuda/{name}")
+                self.runtime = self.runtime if self.runtime.name else path
             elif not NOT_CARRIED.match(name):
-                self.carry(Path(path), f"lib/{name}")
+                self.carry(path, f"lib/{name}")
 
     def carry_standins(self, folder: Path) -> None:
         for pattern in ("libcudart.so.*", "libcublas.so.*"):
@@ -160,9 +172,9 @@ def main() -> None:
     pack.carry_standins(build / "tools/standin")
     if (SOURCE / "bench/traces").is_dir():
         shutil.copytree(SOURCE / "bench/traces", folder / "traces")
-    # `cucache run` looks for this beside libcucache.
-    preload = "libcucache-preload.so"
-    pack.carry(build / "allocator" / preload, f"lib/{preload}")
+    # `cucache run` looks for the second beside the first.
+    for name in ("libcucache.so.0", "libcucache-preload.so"):
+        pack.carry(build / "allocator" / name, f"lib/{name}")
     for kind in ("test", "benchmark"):
         listing = subprocess.check_output(["meson", "introspect", f"--{kind}s", build])
         for job in json.loads(listing):

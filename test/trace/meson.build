@@ -15,11 +15,13 @@ test('trace-real-files', trace_test, args: '[shared]', suite: 'trace', timeout: 
 test('trace-threads', trace_test, args: '[threads]', suite: ['trace', 'threads'], timeout: 300)
 
 if have_command
-  test(
-    'command',
-    find_program('python3'),
-    args: [files('command_test.py'), cucache_exe],
-    suite: 'trace',
-    timeout: 300,
-  )
+  foreach name, suites : {'command': 'trace', 'verdict': 'trace', 'page': ['trace', 'tools']}
+    test(
+      name,
+      find_program('python3'),
+      args: [files(name + '_test.py'), cucache_exe],
+      suite: suites,
+      timeout: 300,
+    )
+  endforeach
 endif

@@ -94,7 +94,7 @@ std::string SiteName(const Trace& trace, std::uint32_t site) {
   std::string path;
   for (std::size_t i = 0, named = 0; i < frames.size(); ++i) {
     if (ranks[i] != *best || named == kFramesInAName) continue;
-    path += (named++ == 0 ? "" : " < ") + ShortFrame(frames[i]);
+    path += (named++ == 0 ? "" : " ← ") + ShortFrame(frames[i]);
   }
   // A snapshot's tag is its innermost frame.
   const std::string& tag = trace.tags[site];

@@ -21,7 +21,7 @@ bool IsLibraryFrame(std::string_view frame);
 std::string ShortFrame(std::string_view frame);
 
 // For a value of Event::tag: its tag, and the innermost of the user's own
-// frames, as "model.py:12 forward < train.py:40 main". Empty if it has neither.
+// frames, as "model.py:12 forward ← train.py:40 main". Empty if it has neither.
 std::string SiteName(const Trace& trace, std::uint32_t site);
 
 // At most about `longest` bytes of `text`, with "..." for the rest.

@@ -79,14 +79,15 @@ std::uint64_t Excess(std::uint64_t bytes, std::uint64_t over) {
   return bytes - std::min(bytes, over);
 }
 
-Cause ChooseCause(const Verdict& verdict) {
+// `peak` is the most that would have had to be live for the run to go on.
+Cause ChooseCause(const Verdict& verdict, std::uint64_t peak) {
   const std::uint64_t wanted = verdict.demand_bytes + verdict.leak_bytes;
   const std::uint64_t waste = verdict.fragmentation_bytes;
   const auto would_fit = [&](std::uint64_t bytes) {
     return verdict.room_bytes == 0 || bytes <= verdict.room_bytes;
   };
   const bool fragmented =
-      would_fit(wanted) && waste >= kLeastWaste &&
+      would_fit(peak) && waste >= kLeastWaste &&
       (verdict.room_bytes != 0
            ? waste >= kWasteShareAtAFailure * verdict.room_bytes
            : waste >= kWasteShare * (wanted + waste));
@@ -112,7 +113,10 @@ Verdict Judge(const Trace& trace, const Diagnosis& diagnosis) {
           ? Excess(moment.held_bytes, moment.live_bytes)
           : Excess(diagnosis.needed_by_pool[profile.pool],
                    trace.pools[profile.pool].peak_live_bytes);
-  verdict.cause = ChooseCause(verdict);
+  verdict.cause =
+      ChooseCause(verdict, moment.kind == Moment::Kind::kReplayFailure
+                               ? trace.pools[profile.pool].peak_live_bytes
+                               : moment.wanted_bytes());
   if (verdict.cause == Cause::kLeak) {
     verdict.culprit = {growing.sites[0].site, growing.sites[0].bytes};
     return verdict;

@@ -83,14 +83,17 @@ std::string WhatWouldFit(const Trace& trace, const Diagnosis& diagnosis) {
         "{}.",
         Name(verdict.remedy->source), FormatBytes(verdict.room_bytes));
   }
-  return fmt::format(
-      "{}A replay completes on a device of {}{}.",
-      verdict.room_bytes == 0
-          ? ""
-          : "No source fits it in " + FormatBytes(verdict.room_bytes) + ". ",
-      FormatBytes(diagnosis.needed_by_pool[profile.pool]),
-      verdict.cause == Cause::kLeak ? ", but a leak outgrows any device in time"
-                                    : "");
+  std::string text;
+  if (verdict.room_bytes != 0) {
+    text = fmt::format("Its peak in use is {}, and no source fits it in {}. ",
+                       FormatBytes(trace.pools[profile.pool].peak_live_bytes),
+                       FormatBytes(verdict.room_bytes));
+  }
+  return fmt::format("{}A replay completes on a device of {}{}.", text,
+                     FormatBytes(diagnosis.needed_by_pool[profile.pool]),
+                     verdict.cause == Cause::kLeak
+                         ? ", but a leak outgrows any device in time"
+                         : "");
 }
 
 }  // namespace

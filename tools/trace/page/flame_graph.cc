@@ -29,10 +29,15 @@ class FlameTree {
     node->bytes += bytes;
     const std::vector<std::string_view> frames =
         FramesOf(trace_, trace_.tag_stacks[site]);
-    // Outside the innermost line of Python, C frames are the interpreter's.
+    // Among lines of Python, C frames are the interpreter's, and C++ frames
+    // matter only within the innermost line.
     const auto python = std::ranges::find_if(frames, IsPythonFrame);
     for (auto frame = frames.end(); frame != frames.begin();) {
-      if (--frame > python && !IsPythonFrame(*frame)) continue;
+      --frame;
+      if (python != frames.end() && !IsPythonFrame(*frame) &&
+          (frame > python || frame->find("::") == std::string_view::npos)) {
+        continue;
+      }
       node = &Enter(*node, *frame, Kind::kFrame, bytes);
     }
     const std::string& tag = trace_.tags[site];

@@ -15,7 +15,7 @@ test('trace-real-files', trace_test, args: '[shared]', suite: 'trace', timeout: 
 test('trace-threads', trace_test, args: '[threads]', suite: ['trace', 'threads'], timeout: 300)
 
 if have_command
-  foreach name, suites : {'command': 'trace', 'verdict': 'trace', 'page': ['trace', 'tools']}
+  foreach name, suites : {'command': 'trace', 'verdict': 'trace', 'page': ['tools', 'browser']}
     test(
       name,
       find_program('python3'),

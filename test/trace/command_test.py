@@ -104,7 +104,7 @@ class CommandTest(CommandCase):
         self.assertGreaterEqual(cached["priced_ns_per_op"], 2e9)
         self.assertLess(cached["warm"]["priced_ns_per_op"], 1e9)
         self.assertEqual((cached["stalls"], cached["warm"]["stalls"]), (0, 0))
-        self.assertEqual(len(cached["passes"]), 1)
+        self.assertEqual((len(cached["passes"]), cached["warm"]["pass"]), (1, 10))
         uncached = self.replay("pair.csv", "--no-cache", "--repeat", 3)
         self.assertGreaterEqual(uncached["warm"]["priced_ns_per_op"], 3e9)
         self.assertGreaterEqual(uncached["warm"]["stalls"], 1)

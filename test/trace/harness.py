@@ -134,7 +134,7 @@ class Torch:
 
 
 def planted(fault, capacity=1024 * MIB):
-    """Runs one of planted.cc's programs. Any other name is that of a leak's frame."""
+    """Asks for too much (`demand`), or else leaks from a function of that name."""
     torch = Torch(capacity)
 
     def step(size):
@@ -149,15 +149,6 @@ def planted(fault, capacity=1024 * MIB):
             step(24 * MIB)
         if fault == "demand":
             step(256 * MIB)
-        elif fault == "fragmentation":
-            torch.free(torch.alloc(768 * MIB, "stage_input"))
-            scratch = []
-            for _ in range(10):
-                scratch.append(torch.alloc(50 * MIB, "make_scratch"))
-                torch.alloc(26 * MIB, "keep_summary")
-            for block in scratch:
-                torch.free(block)
-            torch.alloc(400 * MIB, "sort_all")
         else:
             for _ in range(70):
                 step(24 * MIB)

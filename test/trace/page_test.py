@@ -107,7 +107,7 @@ class PageTest(CommandCase):
         self.assertTrue(page.is_visible(".area.unplayed"))
 
     def test_it_follows_the_colour_scheme(self):
-        page = self.open(planted("fragmentation"))
+        page = self.open(planted("demand"))
         for scheme, is_light in [("light", True), ("dark", False)]:
             page.emulate_media(color_scheme=scheme)
             text, ground = (

@@ -7,14 +7,17 @@ import os
 import pickle
 import sys
 import unittest
+from pathlib import Path
 
 from harness import MIB, CommandCase, Torch, planted
+
+HERE = Path(__file__).resolve().parent
 
 # The function that is to blame, and the size of the request that fails.
 FAULTS = {
     "demand": ("forward", 256 * MIB),
     "fragmentation": ("keep_summary", 400 * MIB),
-    "leak": ("leak", None),
+    "leak": ("leak", 24 * MIB),
 }
 
 
@@ -54,23 +57,25 @@ class VerdictTest(CommandCase):
         self.check_needed(trace)
         return verdict
 
-    def test_planted_snapshots(self):
+    def test_planted_pytorch_programs(self):
         for fault, (culprit, failed) in FAULTS.items():
             with self.subTest(fault):
-                self.write("run.pickle", planted(fault).snapshot())
-                verdict = self.check_verdict("run.pickle", fault, culprit)
-                if failed:
-                    self.assertEqual(verdict["failed_request"]["bytes"], failed)
-                self.assertEqual(
-                    verdict["site"]["stack"],
-                    [
-                        "at::detail::empty_cuda(long)",
-                        "/v/site-packages/torch/nn.py:5 linear",
-                        "/src/util.py:7 tensor",
-                        f"/src/train.py:{len(culprit)} {culprit}",
-                        "/src/train.py:99 <module>",
-                    ],
-                )
+                trace = HERE / f"planted-{fault}.pickle.gz"
+                verdict = self.check_verdict(trace, fault, culprit)
+                self.assertEqual(verdict["failed_request"]["bytes"], failed)
+
+    def test_a_site_has_its_whole_stack(self):
+        figures = self.replay(self.write("run.pickle", planted("leak").snapshot()))
+        self.assertEqual(
+            figures["verdict"]["site"]["stack"],
+            [
+                "at::detail::empty_cuda(long)",
+                "/v/site-packages/torch/nn.py:5 linear",
+                "/src/util.py:7 tensor",
+                "/src/train.py:4 leak",
+                "/src/train.py:99 <module>",
+            ],
+        )
 
     def test_a_snapshot_of_the_last_steps_alone_gives_the_same_answer(self):
         torch = planted("leak")

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <iostream>
 #include <memory>
 #include <sstream>
@@ -21,28 +22,25 @@ struct ReplayArguments {
   bool json = false;
 };
 
-// The first pass and the last. Unless the replay had two on the simulator, they
-// come from another, which leaves the user's report and recording alone.
-void Price(const trace::Trace& recorded, trace::ReplayOptions options,
-           const trace::ReplayResult& result, ReplayOutcome& outcome) {
-  std::vector<trace::ReplayResult::Pass> passes = result.passes;
-  if (result.backend != Backend::kSim || passes.size() < 2) {
-    options = trace::ForTrial(options);
-    options.repeat = 2;
-    options.capacity = result.capacity_bytes;
-    try {
-      const trace::SilentStderr silence;
-      passes = trace::Replay(recorded, options).passes;
-    } catch (const OutOfMemory&) {
-      outcome.warnings.emplace_back(
-          "two passes do not fit on the simulated device, so there are no "
-          "figures for a warm one");
-      if (result.backend == Backend::kSim) outcome.first_pass = passes[0];
-      return;
-    }
+// Passes on the simulator until it is warm: ten, as in the benchmarks, or fewer
+// for a long trace. They leave the user's report and recording alone.
+std::vector<trace::ReplayResult::Pass> WarmUp(
+    const trace::Trace& recorded, trace::ReplayOptions options,
+    std::vector<std::string>& warnings) {
+  constexpr std::size_t kMostEvents = 5'000'000;
+  options = trace::ForTrial(options);
+  options.repeat = std::clamp<std::size_t>(
+      kMostEvents / (recorded.events.size() + 1), 2, 10);
+  const trace::SilentStderr silence;
+  trace::Replayer replayer(recorded, options);
+  try {
+    replayer.Run();
+  } catch (const OutOfMemory&) {
+    warnings.push_back(
+        "pass " + std::to_string(replayer.passes().size() + 1) +
+        " runs out of memory, so the warm figures stop before it");
   }
-  outcome.first_pass = passes.front();
-  outcome.warm_pass = passes.back();
+  return replayer.passes();
 }
 
 // Replays the recorded events alone. Gives the size of the device.
@@ -106,7 +104,13 @@ ReplayOutcome Examine(const trace::Trace& recorded, const trace::Trace& whole,
       Measure(recorded, options, outcome);
     }
   }
-  if (outcome.result) Price(recorded, options, *outcome.result, outcome);
+  if (!outcome.result) return outcome;
+  if (outcome.result->backend == Backend::kSim)
+    outcome.priced = outcome.result->passes;
+  if (outcome.priced.size() < 2 && !arguments.no_verdict) {
+    options.capacity = outcome.result->capacity_bytes;
+    outcome.priced = WarmUp(recorded, options, outcome.warnings);
+  }
   return outcome;
 }
 

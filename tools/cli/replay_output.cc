@@ -73,13 +73,12 @@ std::string RecordedReserves(const trace::Trace& recorded) {
   return text;
 }
 
-std::string PricedLine(std::string_view name, const std::optional<Pass>& pass) {
-  if (!pass) return "";
+std::string PricedLine(std::string_view name, const Pass& pass) {
   return Line(
       name,
       fmt::format(
           "{:.1f} ns per operation with the driver's prices, and {} (modelled)",
-          pass->priced_ns_per_op, trace::Counted(pass->stalls, "stall")));
+          pass.priced_ns_per_op, trace::Counted(pass.stalls, "stall")));
 }
 
 double Hundredths(double value) { return std::round(value * 100) / 100; }
@@ -204,8 +203,9 @@ std::string ReplayText(const trace::Trace& recorded, const trace::Trace& whole,
   text += Line("driver calls", trace::Grouped(result.driver_calls));
   text += Line("host time",
                fmt::format("{:.1f} ns per operation", result.ns_per_op));
-  text += PricedLine("first pass", outcome.first_pass) +
-          PricedLine("once warm", outcome.warm_pass);
+  const std::vector<Pass>& priced = outcome.priced;
+  if (!priced.empty()) text += PricedLine("first pass", priced.front());
+  if (priced.size() > 1) text += PricedLine("once warm", priced.back());
   const std::size_t passes = result.passes.size();
   for (std::size_t i = 0; passes > 1 && i < passes; ++i) {
     if (i >= 9 && i + 1 < passes) continue;
@@ -232,9 +232,12 @@ std::string ReplayJson(const trace::Trace& recorded, const trace::Trace& whole,
                {"peak_live_bytes", recorded.peak_live_bytes}});
   if (outcome.min_capacity) json["min_capacity_bytes"] = *outcome.min_capacity;
   if (outcome.result) json.update(ResultJson(*outcome.result));
-  if (outcome.first_pass) {
-    json.update(PricedJson(*outcome.first_pass));
-    if (outcome.warm_pass) json["warm"] = PricedJson(*outcome.warm_pass);
+  if (!outcome.priced.empty()) {
+    json.update(PricedJson(outcome.priced.front()));
+    if (outcome.priced.size() > 1) {
+      json["warm"] = PricedJson(outcome.priced.back());
+      json["warm"]["pass"] = outcome.priced.size();
+    }
     json["modelled"] = {"stalls", "priced_ns_per_op"};
   }
   for (std::size_t i = 0; i < recorded.pools.size(); ++i) {

@@ -20,8 +20,8 @@ struct ReplayOutcome {
   // These are of the recorded events alone.
   std::optional<trace::ReplayResult> result;
   std::optional<std::size_t> min_capacity;
-  std::optional<trace::ReplayResult::Pass> first_pass;  // On the simulator.
-  std::optional<trace::ReplayResult::Pass> warm_pass;
+  // Passes on the simulator. The last is warm, unless it is the first.
+  std::vector<trace::ReplayResult::Pass> priced;
   std::string usage_report;
   std::string why_simulated;
 };

@@ -7,6 +7,7 @@ namespace cucache::trace {
 namespace {
 
 constexpr std::size_t kFramesInAName = 3;
+constexpr std::string_view kGradients = "torch::autograd::generated::";
 
 // How well a frame tells users where they are; the best kind names a stack.
 int Rank(std::string_view frame) {
@@ -54,16 +55,18 @@ bool IsLibraryFrame(std::string_view frame) {
   constexpr std::array kFolders{"-packages", "/lib/python", "\\lib\\",
                                 "\\Lib\\",   "/torch/",     "<frozen "};
   constexpr std::array kNamespaces{
-      "std::",  "__",     "cucache::", "thrust::",     "cub::",
-      "rmm::",  "cuda::", "c10::",     "at::",         "torch::",
-      "_start", "clone",  "pthread_",  "start_thread", "execute_native_thread"};
+      "std::", "__",       "cucache::",    "thrust::",
+      "cub::", "rmm::",    "cuda::",       "c10::",
+      "at::",  "??",       "torch::",      "_start",
+      "clone", "pthread_", "start_thread", "execute_native_thread"};
   if (IsPythonFrame(frame)) {
     return std::any_of(kFolders.begin(), kFolders.end(), [&](auto folder) {
       return frame.find(folder) != std::string_view::npos;
     });
   }
   // These name the operator whose gradient is being computed.
-  if (frame.starts_with("torch::autograd::generated::")) return false;
+  if (frame.starts_with(kGradients))
+    return frame.find("::apply(") == std::string_view::npos;
   // A template's name follows its return type.
   const std::string plain = " " + WithoutArguments(frame);
   return plain.find("[libc.so") != std::string::npos ||
@@ -75,6 +78,7 @@ bool IsLibraryFrame(std::string_view frame) {
 
 std::string ShortFrame(std::string_view frame) {
   if (!IsPythonFrame(frame)) {
+    if (frame.starts_with(kGradients)) frame.remove_prefix(kGradients.size());
     // cucache's recorder ends a frame with its module and offset.
     const std::size_t place = frame.rfind(" [");
     return WithoutArguments(frame.ends_with(']') ? frame.substr(0, place)

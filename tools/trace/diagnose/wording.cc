@@ -77,11 +77,14 @@ std::string WhatWouldFit(const Trace& trace, const Diagnosis& diagnosis) {
     return "This pool needs at least " +
            FormatBytes(trace.pools[profile.pool].peak_live_bytes) + ".";
   }
+  const char* but = verdict.cause == Cause::kLeak
+                        ? ", but a leak outgrows any device in time"
+                        : "";
   if (verdict.remedy) {
     return fmt::format(
         "With cucache and CUCACHE_SOURCE={}, a replay completes in the same "
-        "{}.",
-        Name(verdict.remedy->source), FormatBytes(verdict.room_bytes));
+        "{}{}.",
+        Name(verdict.remedy->source), FormatBytes(verdict.room_bytes), but);
   }
   std::string text;
   if (verdict.room_bytes != 0) {
@@ -90,10 +93,7 @@ std::string WhatWouldFit(const Trace& trace, const Diagnosis& diagnosis) {
                        FormatBytes(verdict.room_bytes));
   }
   return fmt::format("{}A replay completes on a device of {}{}.", text,
-                     FormatBytes(diagnosis.needed_by_pool[profile.pool]),
-                     verdict.cause == Cause::kLeak
-                         ? ", but a leak outgrows any device in time"
-                         : "");
+                     FormatBytes(diagnosis.needed_by_pool[profile.pool]), but);
 }
 
 }  // namespace

@@ -56,6 +56,7 @@ class Replayer {
   ReplayResult Run(const Player::Pause& pause = nullptr);
   // The figures up to now, as after a failure, without `passes`.
   ReplayResult ResultSoFar() const;
+  const std::vector<ReplayResult::Pass>& passes() const { return passes_; }
 
   const CuMemoryAllocator& allocator() const { return allocator_; }
   CuAllocatorStats Stats(std::size_t pool) const;

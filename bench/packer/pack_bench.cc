@@ -147,6 +147,15 @@ class Bench {
            1.02);
   }
 
+  void Dense() const {
+    fmt::print("{:<16}{:>12}{:>8}\n", "dense buffers", "first plan", "CPU s");
+    for (const int buffers : {10'000, 100'000, 300'000}) {
+      const Measured first = Measure(DenseProblem(buffers, buffers), 0);
+      fmt::print("{:<16}{:>12.4f}{:>8.2f}\n", buffers, first.ratio, first.cpu);
+    }
+    fmt::print("\n");
+  }
+
   void Jigsaws() const {
     constexpr int kEach = 4;
     fmt::print("{:<16}{:>8}{:>8}{:>14}\n", "jigsaw pieces", "greedy", "1 s",
@@ -262,6 +271,7 @@ bool Run(const std::vector<std::string>& arguments) {
   // First, so that the peak memory is theirs.
   if (!large.empty()) bench.Large(large);
   if (!hard.empty()) bench.Hard(hard);
+  bench.Dense();
   bench.Jigsaws();
   bench.ConflictGraphs();
   return bench.met();

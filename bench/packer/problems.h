@@ -29,6 +29,20 @@ class Dice {
   std::mt19937_64 random_;
 };
 
+// Lifetimes between two random steps, so that most pairs of buffers overlap.
+inline PlanProblem DenseProblem(int buffers, std::uint64_t seed) {
+  Dice dice(seed);
+  PlanProblem problem;
+  for (int i = 0; i < buffers; ++i) {
+    const int a = dice.Between(0, buffers);
+    const int b = dice.Between(0, buffers);
+    problem.buffers.push_back(
+        {static_cast<std::size_t>(dice.Between(1, 1 << 20)),
+         Lifetime{std::min(a, b), std::max(a, b)}});
+  }
+  return problem;
+}
+
 inline constexpr std::size_t kJigsawBytes = std::size_t{1} << 20;
 
 // A rectangle of 1,024 steps by kJigsawBytes, cut into at least `pieces`. So a

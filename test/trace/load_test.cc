@@ -88,6 +88,7 @@ TEST_CASE("Spreadsheets and editors do not change a trace") {
       Replaced(kClean, '\n', "\n\n ,,,,\n"),
       Replaced(kClean, '\n', ",,\n"),
       Replaced(kClean, ',', " , "),
+      Replaced(kClean, ',', "\xC2\xA0,"),
       "sep=;\n" + Replaced(kClean, ',', ";"),
       "\"" + Replaced(Replaced(kClean, ',', "\";\""), '\n', "\"\n\"") + "\"",
       "My trace\n\n" + kClean,

@@ -23,6 +23,10 @@ std::string_view Trimmed(std::string_view text) {
   const auto blank = [](char c) { return c == ' ' || c == '\t'; };
   while (!text.empty() && blank(text.front())) text.remove_prefix(1);
   while (!text.empty() && blank(text.back())) text.remove_suffix(1);
+  // Left on a column's name, one would silently make that column unknown.
+  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+  while (text.starts_with(kNoBreakSpace)) text.remove_prefix(2);
+  while (text.ends_with(kNoBreakSpace)) text.remove_suffix(2);
   return text;
 }
 

@@ -5,9 +5,7 @@
 #include <iconv.h>
 
 #include <cerrno>
-#include <iomanip>
 #include <memory>
-#include <sstream>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -66,10 +64,9 @@ inline bool NeedsApostrophe(std::string_view text) {
 // A quoted CSV cell, with an apostrophe before text that needs one. The trace
 // reader drops it again.
 inline std::string CsvText(std::string_view text) {
-  std::ostringstream cell;
-  cell << std::quoted((NeedsApostrophe(text) ? "'" : "") + std::string(text),
-                      '"', '"');
-  return cell.str();
+  std::string cell = NeedsApostrophe(text) ? "\"'" : "\"";
+  for (const char c : text) cell.append(c == '"' ? 2 : 1, c);
+  return cell += '"';
 }
 
 }  // namespace cucache::detail

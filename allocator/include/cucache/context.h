@@ -27,9 +27,8 @@ struct DeviceCriteria {
 };
 
 // An ordered set of distinct devices, never empty. Copies share their threads'
-// bindings. Only CUDA's primary contexts are served: making or binding a
-// Context while another is current throws DriverError. It must not outlive its
-// allocator.
+// bindings. Making or binding a Context throws DriverError if the thread's CUDA
+// context is neither primary nor green. It must not outlive its allocator.
 class CUCACHE_API Context {
  public:
   // These throw InvalidArgument, listing the devices that exist, for an unknown

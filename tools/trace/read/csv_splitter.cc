@@ -87,7 +87,7 @@ const char* CsvSplitter::TakeQuoted(const char* start, const char* end) {
     quote = std::find(start + 1, end, '"');
     unescaped_.append(start, quote);
   }
-  cells_.push_back(std::string_view(unescaped_).substr(offset));
+  cells_.push_back(std::string_view{unescaped_}.substr(offset));
   if (quote != end) return quote + 1;
   ending_ = Ending::kOpenQuote;
   return end;

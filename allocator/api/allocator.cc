@@ -1,24 +1,12 @@
-// The public calls: each tries a fast path, and otherwise goes to the engine.
+// An allocator's life, and the calls that change what it holds.
 #include "cucache/allocator.h"
 
-#include "api/fast_path.h"
-#include "base/messages.h"
+#include "api/state.h"
 
 namespace cucache {
 namespace {
 
-using detail::Engine;
-
-[[gnu::noinline]] bool RetryFreeNoThrow(Engine& engine, void* pointer,
-                                        StreamRef stream) noexcept {
-  try {
-    RetryFree(engine, pointer, stream);
-    return true;
-  } catch (const std::exception& error) {
-    detail::Warn(error.what());
-    return false;
-  }
-}
+using detail::Pool;
 
 // For an allocator that is not the process's.
 CuAllocatorOptions OwnOptionsFromEnvironment() {
@@ -28,136 +16,66 @@ CuAllocatorOptions OwnOptionsFromEnvironment() {
   return options;
 }
 
-std::atomic<CuMemoryAllocator*> default_allocator{nullptr};
-
-CuAllocatorOptions FollowingTheDevice(CuAllocatorOptions options) {
-  if (options.device == kFirstDevice) options.device = kCurrentDevice;
-  return options;
-}
-
-[[gnu::noinline]] CuMemoryAllocator& MakeDefaultAllocator() {
-  static auto* const allocator = new CuMemoryAllocator(
-      FollowingTheDevice(CuAllocatorOptions::FromEnvironment()));
-  default_allocator.store(allocator, std::memory_order_release);
-  return *allocator;
-}
-
-// This runs after the program's static destructors, which may free blocks.
-[[gnu::destructor]] void ShutDownDefaultAllocator() {
-  if (CuMemoryAllocator* allocator = default_allocator) {
-    Engine::Of(*allocator).Shutdown();
-  }
-}
-
 }  // namespace
 
 CuMemoryAllocator::CuMemoryAllocator()
     : CuMemoryAllocator(OwnOptionsFromEnvironment()) {}
 
 CuMemoryAllocator::CuMemoryAllocator(const CuAllocatorOptions& options)
-    : engine_(std::make_unique<Engine>(options)) {}
+    : state_(detail::MakeState(options)) {}
 
 CuMemoryAllocator::~CuMemoryAllocator() {
-  engine_->Shutdown();
-  Engine::Retire(std::move(engine_));
-}
-
-void* CuMemoryAllocator::Malloc(std::size_t bytes) {
-  return FastMalloc(*engine_, bytes, {});
-}
-
-void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
-  return FastMalloc(*engine_, bytes, stream);
-}
-
-[[gnu::noinline, gnu::flatten]] void* CuMemoryAllocator::MallocPitch(
-    std::size_t row_bytes, std::size_t rows, std::size_t* pitch) {
-  return FastMallocPitch(*engine_, row_bytes, rows, pitch, {});
-}
-
-[[gnu::noinline, gnu::flatten]] void* CuMemoryAllocator::MallocPitch(
-    std::size_t row_bytes, std::size_t rows, std::size_t* pitch,
-    StreamRef stream) {
-  return FastMallocPitch(*engine_, row_bytes, rows, pitch, stream);
-}
-
-void* CuMemoryAllocator::Allocate(const Request& request, std::size_t* pitch) {
-  const bool plain = request.kind == MemoryKind::kDevice &&
-                     (request.alignment & (request.alignment - 1)) == 0 &&
-                     request.alignment <= kMinAlignment;
-  if (!plain) return engine_->Allocate(request, pitch);
-  if (request.device != -1) return AllocateUnbound(*engine_, request, pitch);
-  std::size_t unused = 0;
-  return MallocPitch(request.bytes, request.rows,
-                     pitch != nullptr ? pitch : &unused, request.stream);
-}
-
-void CuMemoryAllocator::Free(void* pointer) {
-  if (!TryFree(*engine_, pointer, {})) [[unlikely]] {
-    RetryFree(*engine_, pointer, {});
-  }
-}
-
-void CuMemoryAllocator::Free(void* pointer, StreamRef stream) {
-  if (!TryFree(*engine_, pointer, stream)) RetryFree(*engine_, pointer, stream);
-}
-
-bool CuMemoryAllocator::FreeNoThrow(void* pointer) noexcept {
-  return TryFree(*engine_, pointer, {}) ||
-         RetryFreeNoThrow(*engine_, pointer, {});
-}
-
-bool CuMemoryAllocator::FreeNoThrow(void* pointer, StreamRef stream) noexcept {
-  return TryFree(*engine_, pointer, stream) ||
-         RetryFreeNoThrow(*engine_, pointer, stream);
+  state_->Shutdown();
+  Retire(std::move(state_));
 }
 
 void CuMemoryAllocator::SetOptions(const CuAllocatorOptions& options) {
-  engine_->CheckUnused();
-  auto next = std::make_unique<Engine>(
-      this == default_allocator ? FollowingTheDevice(options) : options);
-  next->Inherit(*engine_);
-  engine_.swap(next);
-  Engine::Retire(std::move(next));
-}
-
-CuMemoryAllocator& DefaultAllocator() {
-  CuMemoryAllocator* allocator =
-      default_allocator.load(std::memory_order_acquire);
-  return allocator != nullptr ? *allocator : MakeDefaultAllocator();
-}
-
-void* Malloc(std::size_t bytes) { return DefaultAllocator().Malloc(bytes); }
-
-void* Malloc(std::size_t bytes, StreamRef stream) {
-  return DefaultAllocator().Malloc(bytes, stream);
-}
-
-void* MallocPitch(std::size_t row_bytes, std::size_t rows, std::size_t* pitch) {
-  return DefaultAllocator().MallocPitch(row_bytes, rows, pitch);
-}
-
-void* MallocPitch(std::size_t row_bytes, std::size_t rows, std::size_t* pitch,
-                  StreamRef stream) {
-  return DefaultAllocator().MallocPitch(row_bytes, rows, pitch, stream);
-}
-
-void Free(void* pointer) {
-  if (pointer != nullptr) DefaultAllocator().Free(pointer);
-}
-
-void Free(void* pointer, StreamRef stream) {
-  if (pointer != nullptr) DefaultAllocator().Free(pointer, stream);
-}
-
-bool FreeNoThrow(void* pointer, StreamRef stream) noexcept {
-  try {
-    return pointer == nullptr ||
-           DefaultAllocator().FreeNoThrow(pointer, stream);
-  } catch (const std::exception& error) {  // From a bad environment.
-    detail::Warn(error.what());
-    return false;
+  state_->CheckNotForked();
+  bool used = state_->scopes.any();
+  for (const CuAllocatorStats& pool : GetAllStats()) {
+    used |= pool.live_blocks > 0 || pool.graph_bytes > 0;
   }
+  if (used) {
+    throw InvalidArgument(
+        "cannot change the allocator's options while it has live blocks or a "
+        "GraphScope; set them before the first allocation");
+  }
+  auto next = detail::MakeState(detail::OptionsFor(*this, options));
+  next->pressure.swap(state_->pressure);
+  next->observers.Inherit(state_->observers);
+  state_.swap(next);
+  Retire(std::move(next));
+}
+
+std::size_t CuMemoryAllocator::Trim(std::size_t floor) {
+  std::size_t bytes = 0;
+  if (state_->forked) return bytes;
+  state_->pools.ForEach([&](Pool& pool) { bytes += pool.Trim(floor); });
+  return bytes;
+}
+
+void CuMemoryAllocator::BeforeDeviceReset(int device) {
+  Driver& cuda = *driver();
+  device = state_->devices.Choose(device);
+  // Its blocks may be in use on other devices, and theirs on it.
+  cuda.Check(state_->devices.WaitForAll(),
+             "wait for the devices before a reset");
+  state_->pools.ForEach([&](Pool& pool) {
+    if (pool.device() != device) return;
+    cuda.Check(pool.Reset(), "release the device's memory before its reset");
+  });
+  detail::Timeline::AbandonAll(cuda, device);
+}
+
+std::uint64_t CuMemoryAllocator::AddPressureCallback(PressureCallback callback,
+                                                     PressureStage stage) {
+  state_->CheckNotForked();
+  return state_->pressure->Add(std::move(callback), stage);
+}
+
+void CuMemoryAllocator::RemovePressureCallback(std::uint64_t id) {
+  // A forked child calls none, and would wait for threads that it lacks.
+  if (!state_->forked) state_->pressure->Remove(id);
 }
 
 }  // namespace cucache

@@ -1,39 +1,68 @@
 #include "cucache/graph.h"
 
-#include <utility>
-
-#include "api/engine.h"
+#include "api/state.h"
 
 namespace cucache {
+namespace detail {
 
-using detail::Engine;
+// The right to a graph's memory, which is released when the last holder has
+// gone.
+class GraphLease {
+ public:
+  explicit GraphLease(CuMemoryAllocator& allocator) : allocator_(allocator) {}
+  GraphLease(const GraphLease&) = delete;
+  GraphLease& operator=(const GraphLease&) = delete;
+  ~GraphLease() {
+    if (state().forked) return;
+    memory->devices = state().devices.InUse();
+    memory->released = true;
+    state().pools.ForEach([](Pool& pool) { pool.heap().Unpark(); });
+  }
+
+  AllocatorState& state() const { return AllocatorState::Of(allocator_); }
+
+  const std::shared_ptr<GraphMemory> memory = std::make_shared<GraphMemory>();
+
+ private:
+  CuMemoryAllocator& allocator_;
+};
+
+class OpenScope {
+ public:
+  explicit OpenScope(std::shared_ptr<GraphLease> lease)
+      : lease_(std::move(lease)), scope_{ThisThreadKey(), lease_->memory} {
+    lease_->state().CheckNotForked();
+    lease_->state().scopes.Open(scope_);
+  }
+  OpenScope(const OpenScope&) = delete;
+  OpenScope& operator=(const OpenScope&) = delete;
+  ~OpenScope() { Close(); }
+
+  void Close() {
+    if (!lease_->state().forked) lease_->state().scopes.Close(scope_);
+  }
+
+ private:
+  const std::shared_ptr<GraphLease> lease_;
+  const Scopes::Scope scope_;
+};
+
+}  // namespace detail
 
 GraphScope::GraphScope() : GraphScope(DefaultAllocator()) {}
 
 GraphScope::GraphScope(CuMemoryAllocator& allocator)
-    : allocator_(&allocator), memory_(Engine::Of(allocator).OpenScope()) {}
+    : scope_(std::make_unique<detail::OpenScope>(
+          std::make_shared<detail::GraphLease>(allocator))) {}
 
 GraphScope::GraphScope(GraphScope&&) noexcept = default;
-
-GraphScope& GraphScope::operator=(GraphScope&& other) noexcept {
-  if (this != &other) {
-    Release();
-    allocator_ = other.allocator_;
-    memory_ = std::move(other.memory_);
-  }
-  return *this;
-}
-
-GraphScope::~GraphScope() { Release(); }
+GraphScope& GraphScope::operator=(GraphScope&&) noexcept = default;
+GraphScope::~GraphScope() = default;
 
 void GraphScope::Close() noexcept {
-  if (memory_ != nullptr) Engine::Of(*allocator_).CloseScope(*memory_);
+  if (scope_ != nullptr) scope_->Close();
 }
 
-void GraphScope::Release() noexcept {
-  if (memory_ == nullptr) return;
-  Close();
-  Engine::Of(*allocator_).ReleaseScope(*std::exchange(memory_, nullptr));
-}
+void GraphScope::Release() noexcept { scope_.reset(); }
 
 }  // namespace cucache

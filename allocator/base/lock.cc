@@ -21,7 +21,8 @@ void Pause(int times) {
 
 void Lock::Wait() noexcept {
   const auto acquired = [this] {
-    return !held_.load(std::memory_order_relaxed) && try_lock();
+    return !held_.load(std::memory_order_relaxed) &&
+           !held_.exchange(true, std::memory_order_acquire);
   };
   for (const int pauses : {32, 128}) {
     Pause(pauses);

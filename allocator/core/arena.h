@@ -28,24 +28,22 @@ class Arena {
     return block->left == nullptr && block->right == nullptr;
   }
 
+  // Sees to it that this many splits will need no host memory.
+  void ExpectSplits(std::size_t count) {
+    for (Block* const* spare = &spare_; count > 0; --count) {
+      if (*spare == nullptr) [[unlikely]] {
+        return AddRecords();
+      }
+      spare = &(*spare)->chain;
+    }
+  }
+
   // Leaves `block`, which is in no list, its first `size` bytes. Returns the
   // rest, in the same state.
   Block* Split(Block* block, std::size_t size) {
-    if (spare_ == nullptr) [[unlikely]] {
-      AddRecords();
-    }
-    Block* rest = spare_;
-    spare_ = rest->chain;
-    rest->address = block->address + size;
-    rest->size = block->size - size;
-    rest->stamp = block->stamp;
+    ExpectSplits(1);
+    Block* rest = SplitOntoSpare(block, size);
     rest->state = block->state;
-    rest->zone = block->zone;
-    rest->left = block;
-    rest->right = block->right;
-    if (rest->right != nullptr) rest->right->left = rest;
-    block->right = rest;
-    block->size = size;
     return rest;
   }
 
@@ -59,16 +57,19 @@ class Arena {
     spare_ = right;
   }
 
-  // Claims `size` aligned bytes from the start of a span that fits them.
-  Block* Cut(FreeSpans& spans, Block* span, std::size_t size,
-             std::size_t alignment) {
+  // Claims `size` bytes of a free span, from `offset` bytes into it. If the
+  // host has no memory for the records, it throws with nothing changed.
+  Block* Cut(FreeSpans& spans, Block* span, std::size_t offset,
+             std::size_t size) {
+    ExpectSplits(offset != 0 ? 2 : 1);
     spans.Remove(span);
-    if (const std::size_t padding = span->Padding(alignment)) {
+    if (offset != 0) {
       Block* before = span;
-      span = Split(before, padding);
+      span = SplitOntoSpare(before, offset);
       spans.Add(before);
     }
-    if (span->size > size) spans.Add(Split(span, size));
+    if (span->size > size) spans.Add(SplitOntoSpare(span, size));
+    span->state = Block::kClaimed;
     return span;
   }
 
@@ -112,6 +113,22 @@ class Arena {
   using Slab = std::array<Block, 256>;
 
   void AddRecords();
+
+  Block* SplitOntoSpare(Block* block, std::size_t size) {
+    Block* rest = spare_;
+    spare_ = rest->chain;
+    rest->address = block->address + size;
+    rest->size = block->size - size;
+    rest->stamp = block->stamp;
+    rest->owner = block->owner;
+    rest->zone = block->zone;
+    rest->left = block;
+    rest->right = block->right;
+    if (rest->right != nullptr) rest->right->left = rest;
+    block->right = rest;
+    block->size = size;
+    return rest;
+  }
 
   Block* spare_ = nullptr;  // Unused records, linked by `chain`.
   std::vector<std::unique_ptr<Slab>> slabs_;

@@ -20,14 +20,32 @@ constexpr std::size_t RoundUp(std::size_t value, std::size_t unit) {
   return (value + unit - 1) & ~(unit - 1);
 }
 
+constexpr std::size_t RoundDown(std::size_t value, std::size_t unit) {
+  return value & ~(unit - 1);
+}
+// a - b, or 0 if that would be negative.
+constexpr std::size_t Minus(std::size_t a, std::size_t b) {
+  return a > b ? a - b : 0;
+}
+
+struct Range {
+  Address address = 0;
+  std::size_t size = 0;
+
+  Address end() const { return address + size; }
+};
+
+inline Address AddressOf(const void* pointer) {
+  return reinterpret_cast<Address>(pointer);
+}
+inline void* PointerTo(Address address) {
+  return reinterpret_cast<void*>(address);
+}
+
 // Small blocks are kept in regions of their own, where they cannot pin or
 // divide the large ones' memory.
 enum Zone : std::uint8_t { kSmallZone, kLargeZone };
 inline constexpr int kZones = 2;
-
-constexpr Zone ZoneOf(std::size_t size) {
-  return size > kMiB ? kLargeZone : kSmallZone;
-}
 
 // A node of a circular list.
 struct Link {
@@ -38,7 +56,7 @@ struct Link {
 struct Block : Link {
   enum State : std::uint8_t {
     kLive,     // The user's. In the pointer table.
-    kNoted,    // Live, with a note that Free must read.
+    kWatched,  // Live, with a record of other users that Free must read.
     kCached,   // In an MRU bucket, and still in the pointer table.
     kFree,     // A free span of the arena.
     kClaimed,  // In no list: in transit, or waiting for streams or a graph.
@@ -47,7 +65,7 @@ struct Block : Link {
 
   Address address;
   std::size_t size;
-  // The lane that took it, if live; the lane that has it, if cached or free.
+  // The stream that took it, if live; the one that has it, if cached or free.
   std::uint64_t owner;
   union {
     std::size_t used;        // Live: the request, as bytes in use count it.
@@ -63,7 +81,8 @@ struct Block : Link {
   Block* right;
 
   Address end() const { return address + size; }
-  bool live() const { return state <= kNoted; }
+  Range range() const { return {address, size}; }
+  bool live() const { return state <= kWatched; }
 
   // The bytes to skip so as to start at a multiple of `alignment`, which is at
   // least kMinAlignment.

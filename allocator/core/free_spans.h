@@ -1,7 +1,7 @@
-// The free spans that one owner may use, and the choice among them.
+// The free spans that one owner may use, by size, on three shelves.
+// policy/placement.h chooses among the shelves.
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
 #include "core/bins.h"
@@ -11,16 +11,36 @@ namespace cucache::detail {
 
 class FreeSpans {
  public:
+  // Each is its shelf's first bin.
+  enum Shelf : unsigned {
+    kSmall = 0,      // The small zone.
+    kLarge = kBins,  // The large zone, but for its open spans.
+    // A whole segment, which can go back to the driver, or the end of what is
+    // mapped, which can be extended. One block placed there would end that.
+    kOpen = 2 * kBins,
+  };
+
   explicit FreeSpans(std::uint64_t id) : owner(id) {}
 
-  // In constant time: only the newest span of each bin is considered.
-  [[gnu::always_inline]] Block* FindQuickly(std::size_t size,
-                                            std::size_t alignment) const {
-    return Find<false>(ZoneOf(size), size, alignment);
-  }
-  // Misses no span that fits.
-  Block* FindBest(Zone zone, std::size_t size, std::size_t alignment) const {
-    return Find<true>(zone, size, alignment);
+  // The closest fit on a shelf, or null. Unless it is exhaustive, the search
+  // takes constant time, and sees only the newest span of each bin.
+  template <bool kExhaustive>
+  [[gnu::always_inline]] Block* Fit(Shelf shelf, std::size_t size,
+                                    std::size_t alignment) const {
+    for (unsigned bin = shelf + BinOf(size);
+         (bin = bins_.NextBin(bin)) < shelf + kBins; ++bin) {
+      Block* best = nullptr;
+      Block* span = bins_.Newest(bin);
+      if (span == nullptr) __builtin_unreachable();
+      do {
+        if (span->Fits(size, alignment) &&
+            (best == nullptr || span->size < best->size)) {
+          best = span;
+        }
+      } while (kExhaustive && (span = bins_.Older(bin, span)) != nullptr);
+      if (best != nullptr) return best;
+    }
+    return nullptr;
   }
 
   void Add(Block* span) {
@@ -43,63 +63,25 @@ class FreeSpans {
            block->owner == owner;
   }
 
+  // `visit` may remove its argument, but no other span.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    bins_.ForEachBin([&](unsigned bin) { bins_.ForEachIn(bin, visit); });
+  }
+  std::vector<Block*> List() const;
+
   std::size_t bytes() const { return bins_.bytes(); }
   std::size_t Largest() const { return bins_.Largest(); }
-  // The spans from `size`'s bin up, roughly smallest first.
-  std::vector<Block*> List(std::size_t size = 0) const;
   void Clear() { bins_.Clear(); }
   // Returns the number of spans.
   std::size_t SelfCheck() const { return bins_.SelfCheck(Block::kFree, owner); }
 
-  const std::uint64_t owner;
+  std::uint64_t owner;  // May change only while there are no spans.
 
  private:
-  // The first bin of each shelf. There is one for each zone, and one for the
-  // large zone's open spans.
-  static constexpr unsigned kSmall = 0;
-  static constexpr unsigned kLarge = kBins;
-  static constexpr unsigned kOpen = 2 * kBins;
-
-  // A whole segment, which can go back to the driver, or the end of what is
-  // mapped, which can be extended. One block placed there would end that.
   static bool IsOpen(const Block* span) {
     return span->right == nullptr ? span->left == nullptr
                                   : span->right->state == Block::kHole;
-  }
-
-  // The closest fit, but a large request spoils an open span only when it must,
-  // or when that is a whole segment which fits it much better.
-  template <bool kExhaustive>
-  [[gnu::always_inline]] Block* Find(Zone zone, std::size_t size,
-                                     std::size_t alignment) const {
-    if (zone == kSmallZone) return Fit<kExhaustive>(kSmall, size, alignment);
-    Block* span = Fit<kExhaustive>(kLarge, size, alignment);
-    const std::size_t snug = size + size / 8;
-    if (span != nullptr && span->size <= snug) return span;
-    Block* open = Fit<kExhaustive>(kOpen, size, alignment);
-    if (span == nullptr) return open;
-    const bool closer = open != nullptr && open->right == nullptr &&
-                        open->size <= std::max(snug, span->size / 2);
-    return closer ? open : span;
-  }
-
-  template <bool kExhaustive>
-  [[gnu::always_inline]] Block* Fit(unsigned shelf, std::size_t size,
-                                    std::size_t alignment) const {
-    for (unsigned bin = shelf + BinOf(size);
-         (bin = bins_.NextBin(bin)) < shelf + kBins; ++bin) {
-      Block* best = nullptr;
-      Block* span = bins_.Newest(bin);
-      if (span == nullptr) __builtin_unreachable();
-      do {
-        if (span->Fits(size, alignment) &&
-            (best == nullptr || span->size < best->size)) {
-          best = span;
-        }
-      } while (kExhaustive && (span = bins_.Older(bin, span)) != nullptr);
-      if (best != nullptr) return best;
-    }
-    return nullptr;
   }
 
   Bins<3, false> bins_;

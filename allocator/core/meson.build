@@ -1,1 +1,1 @@
-cucache_sources += files('arena.cc', 'structures.cc')
+cucache_sources += files('arena.cc', 'chunks.cc', 'structures.cc')

@@ -23,12 +23,12 @@ class MruCache : public Bins<1, true> {
                : nullptr;
   }
 
-  // These two look further down the bins.
+  // These two look at up to `depth` blocks of a bin.
 
-  Block* FindExact(std::size_t size, std::size_t alignment) const {
+  Block* FindExact(std::size_t size, std::size_t alignment, int depth) const {
     const unsigned bin = BinOf(size);
     Block* block = Newest(bin);
-    for (int left = 4; block != nullptr && left > 0; --left) {
+    for (int left = depth; block != nullptr && left > 0; --left) {
       if (block->size == size && block->Padding(alignment) == 0) return block;
       block = Older(bin, block);
     }
@@ -36,13 +36,13 @@ class MruCache : public Bins<1, true> {
   }
 
   // The smallest of from `size` to `most` bytes, in the first bin that has one.
-  Block* FindNear(std::size_t size, std::size_t most,
-                  std::size_t alignment) const {
+  Block* FindNear(std::size_t size, std::size_t most, std::size_t alignment,
+                  int depth) const {
     const unsigned last = BinOf(most);
     Block* best = nullptr;
     for (unsigned bin = BinOf(size); bin <= last && !best; ++bin) {
       Block* block = Newest(bin);
-      for (int left = 64; block != nullptr && left > 0; --left) {
+      for (int left = depth; block != nullptr && left > 0; --left) {
         if (block->size >= size && block->size <= most &&
             block->Padding(alignment) == 0 &&
             (best == nullptr || block->size < best->size)) {

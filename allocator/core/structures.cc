@@ -63,18 +63,9 @@ std::size_t Bins<kShelves, kLazy>::SelfCheck(Block::State state,
 template class Bins<1, true>;
 template class Bins<3, false>;
 
-std::vector<Block*> FreeSpans::List(std::size_t size) const {
+std::vector<Block*> FreeSpans::List() const {
   std::vector<Block*> spans;
-  for (const unsigned shelf : {kSmall, kLarge, kOpen}) {
-    const auto earlier = std::ssize(spans);
-    for (unsigned bin = shelf + BinFrom(std::min(size, kMaxRequest));
-         (bin = bins_.NextBin(bin)) < shelf + kBins; ++bin) {
-      bins_.ForEachIn(bin, [&](Block* span) { spans.push_back(span); });
-    }
-    std::inplace_merge(
-        spans.begin(), spans.begin() + earlier, spans.end(),
-        [](Block* a, Block* b) { return a->bin % kBins < b->bin % kBins; });
-  }
+  ForEach([&](Block* span) { spans.push_back(span); });
   return spans;
 }
 

@@ -1,9 +1,12 @@
 #include "order/capture_gate.h"
 
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
 #include <vector>
+
+#include "base/fork.h"
 
 namespace cucache::detail {
 namespace {
@@ -13,15 +16,12 @@ namespace {
 struct Gate {
   std::mutex mutex;
   std::condition_variable drained;
-  int scopes = 0;
+  std::atomic<int> scopes{0};
   int passes = 0;
   std::vector<std::function<void()>> deferred;
 };
 
-Gate& TheGate() {
-  static auto* const gate = new Gate;
-  return *gate;
-}
+Gate& TheGate() { return OfThisProcess<Gate>(); }
 
 thread_local int own_passes = 0;
 
@@ -67,6 +67,6 @@ void CaptureGate::WhenOpen(std::function<void()> task) {
   }
 }
 
-void CaptureGate::ResetAfterFork() { new (&TheGate()) Gate; }
+bool CaptureGate::IsShut() { return TheGate().scopes > 0; }
 
 }  // namespace cucache::detail

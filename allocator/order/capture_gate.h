@@ -28,13 +28,12 @@ class CaptureGate {
   // Waits for risky calls in progress, and refuses new ones until Reopen.
   static void Shut();
   static void Reopen();
+  // Unlike a pass, this may be out of date at once.
+  static bool IsShut();
 
   // Runs `task` under a true pass: now, or if the gate is shut, when it
   // reopens.
   static void WhenOpen(std::function<void()> task);
-
-  // In a forked child, whose other threads are gone.
-  static void ResetAfterFork();
 };
 
 }  // namespace cucache::detail

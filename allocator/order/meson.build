@@ -1,1 +1,7 @@
-cucache_sources += files('capture_gate.cc', 'timeline.cc')
+cucache_sources += files(
+  'capture_gate.cc',
+  'devices.cc',
+  'stream_resolver.cc',
+  'this_thread.cc',
+  'timeline.cc',
+)

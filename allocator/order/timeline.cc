@@ -1,41 +1,56 @@
 #include "order/timeline.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
+#include "base/fork.h"
+#include "base/retry.h"
 #include "order/capture_gate.h"
 
 namespace cucache::detail {
 namespace {
 
-using Timelines = std::unordered_map<const Timeline*, std::weak_ptr<Timeline>>;
-
-Timelines& Registry() {
-  static auto* const all = new Timelines;
-  return *all;
-}
+// All timelines of this process. A forked child must not touch its parent's.
+struct Registry {
+  std::mutex mutex;
+  std::unordered_set<Timeline*> all;
+};
 
 // A copy, so that the registry is not locked across driver calls.
 std::vector<std::shared_ptr<Timeline>> TimelinesOn(const Driver& driver,
-                                                   int device) {
+                                                   int device,
+                                                   bool streams_only) {
   std::vector<std::shared_ptr<Timeline>> found;
-  const std::lock_guard lock(Timeline::RegistryMutex());
-  found.reserve(Registry().size());
-  for (const auto& [timeline, weak] : Registry()) {
-    if (timeline->driver().get() != &driver || timeline->device() != device) {
+  Registry& registry = OfThisProcess<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  for (Timeline* timeline : registry.all) {
+    if (timeline->driver().get() != &driver || timeline->device() != device ||
+        (streams_only && timeline->role() != Role::kStream)) {
       continue;
     }
-    if (auto alive = weak.lock()) found.push_back(std::move(alive));
+    found.push_back(timeline->weak_from_this().lock());
+    if (found.back() == nullptr) found.pop_back();  // It is being destroyed.
   }
   return found;
 }
 
 }  // namespace
 
-std::uint64_t NewId(Role role) {
-  static std::atomic<std::uint64_t> serial{0};
-  return ++serial << 3 | static_cast<std::uint64_t>(role);
+bool AllFinished(const Dependencies& dependencies) {
+  return std::all_of(dependencies.begin(), dependencies.end(),
+                     [](const Dependency& work) { return work.finished(); });
+}
+
+void Depend(Dependencies* dependencies, Timeline& timeline,
+            std::uint64_t stamp) {
+  for (Dependency& work : *dependencies) {
+    if (work.timeline.get() == &timeline) {
+      work.stamp = std::max(work.stamp, stamp);
+      return;
+    }
+  }
+  dependencies->push_back({timeline.shared_from_this(), stamp});
 }
 
 Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream) {
@@ -46,53 +61,43 @@ Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream) {
 }
 
 Status CheckDeviceNotCapturing(Driver& driver, int device) {
-  for (const auto& timeline : TimelinesOn(driver, device)) {
+  for (const auto& timeline : TimelinesOn(driver, device, true)) {
     const Status status = timeline->CheckStream();
     if (status != Status::kSuccess) return status;
   }
   return CheckNotCapturing(driver, device, LegacyStream());
 }
 
-std::mutex& Timeline::RegistryMutex() {
-  static auto* const mutex = new std::mutex;
-  return *mutex;
-}
-
 Timeline::Timeline(std::shared_ptr<Driver> driver, int device, Role role,
-                   StreamHandle stream, std::uint64_t stream_id)
+                   StreamHandle stream)
     : driver_(std::move(driver)),
       device_(device),
-      id_(NewId(role)),
-      stream_id_(stream_id),
+      key_(NewKey(role)),
       now_(role == Role::kRaw ? 0 : 1),
       stream_(role == Role::kDefaults ? LegacyStream() : stream) {}
 
 std::shared_ptr<Timeline> Timeline::Make(std::shared_ptr<Driver> driver,
                                          int device, Role role,
-                                         StreamHandle stream,
-                                         std::uint64_t stream_id) {
+                                         StreamHandle stream) {
   std::shared_ptr<Timeline> timeline(
-      new Timeline(std::move(driver), device, role, stream, stream_id));
-  const std::lock_guard lock(RegistryMutex());
-  Registry().emplace(timeline.get(), timeline);
+      new Timeline(std::move(driver), device, role, stream));
+  Registry& registry = OfThisProcess<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  registry.all.insert(timeline.get());
   return timeline;
 }
 
 Timeline::~Timeline() {
-  {
-    const std::lock_guard lock(RegistryMutex());
-    Registry().erase(this);
-  }
   DestroyEvents();
+  Registry& registry = OfThisProcess<Registry>();
+  const std::lock_guard lock(registry.mutex);
+  registry.all.erase(this);
 }
 
 void Timeline::DestroyEvents() {
   for (const Mark& mark : marks_) spare_events_.push_back(mark.event);
   for (EventHandle event : spare_events_) {
-    // There will be no other chance, so a failure gets one more try.
-    if (driver_->DestroyEvent(device_, event) != Status::kSuccess) {
-      driver_->DestroyEvent(device_, event);
-    }
+    TryTwice([&] { return driver_->DestroyEvent(device_, event); });
   }
   marks_.clear();
   spare_events_.clear();
@@ -173,7 +178,6 @@ Status Timeline::MarkLate(std::uint64_t stamp) {
 }
 
 Status Timeline::CheckStream() {
-  if (role() != Role::kStream) return Status::kSuccess;
   const std::lock_guard lock(mutex_);
   return stream_ == nullptr ? Status::kSuccess
                             : CheckNotCapturing(*driver_, device_, stream_);
@@ -244,7 +248,7 @@ bool Timeline::Close() {
 }
 
 void Timeline::AbandonAll(const Driver& driver, int device) {
-  for (const auto& timeline : TimelinesOn(driver, device)) {
+  for (const auto& timeline : TimelinesOn(driver, device, false)) {
     const std::lock_guard lock(timeline->mutex_);
     if (timeline->role() == Role::kStream) timeline->stream_ = nullptr;
     timeline->Finish(timeline->Advance());

@@ -8,22 +8,9 @@
 #include <vector>
 
 #include "cucache/driver.h"
+#include "order/stream_key.h"
 
 namespace cucache::detail {
-
-// Who allocates and frees. An id is unique in the process, and its low bits are
-// its role.
-enum class Role : std::uint8_t {
-  kIdle,      // Nobody: memory that no work is using.
-  kThread,    // One thread's default stream.
-  kDefaults,  // All default streams of a device, legacy and per-thread.
-  kStream,    // A cucache::Stream.
-  kRaw,       // A cudaStream_t, usable only during the call that supplies it.
-  kDevice,    // Any stream of a device: all that is known of the work.
-};
-std::uint64_t NewId(Role role);
-constexpr Role RoleOf(std::uint64_t id) { return static_cast<Role>(id & 7); }
-constexpr std::uint64_t SerialOf(std::uint64_t id) { return id >> 3; }
 
 // Memory is stamped with now() when it is freed, which costs no CUDA call. A
 // mark is an event that follows all work up to some stamp. Marks are made late,
@@ -34,19 +21,16 @@ constexpr std::uint64_t SerialOf(std::uint64_t id) { return id >> 3; }
 // members.
 class Timeline : public std::enable_shared_from_this<Timeline> {
  public:
-  // `stream` is for Role::kStream, and `stream_id` for Role::kRaw.
+  // `stream` is for Role::kStream.
   static std::shared_ptr<Timeline> Make(std::shared_ptr<Driver> driver,
                                         int device, Role role,
-                                        StreamHandle stream = nullptr,
-                                        std::uint64_t stream_id = 0);
+                                        StreamHandle stream = nullptr);
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
   ~Timeline();
 
-  std::uint64_t id() const { return id_; }
-  Role role() const { return RoleOf(id_); }
-  // CUDA's id for a raw stream.
-  std::uint64_t stream_id() const { return stream_id_; }
+  StreamKey key() const { return key_; }
+  Role role() const { return RoleOf(key_); }
   int device() const { return device_; }
   const std::shared_ptr<Driver>& driver() const { return driver_; }
 
@@ -55,6 +39,9 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   bool Finished(std::uint64_t stamp) const { return stamp <= done_.load(); }
   // Its Stream has died, so now() has stopped.
   bool closed() const { return closed_.load(); }
+
+  // How many of its references are resolvers', which only keep it alive.
+  std::atomic<int> keepers{0};
 
   // For a raw stream, in Free: advances now() and marks it.
   void MarkRaw(StreamHandle stream);
@@ -70,7 +57,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   // Makes the host wait. kCaptureUnsupported if that could harm a capture.
   Status Wait(std::uint64_t stamp);
 
-  // CheckNotCapturing, if this is the timeline of a Stream that still lives.
+  // For a Stream: CheckNotCapturing, if it still lives.
   Status CheckStream();
   // The Stream is dying: marks it a last time. Returns false if the stream has
   // already gone with its device.
@@ -79,8 +66,6 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   // Before a reset of `device`, when its work has finished: every timeline on
   // it drops its events and its stream.
   static void AbandonAll(const Driver& driver, int device);
-  // Guards the list of all timelines; for fork.
-  static std::mutex& RegistryMutex();
 
  private:
   struct Mark {
@@ -92,7 +77,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   static constexpr std::size_t kMaxMarks = 4;
 
   Timeline(std::shared_ptr<Driver> driver, int device, Role role,
-           StreamHandle stream, std::uint64_t stream_id);
+           StreamHandle stream);
 
   // These hold mutex_.
   Status Record(StreamHandle stream, std::uint64_t stamp);
@@ -108,8 +93,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
   const std::shared_ptr<Driver> driver_;
   const int device_;
-  const std::uint64_t id_;
-  const std::uint64_t stream_id_;
+  const StreamKey key_;
   std::atomic<std::uint64_t> now_;
   std::atomic<std::uint64_t> done_{0};
   std::atomic<bool> closed_{false};
@@ -129,6 +113,16 @@ struct Dependency {
 
   bool finished() const { return timeline->Finished(stamp); }
 };
+using Dependencies = std::vector<Dependency>;
+
+bool AllFinished(const Dependencies& dependencies);
+// Adds the work of `timeline` up to `stamp`, or all that it has been given so
+// far. Each timeline is listed once.
+void Depend(Dependencies* dependencies, Timeline& timeline,
+            std::uint64_t stamp);
+inline void Depend(Dependencies* dependencies, Timeline& timeline) {
+  Depend(dependencies, timeline, timeline.now());
+}
 
 // kSuccess if a call on `stream` is known to harm no capture now, and
 // kCaptureUnsupported if it would.

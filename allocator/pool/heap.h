@@ -1,238 +1,217 @@
-// A pool's structures and accounts. Nothing here calls the driver.
+// A pool's caches, spans and accounts, behind one lock that no other class
+// takes. Nothing here calls the driver: the slow path claims memory with one
+// call, talks to the driver with the lock free, and commits with another.
 #pragma once
 
-#include <array>
+#include <atomic>
 #include <list>
-#include <memory>
+#include <optional>
 #include <unordered_map>
-#include <vector>
 
 #include "base/lock.h"
-#include "core/arena.h"
-#include "core/pointer_table.h"
-#include "cucache/stats.h"
-#include "pool/lane.h"
+#include "core/chunks.h"
+#include "policy/sharing.h"
+#include "pool/graph_pools.h"
+#include "pool/inventory.h"
+#include "pool/request.h"
+#include "pool/usable_memory.h"
 
 namespace cucache::detail {
 
-// A freed block that no single lane may have yet.
-struct Pending {
-  Block* block;
-  std::vector<Dependency> after;
+// Which of other streams' free memory a search is for.
+enum class Scope {
+  kHandedOver,  // What was passed between streams, and so is no stream's.
+  kEverything,
 };
 
-struct HeapPolicy {
-  bool splits = true;  // False for `direct`, whose blocks stay whole.
-  double memory_factor = 0;
-  double delete_factor = 0;
-  // False with caching off. A block is then only as long as its first request,
-  // whatever its rounded size, and so must serve no other.
-  bool reuses = true;
-  // A wholly free segment is not cut for a request that would leave more than
-  // this of it. The supplier exchanges it for a closer fit.
-  std::size_t most_left_over = SIZE_MAX;
+// The work that stands between a stream and the pool's other free memory.
+struct Outstanding {
+  Dependencies others;
+  Dependencies own;      // What uses the stream's own free memory.
+  bool nothing = false;  // There is no such memory, nor any other lane.
 };
 
-// Every member but lock() needs the lock held.
 class Heap {
  public:
-  explicit Heap(const HeapPolicy& policy) : policy_(policy) {}
+  Heap(const Policy& policy, const Accounts& accounts,
+       const DeviceTimelines& timelines)
+      : inventory_(policy, accounts), policy_(policy), timelines_(timelines) {}
 
-  Lock& lock() const { return lock_; }
+  const Policy& policy() const { return policy_; }
 
-  // ---- The hit, and its Free. ----
+  // ---- The hit, for a stream whose name the slow functions have published.
+  // Each gives up at the first surprise, a lock that is taken included. ----
 
-  Block* TakeCached(Lane& lane, std::size_t size, std::size_t alignment) {
-    Block* block = lane.cache.FindNewest(size, alignment);
-    return block != nullptr ? TakeFound(lane, block, size) : nullptr;
-  }
-
-  // Hands over a block from TakeCached, Take or Admit.
-  void* Lend(Block* block, std::size_t used, std::uint32_t tag) {
-    block->state = Block::kLive;
-    block->used = used;
-    block->tag = tag;
-    in_use_ += used;
-    if (in_use_ > peak_in_use_) peak_in_use_ = in_use_;
-    if (block->address == 0) __builtin_unreachable();
-    return reinterpret_cast<void*>(block->address);
-  }
-
-  // The live or cached block at `address`, or null.
-  Block* Find(Address address) const { return table_.Find(address); }
-
-  // Takes a live block back, for Cache or Withdraw.
-  void Reclaim(Block* block) {
-    in_use_ -= block->used;
-    ++frees_;
-  }
-
-  // The cache is bounded at the next miss, not here. So Free takes constant
-  // time, and a hot block hits however large it is.
-  void Cache(Lane& lane, Block* block) {
-    lane.cache.Put(block, frees_);
-    cached_ += block->size;
-    if (cached_ > peak_cached_) peak_cached_ = cached_;
-  }
-
-  // ---- The miss. ----
-
-  // From what `lane` may use with no CUDA call: its own memory, then idle
-  // memory. Null if none of that is seen to fit.
-  Block* Take(Lane& lane, std::size_t size, std::size_t alignment);
-
-  // The same, for the fast paths to inline.
-  Block* TakeInline(Lane& lane, std::size_t size, std::size_t alignment) {
-    if (policy_.splits) [[likely]] {
-      if (Block* block = lane.cache.FindExact(size, alignment)) {
-        return TakeFound(lane, block, size);
-      }
-      const std::size_t budget = peak_in_use_ / kCacheShare;
-      if (lane.cache.bytes() > budget) BoundCache(lane, budget);
-      if (Block* span = lane.spans.FindQuickly(size, alignment);
-          span != nullptr && !Oversized(span, size, alignment)) {
-        return Admit(arena_.Cut(lane.spans, span, size, alignment), size);
-      }
+  [[gnu::always_inline]] void* TryTake(StreamKey name, std::size_t size,
+                                       std::size_t alignment,
+                                       std::uint32_t tag) {
+    if (!lock_.try_lock()) return nullptr;
+    const Locked lock(lock_, std::adopt_lock);
+    Lane* lane = lanes_.Named(name);
+    if (lane == nullptr) return nullptr;
+    Block* block = inventory_.TakeNewest(*lane, size, alignment);
+    if (block == nullptr) {
+      if (collection_due()) return nullptr;
+      block = TakeAtHand(*lane, size, alignment);
+      if (block == nullptr) return nullptr;
     }
-    return TakeElsewhere(lane, size, alignment);
+    return inventory_.Lend(block, size, tag);
   }
 
-  // Whether `span`, which fits `size`, is a segment that should not be cut. A
-  // new one may need room to be aligned, and must still be the smaller.
-  bool Oversized(const Block* span, std::size_t size,
-                 std::size_t alignment) const {
-    const std::size_t left_over = span->size - size;
-    return left_over > policy_.most_left_over && left_over > alignment &&
-           Arena::IsWholeRegion(span);
-  }
-  // A span of `lane` that can serve the request, in the request's zone or with
-  // `any_zone` in either, oversized or not. Misses none.
-  Block* FindSpan(Lane& lane, const Need& need, bool any_zone) const;
-  // Claims the request's part of such a span.
-  Block* Claim(Lane& lane, Block* span, const Need& need);
-  // Enters a claimed block in the table, as a miss of `used` bytes.
-  Block* Admit(Block* block, std::size_t used) {
-    block->bin = static_cast<std::uint16_t>(BinOf(block->size));
-    table_.Insert(block);
-    ++misses_[BucketOf(BinOf(used))];
-    return block;
-  }
-  void Withdraw(Block* block) {
-    table_.Remove(block);
-    block->state = Block::kClaimed;
+  [[gnu::always_inline]] bool TryFree(StreamKey name, const void* pointer) {
+    if (!lock_.try_lock()) return false;
+    const Locked lock(lock_, std::adopt_lock);
+    Lane* lane = lanes_.Named(name);
+    if (lane == nullptr) return false;
+    Block* block = inventory_.Find(pointer);
+    if (block == nullptr || block->state != Block::kLive ||
+        block->owner != lane->key()) {
+      return false;
+    }
+    inventory_.Reclaim(block);
+    inventory_.Cache(*lane, block);
+    return true;
   }
 
-  // ---- From caches to the arena. ----
+  // Sends every call to the slow functions, until they publish its name again.
+  void CloseHits();
 
-  void MergeCache(Lane& lane);
+  // ---- The slow functions' calls: heap.cc. ----
+
+  // From memory at hand; null if there is none.
+  void* Take(const BlockRequest& request);
+  // Hands over a block that the refill has claimed.
+  void* Lend(Block* block, const BlockRequest& request);
+  // These three are false if `pointer` is not a live block.
+  bool Inspect(const void* pointer, LiveBlock* found) const;
+  bool AddUsers(const void* pointer, const BlockUsers& more);
+  bool Free(const void* pointer, const Destination& destination);
+
+  void CloseGraph(const GraphMemory& graph);
+  // Lets go of the blocks whose graphs have all been released.
+  void Unpark();
+
+  // ---- Between streams, for Handoff: heap_streams.cc. ----
+
+  // Whether so much has been handed over, or there are so many lanes, that the
+  // next miss should look for finished work.
+  bool collection_due() const { return due_.load(std::memory_order_relaxed); }
+  Scope ScopeDue() const;
+  // Puts all lanes' memory where the searches below will see it.
+  void Expose(const BlockRequest& request);
   void MergeCaches();
-  // Evicts `bytes` or more from all lanes' caches, by size x age.
+  Outstanding FindOutstanding(Scope scope, StreamKey asker);
+  // Makes idle the memory whose work has finished, but for `asker`'s, and drops
+  // the lanes that are left empty.
+  void Sweep(Scope scope, StreamKey asker);
+  // Gives `caller` all idle memory and what else it follows on its timeline,
+  // unless some of the work of `others` is still ahead of it.
+  void Adopt(const Caller& caller, Scope scope, const Dependencies& others);
+
+  // Claims memory that the request may use with no CUDA call, or gives null.
+  Block* ClaimReady(const BlockRequest& request, Reach reach);
+  // Claims memory that other streams may still be using. It may be more than
+  // was asked for.
+  Pending ClaimBusy(const BlockRequest& request, Reach reach);
+  // Cuts such a block to size, once the caller's stream follows its work.
+  Block* KeepSurplus(Block* block, const BlockRequest& request);
+  // Takes back claimed blocks that were of no use.
+  void Unclaim(std::list<Pending> claims);
+
+  bool Follows(const Caller& caller, const Dependency& work);
+  void CountFence(const Caller& caller, const Dependency& work);
+  // The clock of policy/sharing.h.
+  std::uint64_t calls() const;
+  // How many blocks have passed between threads' default streams.
+  std::uint64_t passed_between_threads() const;
+
+  // ---- From and to the driver, for Refill: heap_memory.cc. ----
+
+  Accounts accounts() const;
+  // `in_flight` says whether other streams' work in flight is allowed for.
+  Shortage Assess(const BlockRequest& request, bool in_flight);
+  // Enters new memory, and claims the request's part of it if that fits.
+  Block* Commit(const Obtained& got, Zone zone, const BlockRequest& request);
+
+  // Claims whole segments or chunks, until `enough` bytes, leaving `floor`
+  // held. Spans beside `spared` are left alone.
+  std::list<Pending> ClaimReleasable(std::size_t enough, std::size_t floor,
+                                     Range spared = {});
+  // Claims the segment that would serve the request, but is too large to cut.
+  std::list<Pending> ClaimTooLarge(const BlockRequest& request);
+  // Evicts `bytes` or more from all caches, by size x age.
   void Evict(std::size_t bytes);
-  // For `direct`: moves a block that suits the request from each lane's cache
-  // to its spans, where other lanes look.
-  void Offer(const Need& need);
-
-  // ---- Lanes, and memory between them. ----
-
-  Lane& idle() { return idle_; }
-  Lane& LaneOf(const Actor& actor);
-  Lane* FindLane(std::uint64_t id);
-  // By CUDA's id for a raw stream. It may be dropped once the lock is released.
-  Lane* FindRawLane(std::uint64_t stream_id) {
-    const auto found = raw_lanes_.find(stream_id);
-    return found == raw_lanes_.end() ? nullptr : found->second;
-  }
-  // Whether a single actor has ever used the pool.
-  bool solo() const { return lanes_made_ <= 1; }
-  std::size_t lane_count() const { return lanes_.size(); }
-  // The idle lane comes first.
-  template <typename Visit>
-  void ForEachLane(Visit visit) {
-    visit(idle_);
-    for (auto& [id, lane] : lanes_) visit(*lane);
-  }
-
-  // What Sweep has finished with. Destroying it may call the driver.
-  struct Litter {
-    std::vector<std::unique_ptr<Lane>> lanes;
-    std::list<Pending> pending;
-  };
-  // Makes idle every span and pending block whose work is known to have
-  // finished. Gives exited threads' memory to `defaults`' lane, and drops the
-  // lanes that are no longer needed. `keep` is never dropped, and its spans are
-  // taken only with `from_keep`.
-  Litter Sweep(Timeline& defaults, const Lane* keep, bool from_keep);
-  // Gives `lane` idle spans that, joined to its own, would serve the request.
-  void Absorb(Lane& lane, const Need& need);
-
-  std::list<Pending>& pending() { return pending_; }
-  Arena& arena() { return arena_; }
-  const Arena& arena() const { return arena_; }
-
-  // ---- Accounts. ----
-
-  HeapPolicy& policy() { return policy_; }
-  std::size_t in_use() const { return in_use_; }
-  std::size_t peak_in_use() const { return peak_in_use_; }
-  std::uint64_t frees() const { return frees_; }
-  // Bytes from the driver: as asked for, and with its rounding.
-  std::size_t obtained() const { return obtained_; }
-  std::size_t held() const { return held_; }
-  std::size_t peak_held() const { return peak_held_; }
-  void CountObtained(std::size_t bytes, std::size_t footprint);
-  void CountReturned(std::size_t bytes, std::size_t footprint);
-  // The largest whole block that may serve `size` where blocks are not split.
-  std::size_t LargestFor(std::size_t size) const;
-
-  // Forgets all memory. Lanes stay, since threads and Streams point to them.
+  // A claimed block has gone back to the driver.
+  void Returned(Block* block);
+  // All memory has, live blocks included.
   void Clear();
 
-  // In heap_report.cc. `parked` is the bytes of claimed blocks kept elsewhere.
+  // Returns whether that was a change.
+  bool LowerFactor();
+  void SetReservation(std::size_t bytes);
+  void ForgetPeak();
+
+  // ---- Queries: heap_queries.cc. ----
+
+  // Whether a request of `size` would fit once all work has finished, if the
+  // driver had `available` bytes more.
+  bool WouldFit(std::size_t size, std::size_t available) const;
+  // The start of the region that has `pointer`, or null.
+  void* RegionOf(const void* pointer) const;
+  // Copies, by address: of the block around `pointer`, and of all.
+  std::optional<Block> BlockAround(const void* pointer) const;
+  std::vector<Block> Blocks(bool live_only) const;
+  // Whether it has neither memory nor addresses.
+  bool empty() const;
   void FillStats(CuAllocatorStats* stats) const;
-  void SelfCheck(std::size_t parked) const;
+  // No block may be claimed by a call in progress.
+  void SelfCheck() const;
 
  private:
-  // A cache that keeps everything scatters long-lived blocks through the arena.
-  // At a miss, a lane's cache is cut to this fraction of the peak in use.
-  static constexpr std::size_t kCacheShare = 64;
-
-  // A hit of `size` bytes on `block`, which is in `lane`'s cache.
-  Block* TakeFound(Lane& lane, Block* block, std::size_t size) {
-    cached_ -= block->size;
-    ++hits_[BucketOf(BinOf(size))];
-    lane.cache.RemoveLazily(block);
-    return block;
+  // From the lane's own memory, and then from idle memory.
+  [[gnu::always_inline]] Block* TakeAtHand(Lane& lane, std::size_t size,
+                                           std::size_t alignment)
+      CUCACHE_REQUIRES(lock_) {
+    Block* block = inventory_.Take(lane, size, alignment);
+    return block != nullptr ? block : TakeIdle(lane, size, alignment);
   }
-  Block* TakeElsewhere(Lane& lane, std::size_t size, std::size_t alignment);
-  void BoundCache(Lane& lane, std::size_t budget);
-  void EvictRound(Lane& lane, std::size_t bytes);
-  // `block` has just left `lane`'s cache.
-  void Evicted(Lane& lane, Block* block);
-  void Transfer(Lane& from, Block* span, Lane& to);
+  Block* TakeIdle(Lane& lane, std::size_t size, std::size_t alignment)
+      CUCACHE_REQUIRES(lock_);
+  void* LendTo(const BlockRequest& request, Block* block)
+      CUCACHE_REQUIRES(lock_);
+  Block* FindLive(const void* pointer) const CUCACHE_REQUIRES(lock_);
+  void PutAway(Block* block, const Destination& destination)
+      CUCACHE_REQUIRES(lock_);
+  void CountHandedOver(std::size_t bytes) CUCACHE_REQUIRES(lock_);
+
+  Lane& LaneOf(const Caller& caller, StreamKey hit_name = 0)
+      CUCACHE_REQUIRES(lock_);
+  // The lane that serves the request first.
+  Lane& HomeOf(const BlockRequest& request) CUCACHE_REQUIRES(lock_);
+  UsableMemory UsableBy(const BlockRequest& request) CUCACHE_REQUIRES(lock_);
+  // The idle lane comes first. Graphs' lanes are not among them.
+  std::vector<Lane*> AllLanes() CUCACHE_REQUIRES(lock_);
+  Block* SearchLane(const Lane& lane, const BlockRequest& request,
+                    Reach reach) const CUCACHE_REQUIRES(lock_);
+  void Transfer(Lane& from, Block* span, Lane& to) CUCACHE_REQUIRES(lock_);
+  std::size_t InFlight(const Lane& home) const CUCACHE_REQUIRES(lock_);
 
   mutable Lock lock_;
-  std::size_t in_use_ = 0;
-  std::size_t peak_in_use_ = 0;
-  std::uint64_t frees_ = 0;  // Also the clock by which cached blocks age.
-  std::size_t cached_ = 0;
-  std::size_t peak_cached_ = 0;
-  PointerTable table_;
-  Arena arena_;
-  HeapPolicy policy_;
-  std::array<std::uint64_t, kBuckets> hits_{};
-  std::array<std::uint64_t, kBuckets> misses_{};
-  std::array<std::uint64_t, kBuckets> evictions_{};
-  std::uint64_t forgotten_ = 0;  // Live blocks that Clear dropped.
-  std::size_t obtained_ = 0;
-  std::size_t held_ = 0;
-  std::size_t peak_held_ = 0;
+  std::atomic<bool> due_{false};
+  Inventory inventory_ CUCACHE_GUARDED_BY(lock_);
+  Lanes lanes_ CUCACHE_GUARDED_BY(lock_);
+  std::list<Pending> pending_ CUCACHE_GUARDED_BY(lock_);  // Oldest first.
+  GraphPools graphs_ CUCACHE_GUARDED_BY(lock_);
+  Chunks chunks_ CUCACHE_GUARDED_BY(lock_);
+  std::unordered_map<const Block*, BlockUsers> users_ CUCACHE_GUARDED_BY(lock_);
 
-  double last_bar_ = 0x1p62;    // The score at which eviction last stopped.
-  std::list<Pending> pending_;  // Oldest first.
-  std::unordered_map<std::uint64_t, std::unique_ptr<Lane>> lanes_;
-  std::unordered_map<std::uint64_t, Lane*> raw_lanes_;  // Some of lanes_.
-  std::size_t lanes_made_ = 0;
-  Lane idle_{Actor()};
+  // Since the last sweep.
+  std::size_t handed_over_ CUCACHE_GUARDED_BY(lock_) = 0;
+  std::uint64_t passed_between_threads_ CUCACHE_GUARDED_BY(lock_) = 0;
+  std::size_t lane_limit_ CUCACHE_GUARDED_BY(lock_) = NextLaneLimit(0);
+
+  const Policy policy_;
+  const DeviceTimelines timelines_;
 };
 
 }  // namespace cucache::detail

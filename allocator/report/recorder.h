@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/lock.h"
-#include "pool/lane.h"
+#include "pool/request.h"
 #include "report/output_file.h"
 
 namespace cucache::detail {
@@ -31,7 +31,7 @@ class Recorder {
 
   // One call, recorded if and when a pool says that it happened. Does nothing
   // with a null recorder.
-  class Entry final : public Witness {
+  class Entry final : public HeapObserver {
    public:
     Entry(Recorder* recorder, const Event& event)
         : recorder_(recorder), event_(event) {}
@@ -42,7 +42,7 @@ class Recorder {
       if (due_) recorder_->Flush();
     }
 
-    Witness* witness() { return recorder_ != nullptr ? this : nullptr; }
+    HeapObserver* observer() { return recorder_ != nullptr ? this : nullptr; }
     void Saw(Address address) noexcept override;
 
    private:

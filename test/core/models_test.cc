@@ -7,9 +7,10 @@
 #include <set>
 
 #include "core/arena.h"
-#include "core/eviction.h"
 #include "core/mru_cache.h"
 #include "core/pointer_table.h"
+#include "policy/eviction.h"
+#include "policy/placement.h"
 #include "test/core/rig.h"
 
 namespace cucache::test {
@@ -174,15 +175,17 @@ TEST_CASE("the arena's free spans are the gaps between its blocks") {
         zone == detail::kSmallZone ? random.Size(20) : MiB + random.Size(26),
         256);
     const std::size_t alignment = 256 << random.Below(8);
-    Block* best = spans.FindBest(zone, size, alignment);
+    Block* best = ChooseSpan<true>(spans, zone, size, alignment);
     REQUIRE((best != nullptr) ==
             std::any_of(expected.begin(), expected.end(), [&](const auto& gap) {
               return RoundUp(gap.first, alignment) + size <= gap.second;
             }));
     refusals += best == nullptr;
-    Block* span = step % 2 == 0 ? best : spans.FindQuickly(size, alignment);
+    Block* span =
+        step % 2 == 0 ? best : ChooseSpan<false>(spans, zone, size, alignment);
     if (span == nullptr) continue;
-    Block* block = taken.emplace_back(arena.Cut(spans, span, size, alignment));
+    Block* block = taken.emplace_back(
+        arena.Cut(spans, span, span->Padding(alignment), size));
     REQUIRE(block->size == size);
     REQUIRE(block->address % alignment == 0);
     model.emplace(block->address, block->end());

@@ -26,7 +26,7 @@
 namespace cucache {
 
 namespace detail {
-class Engine;
+struct AllocatorState;
 }
 
 // Everything that can be asked of one allocation.
@@ -146,8 +146,8 @@ class CUCACHE_API CuMemoryAllocator {
   std::size_t PitchAlignment(int device = -1);
 
  private:
-  friend class detail::Engine;
-  std::unique_ptr<detail::Engine> engine_;
+  friend struct detail::AllocatorState;
+  std::shared_ptr<detail::AllocatorState> state_;
 };
 
 // The process-wide allocator. It takes its options from the environment (or

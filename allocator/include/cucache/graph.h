@@ -8,7 +8,7 @@ namespace cucache {
 
 class CuMemoryAllocator;
 namespace detail {
-class GraphMemory;
+class OpenScope;
 }
 
 // Keeps the addresses that a CUDA graph has baked in.
@@ -40,8 +40,7 @@ class CUCACHE_API GraphScope {
   void Release() noexcept;
 
  private:
-  CuMemoryAllocator* allocator_;
-  std::shared_ptr<detail::GraphMemory> memory_;
+  std::unique_ptr<detail::OpenScope> scope_;
 };
 
 }  // namespace cucache

@@ -1,0 +1,148 @@
+#include "api/destination.h"
+
+#include "order/capture_gate.h"
+
+namespace cucache::detail {
+namespace {
+
+void DependOnAllDevices(AllocatorState& state, Dependencies* work) {
+  for (const auto& device : state.devices.InUse()) Depend(work, *device);
+}
+
+// The stream that took the block, if another frees it.
+void DependOnTaker(AllocatorState& state, const Pool& pool, StreamKey taker,
+                   StreamRef freer, Dependencies* work) {
+  if (RoleOf(taker) == Role::kStream) {
+    if (const auto timeline = state.streams.Find(taker))
+      Depend(work, *timeline);
+  } else if (RoleOf(taker) != Role::kRaw) {
+    // A synchronous taker, as under wait_on_free, named no stream either.
+    Depend(work, *state.devices.Timelines(pool.device()).defaults);
+  } else if (freer.form() != StreamRef::Form::kStream &&
+             freer.form() != StreamRef::Form::kRaw) {
+    // A raw handle may be dead by now. A caller who names a stream has ordered
+    // the two; one who does not may have forgotten.
+    DependOnAllDevices(state, work);
+  }
+}
+
+// A stream from RecordStream. Returns whether it is capturing.
+bool DependOnReader(AllocatorState& state, const BlockUsers::Reader& reader,
+                    Dependencies* work) {
+  Timeline& timeline = *reader.timeline;
+  if (reader.raw != nullptr) {
+    // Another thread may be about to capture this stream.
+    const CaptureGate::Pass pass;
+    const Status status =
+        CheckNotCapturing(*timeline.driver(), timeline.device(), reader.raw);
+    if (!pass || status != Status::kSuccess) {
+      Depend(work, *state.devices.Timelines(timeline.device()).whole);
+      return status == Status::kCaptureUnsupported;
+    }
+    timeline.MarkRaw(reader.raw);
+  }
+  Depend(work, timeline);
+  return false;
+}
+
+}  // namespace
+
+Destination FindDestination(AllocatorState& state, const Pool& pool,
+                            const LiveBlock& block, StreamRef stream) {
+  Destination destination{.graphs = block.users.graphs};
+  Caller& caller = destination.caller;
+  Dependencies& others = destination.after;
+  try {
+    caller = state.streams.Resolve(stream, pool.device(), state.scopes.any());
+    // The thread's default stream may be another device's than the block's.
+    if (IsDefault(caller.key) &&
+        (IsDefaultHandle(stream) || pool.kind() != MemoryKind::kDevice)) {
+      if (Timeline* other = state.devices.OtherDefaults(pool.device())) {
+        Depend(&others, *other);
+      }
+    }
+  } catch (const Error&) {
+    caller = {.device = -1};
+    DependOnAllDevices(state, &others);
+  }
+  if (caller.role() == Role::kRaw) caller.timeline->MarkRaw(caller.handle);
+
+  if (block.taker != caller.key) {
+    DependOnTaker(state, pool, block.taker, stream, &others);
+  }
+  for (const BlockUsers::Reader& reader : block.users.readers) {
+    if (reader.timeline->key() != caller.key) {
+      caller.capture.capturing |= DependOnReader(state, reader, &others);
+    }
+  }
+  state.scopes.Keep(caller.capture.capturing, &destination.graphs);
+
+  if (others.empty() && caller.branch() != 0 &&
+      block.users.capture == caller.capture.id) {
+    destination.reuse = Destination::Reuse::kThisBranch;
+  }
+  if ((!others.empty() || !destination.graphs.empty()) && caller.timeline) {
+    Depend(&others, *caller.timeline);
+  }
+  return destination;
+}
+
+bool WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
+                  bool everything) {
+  Dependencies& after = destination->after;
+  if (Timeline* timeline = destination->caller.timeline)
+    Depend(&after, *timeline);
+  const auto wait = [&](Timeline& timeline, std::uint64_t stamp) {
+    pool.CountWait();
+    return timeline.Wait(stamp) == Status::kSuccess;
+  };
+  bool waited = true;
+  for (const auto& device :
+       pool.kind() == MemoryKind::kDevice
+           ? std::vector{state.devices.Timelines(pool.device()).whole}
+           : state.devices.InUse()) {
+    if (wait(*device, device->now())) {
+      std::erase_if(after, [&](const Dependency& work) {
+        return work.timeline->device() == device->device();
+      });
+    } else {
+      Depend(&after, *device);
+      waited = false;
+    }
+  }
+  if (waited && everything) {
+    std::erase_if(after, [&](const Dependency& work) {
+      return wait(*work.timeline, work.stamp);
+    });
+  }
+  destination->caller = {.device = -1};
+  return after.empty() && destination->graphs.empty();
+}
+
+BlockUsers UsersOn(AllocatorState& state, const Pool& pool, StreamRef stream,
+                   Caller* caller) {
+  BlockUsers users;
+  try {
+    *caller = state.streams.Resolve(stream, pool.device(), state.scopes.any());
+    if (IsDefault(caller->key)) {
+      if (Timeline* other = state.devices.OtherDefaults(pool.device())) {
+        users.readers.push_back({other->shared_from_this(), nullptr});
+      }
+    }
+  } catch (const DriverError&) {
+    *caller = {};
+  }
+  if (caller->timeline != nullptr) {
+    users.readers.push_back(
+        {caller->timeline->shared_from_this(),
+         caller->role() == Role::kRaw ? caller->handle : nullptr});
+  } else {  // The work may be anywhere.
+    for (const auto& device : state.devices.InUse()) {
+      users.readers.push_back({device, nullptr});
+    }
+  }
+  state.scopes.Keep(caller->capture.capturing, &users.graphs);
+  return users;
+}
+
+}  // namespace cucache::detail

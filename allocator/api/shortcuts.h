@@ -1,0 +1,81 @@
+// How a hit gets from its stream argument to a heap and a lane's name, with no
+// CUDA call and no lock. A shortcut is only a guess: if it is wrong the heap
+// does not know the name, or the pointer, and the call takes the slow function.
+#pragma once
+
+#include <array>
+#include <atomic>
+
+#include "order/this_thread.h"
+#include "pool/pool.h"
+
+namespace cucache::detail {
+
+struct Shortcut {
+  Pool* pool = nullptr;  // Null if there is none.
+  StreamKey name = 0;
+};
+
+// Device memory's pools, once they exist.
+class Shortcuts {
+ public:
+  enum class Call { kMalloc, kFree };
+
+  template <Call kCall>
+  [[gnu::always_inline]] Shortcut For(StreamRef stream) const {
+    switch (stream.form()) {
+      case StreamRef::Form::kNone:
+        // Free finds its device from the pointer, so it can afford a guess.
+        return {Load(kCall == Call::kMalloc
+                         ? serving_
+                         : streamless_[Slot(this_thread.device)]),
+                this_thread.key};
+      case StreamRef::Form::kStream:
+        return {Load(by_device_[Slot(stream.state()->device)]),
+                stream.state()->key};
+      case StreamRef::Form::kRaw:
+        if (stream != LegacyStream()) return {};
+        return {Load(only_), kDefaultsKey};
+      default:
+        if (kCall == Call::kFree) return {};
+        return {Load(serving_), kIdleKey};
+    }
+  }
+
+  void Add(Pool& pool, Devices& devices, const CuAllocatorOptions& options) {
+    // Stores would take the hits' cache line from other threads.
+    const auto store = [&](std::atomic<Pool*>& slot) {
+      if (Load(slot) != &pool) slot = &pool;
+    };
+    store(by_device_[Slot(pool.device())]);
+    if (devices.count() == 1) store(only_);
+    if (options.wait_on_free) return;  // No stream then means Synchronous().
+    store(streamless_[Slot(pool.device())]);
+    if (devices.AlwaysServing(pool.device())) store(serving_);
+  }
+
+  void Clear() {
+    serving_ = only_ = nullptr;
+    for (auto& pool : by_device_) pool = nullptr;
+    for (auto& pool : streamless_) pool = nullptr;
+  }
+
+ private:
+  static constexpr unsigned kSlots = 16;
+
+  static unsigned Slot(int device) {
+    return static_cast<unsigned>(device) % kSlots;
+  }
+  static Pool* Load(const std::atomic<Pool*>& pool) {
+    return pool.load(std::memory_order_acquire);
+  }
+
+  std::atomic<Pool*> serving_{
+      nullptr};  // Unless that varies from call to call.
+  // If there is one device, so that a default handle can mean no other.
+  std::atomic<Pool*> only_{nullptr};
+  std::array<std::atomic<Pool*>, kSlots> by_device_{};
+  std::array<std::atomic<Pool*>, kSlots> streamless_{};
+};
+
+}  // namespace cucache::detail

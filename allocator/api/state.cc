@@ -1,0 +1,104 @@
+// An allocator's beginning and end, and what a fork does to it.
+#include "api/state.h"
+
+#include <pthread.h>
+
+#include "base/fork.h"
+#include "base/messages.h"
+#include "base/retry.h"
+#include "order/capture_gate.h"
+
+namespace cucache::detail {
+namespace {
+
+// The allocators of the process.
+struct Registry {
+  ForkHeldMutex mutex;
+  std::vector<std::shared_ptr<AllocatorState>> all;
+};
+
+Registry& TheRegistry();
+
+// A child may make allocators of its own, and use those not yet used.
+void AfterFork() {
+  for (const auto& state : TheRegistry().all) {
+    if (!state->devices.started() && !state->scopes.any()) continue;
+    state->forked = true;
+    state->shortcuts.Clear();
+  }
+}
+
+Registry& TheRegistry() {
+  static Registry* const registry = [] {
+    auto* made = new Registry;
+    pthread_atfork(nullptr, nullptr, AfterFork);
+    return made;
+  }();
+  return *registry;
+}
+
+void ReleaseEverything(AllocatorState& state) {
+  if (!state.pools.Find([](Pool& pool) { return !pool.heap().empty(); }))
+    return;
+  // Nothing tells which devices are using the live blocks.
+  const Status status = TryTwice([&] { return state.devices.WaitForAll(); });
+  if (status == Status::kSuccess) {
+    state.pools.ForEach([](Pool& pool) { pool.Reset(); });
+  } else if (status == Status::kCaptureUnsupported) {
+    Warn(
+        "an allocator was destroyed during a graph capture with no GraphScope "
+        "open; its memory stays allocated");
+  }
+}
+
+}  // namespace
+
+AllocatorState::AllocatorState(const CuAllocatorOptions& chosen)
+    : options(chosen) {
+  options.Check();
+}
+
+void AllocatorState::ThrowForked() {
+  throw DriverError(
+      Status::kNotInitialized,
+      "cannot use the allocator in a child made by fork after its first use, "
+      "as CUDA does not work there; fork earlier, or exec");
+}
+
+StreamKey AllocatorState::OpenShortcut(Pool& pool, const Caller& caller) {
+  if (observers.any() || pool.kind() != MemoryKind::kDevice ||
+      pool.device() != caller.device) {
+    return 0;
+  }
+  this_thread.device = pool.device();
+  if (caller.role() == Role::kRaw) return 0;
+  shortcuts.Add(pool, devices, options);
+  return caller.key;
+}
+
+void AllocatorState::Shutdown() noexcept {
+  if (forked) return;
+  observers.Shutdown();
+  try {
+    if (!options.report.empty()) WriteReport(GetUsage(), options.report);
+  } catch (const std::exception& error) {
+    Warn(std::string("cannot write the report: ") + error.what());
+  }
+}
+
+std::shared_ptr<AllocatorState> MakeState(const CuAllocatorOptions& options) {
+  auto state = std::make_shared<AllocatorState>(options);
+  const std::lock_guard lock(TheRegistry().mutex);
+  return TheRegistry().all.emplace_back(std::move(state));
+}
+
+void Retire(std::shared_ptr<AllocatorState> state) noexcept {
+  if (state->forked) return;  // The registry keeps it.
+  CaptureGate::WhenOpen([state = std::move(state)] {
+    ReleaseEverything(*state);
+    const std::lock_guard lock(TheRegistry().mutex);
+    std::erase(TheRegistry().all, state);
+  });
+}
+
+}  // namespace cucache::detail

@@ -1,0 +1,73 @@
+// What a CuMemoryAllocator is made of.
+#pragma once
+
+#include <memory>
+
+#include "api/observers.h"
+#include "api/pools.h"
+#include "api/pressure.h"
+#include "api/scopes.h"
+#include "api/shortcuts.h"
+#include "cucache/allocator.h"
+#include "order/stream_resolver.h"
+#include "report/usage_report.h"
+
+namespace cucache::detail {
+
+struct AllocatorState {
+  // Throws InvalidArgument for a bad option.
+  explicit AllocatorState(const CuAllocatorOptions& chosen);
+
+  static AllocatorState& Of(const CuMemoryAllocator& allocator) {
+    return *allocator.state_;
+  }
+
+  // Throws DriverError.
+  void CheckNotForked() const {
+    if (forked) [[unlikely]] {
+      ThrowForked();
+    }
+  }
+  // Turns a call without a stream into a synchronous one where options say so.
+  StreamRef Effective(StreamRef stream) const {
+    return options.wait_on_free && stream.form() == StreamRef::Form::kNone
+               ? StreamRef::Synchronous()
+               : stream;
+  }
+  // The name under which the hit may serve this caller's later calls on `pool`,
+  // or 0 if each needs the slow function.
+  StreamKey OpenShortcut(Pool& pool, const Caller& caller);
+
+  // Empty in a forked child.
+  std::vector<CuAllocatorStats> AllStats() const;
+  std::vector<BlockInfo> Blocks(bool live_only) const;
+  Usage GetUsage();
+  // Writes the report and the rest of the trace.
+  void Shutdown() noexcept;
+
+  Shortcuts shortcuts;  // First, where the hit finds it with no offset.
+  const CuAllocatorOptions options;
+  // It was in use when this process was forked, and its locks may be held for
+  // ever. Changes only while the child has one thread.
+  bool forked = false;
+  Devices devices{options};
+  StreamResolver streams{devices};
+  Pools pools{options, devices};
+  Scopes scopes{pools};
+  Observers observers{options, devices};
+  std::unique_ptr<PressureCallbacks> pressure =
+      std::make_unique<PressureCallbacks>();
+
+ private:
+  [[noreturn]] static void ThrowForked();
+};
+
+// Makes one, and enters it among the allocators of the process.
+std::shared_ptr<AllocatorState> MakeState(const CuAllocatorOptions& options);
+// The process-wide allocator follows the current device, whatever they say.
+CuAllocatorOptions OptionsFor(const CuMemoryAllocator& allocator,
+                              const CuAllocatorOptions& options);
+// Releases its memory and destroys it, as soon as that can harm no capture.
+void Retire(std::shared_ptr<AllocatorState> state) noexcept;
+
+}  // namespace cucache::detail

@@ -1,0 +1,154 @@
+#include "order/stream_resolver.h"
+
+#include <vector>
+
+#include "base/retry.h"
+#include "cucache/error.h"
+#include "order/this_thread.h"
+
+namespace cucache::detail {
+
+StreamState::StreamState(const std::shared_ptr<Driver>& driver, int its_device,
+                         StreamHandle its_handle, bool owned)
+    : timeline(Timeline::Make(driver, its_device, Role::kStream, its_handle)),
+      key(timeline->key()),
+      device(its_device),
+      handle(its_handle),
+      owns_handle(owned) {}
+
+StreamState::~StreamState() {
+  if (made.inherited()) {
+    // Its locks may be held by threads that the fork left behind.
+    KeepForEver(new (std::nothrow) std::shared_ptr<Timeline>(timeline));
+  } else if (timeline->Close() && owns_handle) {
+    TryTwice([&] { return timeline->driver()->DestroyStream(device, handle); });
+  }
+}
+
+StreamResolver::~StreamResolver() {
+  for (const auto& [name, timeline] : kept_) --timeline->keepers;
+}
+
+Caller StreamResolver::Resolve(StreamRef stream, int device, bool ask) {
+  devices_.count();
+  Caller caller;
+  if (const StreamState* state = stream.state()) {
+    if (state->timeline->driver() != devices_.driver()) {
+      throw InvalidArgument("the Stream was made for another backend");
+    }
+    Keep(state->key, state->timeline);
+    caller = {state->key, state->timeline.get(), state->handle, state->device};
+  } else if (stream.form() == StreamRef::Form::kSynchronous) {
+    caller.device = devices_.Choose(device);
+  } else if (IsDefaultStream(stream.handle())) {
+    return ResolveDefault(stream, device, ask);
+  } else {
+    return ResolveRaw(stream.handle(), device);
+  }
+  if (ask) caller.capture = CaptureOf(caller.device, caller.handle);
+  return caller;
+}
+
+Caller StreamResolver::ResolveDefault(StreamRef stream, int device, bool ask) {
+  const bool named = IsDefaultHandle(stream);
+  device = named && device == -1 ? devices_.Current() : devices_.Choose(device);
+  Timeline* defaults = devices_.Timelines(device).defaults.get();
+  // The legacy stream is the same on every thread, and cannot capture.
+  if (stream.handle() == LegacyStream()) {
+    return {kDefaultsKey, defaults, LegacyStream(), device};
+  }
+  Caller caller{ThisThreadKey(), defaults, nullptr, device};
+  // A handle means the current device's stream, whichever has the block.
+  if (const Timeline* other =
+          named ? devices_.OtherDefaults(device) : nullptr) {
+    caller.capture = CaptureOf(other->device(), nullptr);
+  }
+  if ((ask || named) && !caller.capture.capturing) {
+    caller.capture = CaptureOf(device, nullptr);
+  }
+  return caller;
+}
+
+Caller StreamResolver::ResolveRaw(StreamHandle handle, int device) {
+  // Asking for a capturing stream's id or device would ruin the capture.
+  if (const CaptureInfo capture = CaptureOf(0, handle); capture.capturing) {
+    device = device == -1 ? devices_.Current() : devices_.Choose(device);
+    return {kIdleKey, nullptr, handle, device, capture};
+  }
+  const std::shared_ptr<Driver>& driver = devices_.driver();
+  std::uint64_t id = 0;
+  driver->Check(driver->StreamId(handle, &id), "identify the stream");
+  const std::uint64_t name = MakeKey(Role::kRaw, id);
+  std::shared_ptr<Timeline> timeline = Find(name);
+  if (timeline == nullptr) {
+    device = 0;
+    if (devices_.count() > 1) {
+      driver->Check(driver->StreamDevice(handle, &device),
+                    "find the stream's device");
+    }
+    timeline = Keep(name, Timeline::Make(driver, device, Role::kRaw));
+  }
+  return {timeline->key(),    timeline.get(), handle,
+          timeline->device(), CaptureInfo{},  std::move(timeline)};
+}
+
+CaptureInfo StreamResolver::CaptureOf(int device, StreamHandle handle) {
+  // Of a thread's two default streams, only this one can capture.
+  if (handle == nullptr) handle = PerThreadStream();
+  Driver& driver = *devices_.driver();
+  CaptureInfo capture;
+  driver.Check(driver.QueryCapture(device, handle, &capture),
+               "tell whether the stream is capturing");
+  return capture;
+}
+
+std::shared_ptr<Timeline> StreamResolver::Find(StreamKey key) {
+  const Locked lock(lock_);
+  const auto found = kept_.find(key);
+  return found != kept_.end() ? found->second : nullptr;
+}
+
+std::shared_ptr<Timeline> StreamResolver::Keep(
+    std::uint64_t name, const std::shared_ptr<Timeline>& timeline) {
+  std::shared_ptr<Timeline> kept;
+  {
+    const Locked lock(lock_);
+    const auto [entry, is_new] = kept_.try_emplace(name, timeline);
+    kept = entry->second;
+    if (is_new) ++kept->keepers;
+    if (kept_.size() < prune_at_) return kept;
+    prune_at_ = SIZE_MAX;  // One thread is enough.
+  }
+  Prune();
+  return kept;
+}
+
+void StreamResolver::Prune() {
+  // A dead Stream stays until its work has finished, since the Free of a block
+  // that it took must be able to follow that.
+  Dependencies dead;
+  {
+    const Locked lock(lock_);
+    for (const auto& [name, timeline] : kept_) {
+      if (timeline->closed()) dead.push_back({timeline, timeline->now()});
+    }
+  }
+  for (const Dependency& work : dead) work.timeline->Poll(false);
+  dead.clear();
+
+  std::vector<std::shared_ptr<Timeline>> spent;  // Outlasts the lock.
+  const Locked lock(lock_);
+  std::erase_if(kept_, [&](const auto& entry) {
+    const std::shared_ptr<Timeline>& timeline = entry.second;
+    const auto references = timeline.use_count();
+    const bool over =
+        timeline->role() == Role::kRaw || timeline->Finished(timeline->now());
+    if (!over || references > timeline->keepers) return false;
+    spent.push_back(timeline);
+    --timeline->keepers;
+    return true;
+  });
+  prune_at_ = 2 * kept_.size() + kFewTimelines;
+}
+
+}  // namespace cucache::detail

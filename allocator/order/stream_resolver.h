@@ -1,0 +1,96 @@
+// Which stream a call means. This is all that differs between the ways of
+// naming one.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "base/fork.h"
+#include "base/lock.h"
+#include "cucache/stream.h"
+#include "order/devices.h"
+
+namespace cucache::detail {
+
+// What a cucache::Stream is.
+struct StreamState {
+  StreamState(const std::shared_ptr<Driver>& driver, int its_device,
+              StreamHandle its_handle, bool owned);
+  StreamState(const StreamState&) = delete;
+  StreamState& operator=(const StreamState&) = delete;
+  ~StreamState();
+
+  const std::shared_ptr<Timeline> timeline;
+  const StreamKey key;
+  const int device;
+  const StreamHandle handle;  // NOLINT(misc-misplaced-const)
+  const bool owns_handle;
+  const ForkStamp made;
+};
+
+// The stream behind one call.
+struct Caller {
+  // Idle, with no timeline, for a synchronous call and for a raw stream that is
+  // capturing, which CUDA will not identify.
+  StreamKey key = kIdleKey;
+  Timeline* timeline = nullptr;
+  StreamHandle handle = nullptr;  // Null for a thread's default stream.
+  int device = 0;
+  CaptureInfo capture{};
+  std::shared_ptr<Timeline> keeps{};  // `timeline`, where nothing else does.
+
+  Role role() const { return RoleOf(key); }
+  // Tells apart the streams of one capture, during which no handle can be
+  // destroyed. 0 if the call is not on a capturing stream.
+  std::uint64_t branch() const {
+    if (capture.id == 0) return 0;
+    if (handle != nullptr) return reinterpret_cast<std::uintptr_t>(handle);
+    return role() == Role::kThread ? key : 0;
+  }
+};
+
+// Whether this is null, cudaStreamLegacy or cudaStreamPerThread, passed as
+// such. It then means a stream of the current device.
+inline bool IsDefaultHandle(StreamRef stream) {
+  return stream.form() == StreamRef::Form::kRaw &&
+         IsDefaultStream(stream.handle());
+}
+
+class StreamResolver {
+ public:
+  explicit StreamResolver(Devices& devices) : devices_(devices) {}
+  StreamResolver(const StreamResolver&) = delete;
+  StreamResolver& operator=(const StreamResolver&) = delete;
+  ~StreamResolver();
+
+  // `device` is that of a default stream, or -1 for the one that it implies.
+  // Only handles are asked whether they are capturing, unless `ask` is set.
+  // Throws DriverError and InvalidArgument.
+  Caller Resolve(StreamRef stream, int device, bool ask);
+  // A null handle is the thread's default stream on `device`.
+  CaptureInfo CaptureOf(int device, StreamHandle handle);
+
+  // The timeline of a Stream that a call has named. Null once the Stream has
+  // died and its work has finished.
+  std::shared_ptr<Timeline> Find(StreamKey key);
+
+ private:
+  Caller ResolveDefault(StreamRef stream, int device, bool ask);
+  Caller ResolveRaw(StreamHandle handle, int device);
+  // Returns the timeline that is now kept under `name`, which may be another's.
+  std::shared_ptr<Timeline> Keep(std::uint64_t name,
+                                 const std::shared_ptr<Timeline>& timeline);
+  void Prune();
+
+  Devices& devices_;
+  Lock lock_;
+  // Streams by their key, and raw streams by CUDA's id in the form of a key. An
+  // entry outlasts every other reference, so a timeline, whose end calls the
+  // driver, never ends under a heap's lock.
+  std::unordered_map<std::uint64_t, std::shared_ptr<Timeline>> kept_
+      CUCACHE_GUARDED_BY(lock_);
+  std::size_t prune_at_ CUCACHE_GUARDED_BY(lock_) = kFewTimelines;
+  static constexpr std::size_t kFewTimelines = 16;
+};
+
+}  // namespace cucache::detail

@@ -1,0 +1,119 @@
+#include "policy/growth.h"
+
+#include <algorithm>
+
+#include "cucache/driver.h"
+#include "policy/placement.h"
+#include "policy/tuning.h"
+
+namespace cucache::detail {
+namespace {
+
+using tuning::kModestSegment;
+using tuning::kPage;
+
+// How much a step may add, if it has the choice.
+std::size_t Room(const Policy& policy, const Accounts& accounts,
+                 const Shortage& shortage) {
+  const std::size_t size = shortage.size;
+  const std::size_t allowance = Allowance(accounts, shortage);
+  std::size_t room = Minus(allowance, accounts.held);
+  // If the factor must be passed anyway, exact segments would only add to the
+  // waste that has brought the pool there.
+  if (room < DriverFootprint(size)) {
+    room = std::min(allowance - accounts.PeakWith(size), kModestSegment);
+  }
+  // What a busy stream does not use of a step, the others cannot have.
+  if (shortage.in_flight != 0) room = std::min(room, shortage.fragments);
+  // Sizes repeat, so a step that the device limits is in whole blocks.
+  const std::size_t blocks = Minus(accounts.capacity(), accounts.held) /
+                             tuning::kRemainingShare / size;
+  // And a larger segment than this would only be exchanged again.
+  const std::size_t uncut = size + MostLeftOver(policy, accounts, size);
+  room = std::min({room, RoundUp(blocks * size, kPage), uncut});
+  return std::min(std::max(room, kPage), Minus(accounts.limit, accounts.held));
+}
+
+Growth SegmentStep(const Accounts& accounts, Zone zone, std::size_t size,
+                   std::size_t room) {
+  const bool small = zone == kSmallZone;
+  const std::size_t share =
+      accounts.by_zone[zone] /
+      (small ? tuning::kSmallStepShare : tuning::kLargeStepShare);
+  const std::size_t company =
+      small ? kPage
+            : std::min(tuning::kBlocksPerSegment * size, kModestSegment);
+  const std::size_t ample = RoundUp(std::max(share, company), kPage);
+
+  std::size_t bytes = std::min(ample, RoundDown(room, kPage));
+  if (bytes == 0) {
+    // Under a page, the driver's unit is that of its smallest allocation.
+    bytes = std::min(kPage / 2, RoundDown(room, DriverFootprint(1)));
+  } else if (size == accounts.last_grown_for &&
+             (bytes <= kModestSegment || bytes < ample)) {
+    // In a run of one size, a remainder too small for another stays empty. That
+    // counts where the segment is small or room is short.
+    bytes = RoundUp(bytes / size * size, kPage);
+  }
+  return {std::max(bytes, DriverFootprint(size)), zone};
+}
+
+Growth MappedStep(const Accounts& accounts, Zone zone, const Shortage& shortage,
+                  std::size_t room) {
+  const std::size_t ample =
+      zone == kSmallZone
+          ? 0
+          : RoundDown(std::min(room, accounts.held / tuning::kMappedStepShare),
+                      kPage);
+  const std::size_t bytes =
+      shortage.hole.size != 0
+          ? std::min(shortage.hole.size, std::max(shortage.to_map, ample))
+          : std::max(RoundUp(shortage.size, kPage), ample);
+  const std::size_t chunk = std::max(accounts.held / tuning::kChunkShareOfHeld,
+                                     bytes / tuning::kChunkShareOfStep);
+  return {bytes, zone, RoundUp(chunk + 1, kPage), shortage.hole.address};
+}
+
+Growth Step(const Policy& policy, const Accounts& accounts,
+            const Shortage& shortage, std::size_t room) {
+  const Zone zone = policy.ZoneOf(shortage.size);
+  if (!policy.splits) return {DriverFootprint(shortage.size), zone};
+  // Only a segment can be smaller than a page.
+  const bool under_a_page = shortage.hole.size == 0 && room < kPage &&
+                            DriverFootprint(shortage.size) < kPage;
+  return policy.maps && !under_a_page
+             ? MappedStep(accounts, zone, shortage, room)
+             : SegmentStep(accounts, zone, shortage.size, room);
+}
+
+}  // namespace
+
+std::size_t Allowance(const Accounts& accounts, const Shortage& shortage) {
+  const std::size_t peak = accounts.PeakWith(shortage.size);
+  return std::max(Scale(peak, accounts.factor) + shortage.in_flight,
+                  accounts.reservation);
+}
+
+Growth LeastGrowth(const Policy& policy, const Accounts& accounts,
+                   const Shortage& shortage) {
+  return Step(policy, accounts, shortage, 0);
+}
+
+Growth AmpleGrowth(const Policy& policy, const Accounts& accounts,
+                   const Shortage& shortage) {
+  Growth growth =
+      Step(policy, accounts, shortage, Room(policy, accounts, shortage));
+  // No segment can be released during a capture, so a tensor that keeps growing
+  // would leave a trail of them. Room to grow in keeps the trail short.
+  if (shortage.for_graph && policy.splits && !policy.maps) {
+    const std::size_t spare =
+        std::min({shortage.fragments, tuning::kGraphRoom * shortage.size,
+                  Minus(accounts.capacity(), accounts.held + shortage.size) /
+                      tuning::kRemainingShare});
+    growth.bytes =
+        std::max(growth.bytes, RoundDown(shortage.size + spare, kPage));
+  }
+  return growth;
+}
+
+}  // namespace cucache::detail

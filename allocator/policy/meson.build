@@ -1,0 +1,1 @@
+cucache_sources += files('growth.cc', 'policy.cc')

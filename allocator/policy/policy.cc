@@ -1,0 +1,32 @@
+#include "policy/policy.h"
+
+#include "policy/tuning.h"
+
+namespace cucache::detail {
+
+Source SourceFor(const CuAllocatorOptions& options, MemoryKind kind) {
+  if (!options.cache_memory) return Source::kDirect;
+  // Host memory cannot be mapped, and is too slow to obtain block by block.
+  return kind == MemoryKind::kDevice ? options.source : Source::kSegments;
+}
+
+Policy PolicyFor(const CuAllocatorOptions& options, MemoryKind kind,
+                 Source source) {
+  return {
+      .reuses = options.cache_memory,
+      .splits = source != Source::kDirect,
+      .maps = source == Source::kMapped,
+      .exchanges = source == Source::kSegments && kind == MemoryKind::kDevice,
+      .small_limit = tuning::kSmallRequest,
+      .cache_share = tuning::kCacheShare,
+      .delete_factor = options.delete_factor,
+  };
+}
+
+std::size_t LimitOf(const CuAllocatorOptions& options, MemoryKind kind) {
+  return kind == MemoryKind::kDevice   ? options.limit
+         : kind == MemoryKind::kPinned ? options.pinned_limit
+                                       : options.managed_limit;
+}
+
+}  // namespace cucache::detail

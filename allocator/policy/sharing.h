@@ -1,0 +1,66 @@
+// Sharing: how streams that want the same memory get on. Each rule is about a
+// rate, so none holds for good: it lapses when its cause does.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "policy/tuning.h"
+
+namespace cucache::detail {
+
+// Tells whether something has been happening more than once an interval, beyond
+// a first burst. Time is a pool's count of calls.
+class Rate {
+ public:
+  // Once it is high, it stays so for `memory` after each event.
+  constexpr Rate(std::uint64_t interval, std::uint64_t burst,
+                 std::uint64_t memory)
+      : interval_(interval), tolerance_(interval * burst), memory_(memory) {}
+
+  void Count(std::uint64_t now) {
+    booked_ = std::min(std::max(booked_, now), now + tolerance_) + interval_;
+    if (booked_ > now + tolerance_ || High(now)) high_until_ = now + memory_;
+  }
+  bool High(std::uint64_t now) const { return now < high_until_; }
+  void Reset() { booked_ = high_until_ = 0; }
+
+ private:
+  std::uint64_t interval_;
+  std::uint64_t tolerance_;
+  std::uint64_t memory_;
+  std::uint64_t booked_ = 0;  // Each event books an interval from here on.
+  std::uint64_t high_until_ = 0;
+};
+
+// Counts fences and waits for memory that another stream is using. The host
+// sees such streams take turns with one block, but on the device they need one
+// each. So while this is high, their work in flight is allowed for.
+inline constexpr Rate kStalls(tuning::kStallInterval, tuning::kStallBurst,
+                              tuning::kStallMemory);
+
+// Counts the times that the stream in search of memory is another than the
+// last. Until this is high, that stream takes over all finished memory, and so
+// places its blocks as a lone stream would. After that it takes what it needs.
+inline constexpr Rate kTurns(tuning::kTurnLength, tuning::kTurnBurst,
+                             tuning::kTurnLength);
+
+// How many bytes may be handed over between streams before their work is asked
+// about. Like a cache they are kept from the arena, and harm it likewise.
+inline std::size_t HandedOverBudget(std::size_t peak) {
+  return peak / tuning::kHandedOverShare;
+}
+
+// How much to take of another stream's busy span of `span` bytes.
+inline std::size_t BytesToBorrow(std::size_t span, std::size_t size) {
+  return span / tuning::kRichSpan >= size ? RoundUp(span / 2, kMinAlignment)
+                                          : size;
+}
+
+// The number of streams' lists at which the finished ones are next dropped,
+// when `kept` are left.
+inline std::size_t NextLaneLimit(std::size_t kept) {
+  return std::max(tuning::kLanes, 2 * kept);
+}
+
+}  // namespace cucache::detail

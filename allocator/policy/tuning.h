@@ -1,0 +1,109 @@
+// Every number that steers the allocator, with its reason. Any of them may be
+// changed without harm to safety; test/footprint and tools/race show the cost.
+//
+// "The peak" is the most bytes that have been in use since the last Trim, and a
+// name that ends in Share is a divisor: 64 means a sixty-fourth.
+#pragma once
+
+#include <cstdint>
+
+#include "core/block.h"
+
+namespace cucache::detail::tuning {
+
+// The unit in which the driver gives out large allocations.
+inline constexpr std::size_t kPage = 2 * kMiB;
+
+// ---- Eviction ----
+
+// A cache that keeps everything scatters long-lived blocks through the arena,
+// so at a miss it is cut to this share of the peak.
+inline constexpr std::size_t kCacheShare = 64;
+// A block over this share of the cache's budget goes first, whatever its age.
+inline constexpr std::size_t kBulkyShare = 4;
+// A round of eviction leaves this share of the budget, so that rounds are rare.
+inline constexpr std::size_t kKeptShare = 2;
+// Each pass of a round lowers its bar on size x age by this factor. A lower one
+// is closer to Kaldi's exact order, and takes more passes.
+inline constexpr double kBarFall = 4;
+
+// ---- Placement ----
+
+// Requests up to this size have regions of their own, where they cannot pin or
+// divide a large segment.
+inline constexpr std::size_t kSmallRequest = kMiB;
+// How many blocks of a bin are tried for an exact match before a span is cut.
+inline constexpr int kExactDepth = 4;
+// The same for a near match, where the alternative is a driver call.
+inline constexpr int kNearDepth = 64;
+// A span that leaves at most this share of the request over is a snug fit.
+inline constexpr std::size_t kSnugShare = 8;
+// A whole segment is cut in place of a used one if it is this many times
+// smaller.
+inline constexpr std::size_t kMuchCloser = 2;
+// A block that cannot be cut may be this much larger than its request.
+inline constexpr double kMostSlack = 0.25;
+// One block keeps its whole segment from the driver. Where that would strand
+// more than this share of the device's headroom, the segment is exchanged for
+// a closer fit. So a nearly full device makes more driver calls, and fits more.
+inline constexpr std::size_t kStrandedShare = 3;
+
+// ---- Growth of `segments` ----
+
+// A segment is this share of what its zone holds, which keeps the number of
+// driver calls logarithmic.
+inline constexpr std::size_t kLargeStepShare = 16;
+inline constexpr std::size_t kSmallStepShare = 32;
+// A block of a few pages gets a segment for this many, or rounding would be
+// most of it; but not beyond a size at which rounding wastes little anyway.
+inline constexpr std::size_t kBlocksPerSegment = 8;
+inline constexpr std::size_t kModestSegment = 8 * kPage;
+// The unused end of a segment is what makes a nearly full device fail, so a
+// step takes at most this share of what is left.
+inline constexpr std::size_t kRemainingShare = 8;
+// A graph that has outgrown its free memory takes as much again, up to this
+// many times the request.
+inline constexpr std::size_t kGraphRoom = 2;
+
+// ---- Growth of `mapped` ----
+
+// A step is this share of what is held.
+inline constexpr std::size_t kMappedStepShare = 128;
+// A chunk is the unit of return, and costs two calls each way. It is the larger
+// of these shares of what is held and of its step.
+inline constexpr std::size_t kChunkShareOfHeld = 64;
+inline constexpr std::size_t kChunkShareOfStep = 16;
+
+// ---- Release ----
+
+// What memory_factor becomes once memory has run short.
+inline constexpr double kLoweredFactor = 1.1;
+// Free pages are moved only in steps of this share of the peak, and only until
+// this many times the peak has been moved.
+inline constexpr std::size_t kRemapShare = 50;
+inline constexpr std::size_t kRemapBudget = 4;
+
+// ---- Sharing between streams; times are in calls of Malloc and Free ----
+
+// Streams may stall on each other this often, in bursts of this many, before
+// the pool holds their work in flight on top of memory_factor.
+inline constexpr std::uint64_t kStallInterval = 4000;
+inline constexpr std::uint64_t kStallBurst = 8;
+// It stops doing so this long after the last stall that it spared them.
+inline constexpr std::uint64_t kStallMemory = 200'000;
+// Streams that take turns of this length are served from one arena, which
+// passes from each to the next. For shorter turns the passing would cost more
+// than the calls themselves.
+inline constexpr std::uint64_t kTurnLength = 64;
+inline constexpr std::uint64_t kTurnBurst = 4;
+// A block that one stream passed to another serves no one until its work is
+// asked about. That is done once such blocks add up to this share of the peak.
+inline constexpr std::size_t kHandedOverShare = 64;
+// A fence that is needed anyway takes half of a span this many times the
+// request, so that a stream which starts beside a rich one needs few of them.
+inline constexpr std::size_t kRichSpan = 8;
+// A stream's lists take 41 kB. With more streams than this, those whose work
+// has finished give up their memory and their lists.
+inline constexpr std::size_t kLanes = 80;
+
+}  // namespace cucache::detail::tuning

@@ -1,0 +1,64 @@
+#include "pool/graph_pools.h"
+
+#include <algorithm>
+
+namespace cucache::detail {
+namespace {
+
+bool Has(const Graphs& graphs, const GraphMemory& graph) {
+  return std::any_of(graphs.begin(), graphs.end(),
+                     [&](const auto& each) { return each.get() == &graph; });
+}
+
+}  // namespace
+
+Lane& GraphPools::BranchOf(const Caller& caller, const Graphs& graphs) {
+  Branch& branch = branches_[{caller.capture.id, caller.branch()}];
+  Unite(&branch.graphs, graphs);
+  return branch.lane;
+}
+
+void GraphPools::Park(Pending pending, Graphs graphs) {
+  const std::size_t bytes = pending.block->size;
+  parked_.push_back({std::move(pending), std::move(graphs)});
+  parked_bytes_ += bytes;
+}
+
+void GraphPools::Close(const GraphMemory& graph) {
+  for (auto next = branches_.begin(); next != branches_.end();) {
+    const auto branch = next++;
+    auto& [lane, graphs] = branch->second;
+    if (!Has(graphs, graph)) continue;
+    for (Block* span : lane.spans.List()) {
+      Park({span}, graphs);
+      lane.spans.Remove(span);
+    }
+    branches_.erase(branch);
+  }
+}
+
+void GraphPools::Unpark(std::list<Pending>* pending) {
+  parked_.remove_if([&](Parked& parked) {
+    if (!std::all_of(
+            parked.graphs.begin(), parked.graphs.end(),
+            [](const auto& graph) { return graph->released.load(); })) {
+      return false;
+    }
+    for (const auto& graph : parked.graphs) {
+      for (const auto& device : graph->devices) {
+        Depend(&parked.pending.after, *device);
+      }
+    }
+    parked_bytes_ -= pending->emplace_back(parked.pending).block->size;
+    return true;
+  });
+}
+
+std::vector<const Lane*> GraphPools::lanes() const {
+  std::vector<const Lane*> all;
+  all.reserve(branches_.size());
+  for (const auto& [stream, branch] : branches_) all.push_back(&branch.lane);
+  return all;
+}
+
+}  // namespace cucache::detail

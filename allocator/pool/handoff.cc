@@ -1,0 +1,120 @@
+#include "pool/handoff.h"
+
+#include <utility>
+
+namespace cucache::detail {
+namespace {
+
+void Ask(const Dependencies& dependencies) {
+  for (const Dependency& work : dependencies) work.timeline->Poll(true);
+}
+
+}  // namespace
+
+bool Handoff::TakeTurn(const Caller& caller) {
+  const std::uint64_t now = heap_.calls();
+  if (std::exchange(whose_turn_, caller.key) != caller.key) {
+    turns_.Count(now);
+    passed_before_last_turn_ =
+        std::exchange(passed_before_turn_, heap_.passed_between_threads());
+  }
+  return !turns_.High(now);
+}
+
+bool Handoff::Collect(const BlockRequest& request, Scope scope) {
+  const Caller& caller = request.caller;
+  const StreamKey asker = request.idle ? kIdleKey : caller.key;
+  const Outstanding outstanding = heap_.FindOutstanding(scope, asker);
+  if (outstanding.nothing) return false;
+  Ask(outstanding.others);
+  heap_.Sweep(scope, asker);
+  if (request.idle || !heap_.policy().splits || !TakeTurn(caller)) return true;
+
+  // Threads that pass blocks to each other have ordered their streams already,
+  // so a fence between them holds up nothing new, and lets them share it all.
+  if (caller.role() == Role::kThread &&
+      heap_.passed_between_threads() != passed_before_last_turn_) {
+    for (const Dependency& work : outstanding.others) {
+      if (work.timeline.get() == caller.timeline) Fence(caller, work);
+    }
+  }
+  // Whatever merges with a busy stream's spans is busy too. So such a stream
+  // takes over idle memory only when it has run out, and not in passing.
+  Dependencies ahead = outstanding.others;
+  if (AllFinished(ahead) && !outstanding.own.empty() && !IsDefault(asker)) {
+    Ask(outstanding.own);
+    if (!AllFinished(outstanding.own)) return true;
+  }
+  heap_.Adopt(caller, scope, ahead);
+  return true;
+}
+
+Status Handoff::Wait(const Dependency& work) {
+  if (work.finished()) return Status::kSuccess;
+  ++waits_;
+  CountStall();
+  return work.timeline->Wait(work.stamp);
+}
+
+Status Handoff::Fence(const Caller& caller, Dependency work) {
+  if (heap_.Follows(caller, work)) return Status::kSuccess;
+  // Which default stream a thread uses is unknown. Both follow the legacy
+  // stream, which has nothing to wait for if the mark is its own.
+  StreamHandle stream = caller.role() != Role::kThread ? caller.handle
+                        : work.timeline.get() == caller.timeline
+                            ? PerThreadStream()
+                            : LegacyStream();
+  const Status status =
+      work.timeline->Fence(&work.stamp, caller.device, stream);
+  if (status == Status::kNotSupported) return Wait(work);
+  if (status != Status::kSuccess) return status;
+  ++fences_;
+  heap_.CountFence(caller, work);
+  return status;
+}
+
+Block* Handoff::Borrow(const BlockRequest& request, Reach reach) {
+  const Caller& caller = request.caller;
+  const Pending claim = heap_.ClaimBusy(request, reach);
+  if (claim.block == nullptr) return nullptr;
+  const std::uint64_t fences = fences_;
+  for (const Dependency& work : claim.after) {
+    if ((request.idle ? Wait(work) : Fence(caller, work)) != Status::kSuccess) {
+      heap_.Unclaim({claim});
+      return nullptr;
+    }
+  }
+  if (fences_ != fences) CountStall();
+  if (!heap_.policy().splits || claim.block->size == request.size) {
+    return claim.block;
+  }
+  // The surplus gets the caller's stamp, which must come after the fence.
+  if (caller.role() == Role::kRaw) caller.timeline->MarkRaw(caller.handle);
+  return heap_.KeepSurplus(claim.block, request);
+}
+
+Status Handoff::Settle(Scope scope) {
+  Status first = Status::kSuccess;
+  for (const Dependency& work : heap_.FindOutstanding(scope, kIdleKey).others) {
+    const Status status = Wait(work);
+    if (first == Status::kSuccess) first = status;
+  }
+  heap_.Sweep(scope, kIdleKey);
+  return first;
+}
+
+void Handoff::MarkAll() {
+  heap_.MergeCaches();
+  for (const Dependency& work :
+       heap_.FindOutstanding(Scope::kEverything, kIdleKey).others) {
+    if (work.timeline->MarkLate(work.stamp) == Status::kNotSupported)
+      Wait(work);
+  }
+}
+
+void Handoff::FillStats(CuAllocatorStats* stats) const {
+  stats->fences = fences_;
+  stats->waits = waits_;
+}
+
+}  // namespace cucache::detail

@@ -1,0 +1,60 @@
+// Moves free memory between streams, once it is safe to. There are three ways,
+// each dearer than the last: to ask whether its work has finished, to make the
+// new stream wait for that work (a fence), and to wait for it on the host.
+//
+// One thread at a time uses it, under its pool's mutex.
+#pragma once
+
+#include <atomic>
+
+#include "policy/sharing.h"
+#include "pool/heap.h"
+
+namespace cucache::detail {
+
+class Handoff {
+ public:
+  explicit Handoff(Heap& heap) : heap_(heap) {}
+
+  // Asks, and gives the request's stream what has finished. Returns false if
+  // there was nothing to ask about.
+  bool Collect(const BlockRequest& request, Scope scope);
+  // Claims memory that other streams may still be using, and orders the request
+  // after them. Null if there is none, or it cannot be ordered.
+  Block* Borrow(const BlockRequest& request, Reach reach);
+  // Waits on the host, and makes that memory idle. Returns the first failure.
+  Status Settle(Scope scope);
+  Status Wait(const Dependency& work);
+
+  // Marks every stream that has memory here, and waits for the work that no
+  // mark can cover, while both are still allowed.
+  void MarkAll();
+
+  // Whether streams keep stalling for each other's memory.
+  bool stalling() const { return stalls_.High(heap_.calls()); }
+  // One stalled, or would have if the pool had not grown instead.
+  void CountStall() { stalls_.Count(heap_.calls()); }
+  void ForgetStalls() { stalls_.Reset(); }
+
+  // For a wait that is made elsewhere, on any thread.
+  void CountWait() { ++waits_; }
+  void FillStats(CuAllocatorStats* stats) const;
+
+ private:
+  // Whether streams are taking long turns, of which this is the caller's.
+  bool TakeTurn(const Caller& caller);
+  Status Fence(const Caller& caller, Dependency work);
+
+  Heap& heap_;
+  std::atomic<std::uint64_t> fences_{0};
+  std::atomic<std::uint64_t> waits_{0};
+
+  Rate stalls_ = kStalls;
+  Rate turns_ = kTurns;
+  StreamKey whose_turn_ = 0;
+  // Heap::passed_between_threads() as this turn began, and as the last did.
+  std::uint64_t passed_before_turn_ = 0;
+  std::uint64_t passed_before_last_turn_ = 0;
+};
+
+}  // namespace cucache::detail

@@ -1,0 +1,173 @@
+// Memory on its way from and to the driver.
+#include <algorithm>
+#include <utility>
+
+#include "policy/release.h"
+#include "pool/heap.h"
+
+namespace cucache::detail {
+namespace {
+
+Dependencies WorkOn(const Lane& lane, const Block& span) {
+  if (lane.timeline == nullptr) return {};
+  return {{lane.timeline, span.stamp}};
+}
+
+}  // namespace
+
+Accounts Heap::accounts() const {
+  const Locked lock(lock_);
+  return inventory_.accounts();
+}
+
+Shortage Heap::Assess(const BlockRequest& request, bool in_flight) {
+  const Locked lock(lock_);
+  const UsableMemory usable = UsableBy(request);
+  Shortage shortage{.size = request.size,
+                    .in_flight = in_flight ? InFlight(HomeOf(request)) : 0,
+                    .fragments = usable.own_bytes(),
+                    .for_graph = request.graphs != nullptr};
+  for (const auto& [address, hole] : chunks_.holes()) {
+    const Address end =
+        RoundUp(usable.RunStart(hole)->address, request.alignment) +
+        request.size;
+    if (hole->zone != policy_.ZoneOf(request.size) ||
+        end > usable.RunEnd(hole)->end()) {
+      continue;
+    }
+    const std::size_t to_map = std::clamp(
+        RoundUp(Minus(end, address), tuning::kPage), tuning::kPage, hole->size);
+    if (shortage.to_map == 0 || to_map < shortage.to_map) {
+      shortage.hole = hole->range();
+      shortage.to_map = to_map;
+    }
+  }
+  return shortage;
+}
+
+Block* Heap::Commit(const Obtained& got, Zone zone,
+                    const BlockRequest& request) {
+  const Locked lock(lock_);
+  Arena& arena = inventory_.arena();
+  if (const auto [address, size] = got.reservation; size != 0) {
+    chunks_.AddHole(arena.AddRegion(address, size, zone));
+  }
+  Block* fresh =
+      got.chunk_size != 0
+          ? chunks_.Fill(arena, got.memory, got.chunk_size)
+          : arena.AddRegion(got.memory.address, got.memory.size, zone);
+  inventory_.CountObtained(*fresh);
+  inventory_.accounts().last_grown_for = request.size;
+
+  // What is left over is the stream's, since a lane merges only its own spans.
+  // Others may have it with no CUDA call for as long as it is untouched.
+  Lane& lane = request.graphs != nullptr ? lanes_.idle() : HomeOf(request);
+  Block* span = arena.Merge(lane.spans, fresh, 0);
+  if (request.size == 0) return nullptr;
+  if (got.chunk_size != 0) {
+    if (Block* block = UsableBy(request).ClaimJoined(arena, zone, request.size,
+                                                     request.alignment)) {
+      return block;
+    }
+  }
+  return span->Fits(request.size, request.alignment)
+             ? inventory_.Claim(lane, span, request.size, request.alignment)
+             : nullptr;
+}
+
+std::list<Pending> Heap::ClaimReleasable(std::size_t enough, std::size_t floor,
+                                         Range spared) {
+  const Locked lock(lock_);
+  std::list<Pending> claims;
+  std::size_t most = Minus(inventory_.accounts().held, floor);
+  for (Lane* lane : AllLanes()) {
+    std::vector<Block*> spans = lane->spans.List();
+    std::erase_if(spans, [&](const Block* span) {
+      return (span->size < tuning::kPage && !Arena::IsWholeRegion(span)) ||
+             span->end() == spared.address || span->address == spared.end();
+    });
+    std::stable_sort(spans.begin(), spans.end(), [](Block* a, Block* b) {
+      return a->bin % kBins < b->bin % kBins;
+    });
+    for (; !spans.empty() && enough > 0; spans.pop_back()) {
+      Block* span = spans.back();
+      const bool mapped = chunks_.At(span->address).size != 0;
+      const Range range = mapped ? chunks_.Within(span->range(), enough, most)
+                          : Arena::IsWholeRegion(span) ? span->range()
+                                                       : Range{};
+      if (range.size == 0 || DriverFootprint(range.size) > most) continue;
+      Pending& claim =
+          claims.emplace_back(Pending{nullptr, WorkOn(*lane, *span)});
+      claim.block = inventory_.arena().Cut(
+          lane->spans, span, range.address - span->address, range.size);
+      enough = Minus(enough, range.size);
+      most -= DriverFootprint(range.size);
+    }
+  }
+  return claims;
+}
+
+std::list<Pending> Heap::ClaimTooLarge(const BlockRequest& request) {
+  const Locked lock(lock_);
+  const std::size_t size = request.size;
+  for (Lane* lane : {&HomeOf(request), &lanes_.idle()}) {
+    Block* span = ChooseSpan<true>(lane->spans, policy_.ZoneOf(size), size,
+                                   request.alignment);
+    if (span != nullptr && RoleOf(lane->key()) != Role::kGraph &&
+        TooLargeToCut(policy_, inventory_.accounts(), *span, size,
+                      request.alignment)) {
+      std::list<Pending> claims{{span, WorkOn(*lane, *span)}};
+      lane->spans.Remove(span);
+      return claims;
+    }
+  }
+  return {};
+}
+
+void Heap::Evict(std::size_t bytes) {
+  const Locked lock(lock_);
+  inventory_.Evict(AllLanes(), bytes);
+}
+
+void Heap::Returned(Block* block) {
+  const Locked lock(lock_);
+  inventory_.CountReturned(*block);
+  if (chunks_.At(block->address).size != 0) {
+    chunks_.Empty(inventory_.arena(), block);
+  } else {
+    inventory_.arena().RemoveRegion(block);
+  }
+}
+
+void Heap::Clear() {
+  const Locked lock(lock_);
+  for (Lane* lane : AllLanes()) {
+    lane->cache.Clear();
+    lane->spans.Clear();
+  }
+  lanes_.DropEmpty(kIdleKey);
+  pending_.clear();
+  users_.clear();
+  graphs_ = {};
+  chunks_ = {};
+  inventory_.Clear();
+}
+
+bool Heap::LowerFactor() {
+  const Locked lock(lock_);
+  Accounts& accounts = inventory_.accounts();
+  const double lowered = LoweredFactor(accounts);
+  return std::exchange(accounts.factor, lowered) != lowered;
+}
+
+void Heap::SetReservation(std::size_t bytes) {
+  const Locked lock(lock_);
+  inventory_.accounts().reservation = bytes;
+}
+
+void Heap::ForgetPeak() {
+  const Locked lock(lock_);
+  inventory_.ForgetPeak();
+}
+
+}  // namespace cucache::detail

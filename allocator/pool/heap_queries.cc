@@ -1,0 +1,122 @@
+// What a heap can tell about itself.
+#include <algorithm>
+
+#include "pool/heap.h"
+
+namespace cucache::detail {
+namespace {
+
+std::vector<const Lane*> EveryLane(const Lanes& lanes,
+                                   const GraphPools& graphs) {
+  std::vector<const Lane*> all = graphs.lanes();
+  all.push_back(&lanes.idle());
+  for (const auto& lane : lanes.busy()) all.push_back(lane.get());
+  return all;
+}
+
+std::size_t BytesOf(const std::list<Pending>& pending) {
+  std::size_t bytes = 0;
+  for (const Pending& entry : pending) bytes += entry.block->size;
+  return bytes;
+}
+
+}  // namespace
+
+bool Heap::WouldFit(std::size_t size, std::size_t available) const {
+  std::vector<const Block*> unused;
+  const auto add = [&](const Block* block) { unused.push_back(block); };
+  const Locked lock(lock_);
+  for (const Pending& entry : pending_) add(entry.block);
+  for (const Lane* lane : EveryLane(lanes_, {})) {
+    lane->spans.ForEach(add);
+    lane->cache.ForEachBin(
+        [&](unsigned bin) { lane->cache.ForEachIn(bin, add); });
+  }
+  std::sort(unused.begin(), unused.end(), [](const Block* a, const Block* b) {
+    return a->address < b->address;
+  });
+
+  std::size_t releasable = 0;
+  for (std::size_t i = 0; i < unused.size(); ++i) {
+    const Block* first = unused[i];
+    while (i + 1 < unused.size() && unused[i]->right == unused[i + 1]) ++i;
+    const Range run{first->address, unused[i]->end() - first->address};
+    if (policy_.splits && run.size >= size) return true;
+    const bool whole = first->left == nullptr && unused[i]->right == nullptr;
+    releasable += whole ? DriverFootprint(run.size) : chunks_.Within(run).size;
+  }
+  const Accounts& accounts = inventory_.accounts();
+  return DriverFootprint(size) <=
+         std::min(available + releasable,
+                  Minus(accounts.limit, accounts.held - releasable));
+}
+
+void* Heap::RegionOf(const void* pointer) const {
+  const Locked lock(lock_);
+  const Arena::Region* region = inventory_.arena().RegionAt(AddressOf(pointer));
+  return region != nullptr ? PointerTo(region->first->address) : nullptr;
+}
+
+std::optional<Block> Heap::BlockAround(const void* pointer) const {
+  const Locked lock(lock_);
+  const Arena::Region* region = inventory_.arena().RegionAt(AddressOf(pointer));
+  if (region == nullptr) return std::nullopt;
+  const Block* block = region->first;
+  while (block->end() <= AddressOf(pointer)) block = block->right;
+  return *block;
+}
+
+std::vector<Block> Heap::Blocks(bool live_only) const {
+  std::vector<Block> blocks;
+  const Locked lock(lock_);
+  inventory_.arena().ForEachBlock([&](const Block& block) {
+    if (live_only ? block.live() : block.state != Block::kHole) {
+      blocks.push_back(block);
+    }
+  });
+  return blocks;
+}
+
+bool Heap::empty() const {
+  const Locked lock(lock_);
+  return inventory_.arena().regions().empty();
+}
+
+void Heap::FillStats(CuAllocatorStats* stats) const {
+  const Locked lock(lock_);
+  inventory_.FillStats(stats);
+  stats->graph_bytes = graphs_.parked_bytes();
+  for (const Lane* lane : EveryLane(lanes_, graphs_)) {
+    if (RoleOf(lane->key()) == Role::kGraph) {
+      stats->graph_bytes += lane->bytes();
+      continue;
+    }
+    stats->free_bytes += lane->spans.bytes();
+    stats->largest_free_bytes =
+        std::max({stats->largest_free_bytes, lane->cache.Largest(),
+                  lane->spans.Largest()});
+  }
+  stats->pending_bytes = BytesOf(pending_);
+  stats->streams = lanes_.busy().size();
+  stats->bookkeeping_bytes += sizeof(*this) + lanes_.host_bytes();
+}
+
+void Heap::SelfCheck() const {
+  const Locked lock(lock_);
+  std::size_t listed = 0;
+  std::size_t cached = 0;
+  for (const Lane* lane : EveryLane(lanes_, graphs_)) {
+    listed += lane->cache.SelfCheck(Block::kCached, lane->key()) +
+              lane->spans.SelfCheck();
+    cached += lane->cache.bytes();
+  }
+  inventory_.SelfCheck(listed, cached,
+                       BytesOf(pending_) + graphs_.parked_bytes());
+  Require(inventory_.accounts().held <= inventory_.accounts().limit,
+          "the limit is not passed");
+  for (const auto& [block, users] : users_) {
+    Require(block->state == Block::kWatched, "only live blocks have users");
+  }
+}
+
+}  // namespace cucache::detail

@@ -1,0 +1,263 @@
+// Free memory on its way from one stream to another.
+#include <algorithm>
+
+#include "pool/heap.h"
+
+namespace cucache::detail {
+namespace {
+
+bool InScope(const Lane& lane, Scope scope) {
+  return scope == Scope::kEverything || lane.key() == kDefaultsKey;
+}
+
+// Adds the work that uses the lane's spans, unless it is known to be over.
+void DependOnSpans(Dependencies* work, const Lane& lane) {
+  std::uint64_t latest = 0;
+  lane.spans.ForEach(
+      [&](const Block* span) { latest = std::max(latest, span->stamp); });
+  if (!lane.timeline->Finished(latest)) Depend(work, *lane.timeline, latest);
+}
+
+}  // namespace
+
+std::vector<Lane*> Heap::AllLanes() {
+  std::vector<Lane*> all{&lanes_.idle()};
+  for (const auto& lane : lanes_.busy()) all.push_back(lane.get());
+  return all;
+}
+
+UsableMemory Heap::UsableBy(const BlockRequest& request) {
+  return {HomeOf(request), nullptr, lanes_.idle()};
+}
+
+Scope Heap::ScopeDue() const {
+  const Locked lock(lock_);
+  return lanes_.busy().size() > lane_limit_ ? Scope::kEverything
+                                            : Scope::kHandedOver;
+}
+
+void Heap::Expose(const BlockRequest& request) {
+  const Locked lock(lock_);
+  for (Lane* lane : AllLanes()) {
+    inventory_.Expose(*lane, request.size, request.alignment);
+  }
+}
+
+void Heap::MergeCaches() {
+  const Locked lock(lock_);
+  for (Lane* lane : AllLanes()) inventory_.MergeCache(*lane);
+}
+
+Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker) {
+  const Locked lock(lock_);
+  Outstanding found;
+  found.nothing = pending_.empty() && !collection_due() &&
+                  (asker == kIdleKey || lanes_.idle().bytes() == 0);
+  for (const Pending& entry : pending_) {
+    for (const Dependency& work : entry.after) {
+      if (!work.finished()) Depend(&found.others, *work.timeline, work.stamp);
+    }
+  }
+  for (const auto& lane : lanes_.busy()) {
+    if (lane->key() == asker) {
+      if (scope == Scope::kHandedOver) DependOnSpans(&found.own, *lane);
+    } else if (InScope(*lane, scope)) {
+      // Whole blocks stay cached for as long as their stream may want them.
+      if (policy_.splits || lane->timeline->closed() ||
+          lanes_.busy().size() > lane_limit_) {
+        inventory_.MergeCache(*lane);
+      }
+      DependOnSpans(&found.others, *lane);
+      found.nothing = false;
+    }
+  }
+  return found;
+}
+
+void Heap::Transfer(Lane& from, Block* span, Lane& to) {
+  const std::uint64_t stamp = to.timeline == from.timeline ? span->stamp : 0;
+  from.spans.Remove(span);
+  inventory_.arena().Merge(to.spans, span, stamp);
+}
+
+void Heap::Sweep(Scope scope, StreamKey asker) {
+  const Locked lock(lock_);
+  Lane& idle = lanes_.idle();
+  for (auto entry = pending_.begin(); entry != pending_.end();) {
+    if (AllFinished(entry->after)) {
+      inventory_.arena().Merge(idle.spans, entry->block, 0);
+      entry = pending_.erase(entry);
+    } else {
+      ++entry;
+    }
+  }
+  for (const auto& lane : lanes_.busy()) {
+    if (lane->key() == asker || !InScope(*lane, scope)) continue;
+    for (Block* span : lane->spans.List()) {
+      if (lane->timeline->Finished(span->stamp)) Transfer(*lane, span, idle);
+    }
+  }
+  if (scope == Scope::kEverything) {
+    lanes_.DropEmpty(asker);
+    lane_limit_ = NextLaneLimit(lanes_.busy().size());
+  }
+  handed_over_ = 0;
+  due_ = false;
+}
+
+void Heap::Adopt(const Caller& caller, Scope scope,
+                 const Dependencies& others) {
+  const Locked lock(lock_);
+  Lane& home = LaneOf(caller);
+  for (const Dependency& work : others) {
+    if (!home.Follows(*work.timeline, work.stamp)) return;
+  }
+  Lane& idle = lanes_.idle();
+  for (Block* span : idle.spans.List()) Transfer(idle, span, home);
+  for (const auto& lane : lanes_.busy()) {
+    if (lane.get() == &home || lane->timeline != home.timeline ||
+        !InScope(*lane, scope)) {
+      continue;
+    }
+    for (Block* span : lane->spans.List()) {
+      if (home.Follows(*home.timeline, span->stamp))
+        Transfer(*lane, span, home);
+    }
+  }
+}
+
+Block* Heap::SearchLane(const Lane& lane, const BlockRequest& request,
+                        Reach reach) const {
+  return SearchSpans(policy_, inventory_.accounts(), lane.spans, request.size,
+                     request.alignment, reach);
+}
+
+Block* Heap::ClaimReady(const BlockRequest& request, Reach reach) {
+  const Locked lock(lock_);
+  const std::size_t size = request.size;
+  const UsableMemory usable = UsableBy(request);
+  for (Lane* lane : usable.lanes()) {
+    if (lane == &lanes_.idle() && policy_.splits) {
+      const std::optional<Zone> zone =
+          reach == Reach::kAny ? std::nullopt
+                               : std::optional(policy_.ZoneOf(size));
+      if (Block* block = usable.ClaimJoined(inventory_.arena(), zone, size,
+                                            request.alignment)) {
+        return block;
+      }
+    }
+    if (Block* span = lane ? SearchLane(*lane, request, reach) : nullptr) {
+      return inventory_.Claim(*lane, span, size, request.alignment);
+    }
+  }
+  const Lane& home = HomeOf(request);
+  for (const auto& lane : lanes_.busy()) {
+    Block* span = SearchLane(*lane, request, reach);
+    if (span != nullptr && home.Follows(*lane->timeline, span->stamp)) {
+      return inventory_.Claim(*lane, span, size, request.alignment);
+    }
+  }
+  return nullptr;
+}
+
+Pending Heap::ClaimBusy(const BlockRequest& request, Reach reach) {
+  const Locked lock(lock_);
+  const std::size_t size = request.size;
+  for (auto entry = pending_.begin(); entry != pending_.end(); ++entry) {
+    if (entry->block->Padding(request.alignment) != 0 ||
+        !Suits(policy_, inventory_.accounts(), *entry->block, size,
+               request.alignment, reach)) {
+      continue;
+    }
+    Pending claim = *entry;
+    if (policy_.splits && claim.block->size > size) {
+      entry->block = inventory_.arena().Split(claim.block, size);
+    } else {
+      pending_.erase(entry);
+    }
+    return claim;
+  }
+
+  // From the lane with the most to spare, which is least likely to miss it.
+  const Lane& home = HomeOf(request);
+  Lane* richest = nullptr;
+  Block* span = nullptr;
+  for (const auto& lane : lanes_.busy()) {
+    if (lane.get() == &home || (richest && lane->bytes() <= richest->bytes())) {
+      continue;
+    }
+    if (Block* fit = SearchLane(*lane, request, reach)) {
+      richest = lane.get();
+      span = fit;
+    }
+  }
+  if (span == nullptr) return {};
+  Pending claim{nullptr, {{richest->timeline, span->stamp}}};
+  const std::size_t room = span->size - span->Padding(request.alignment);
+  claim.block = inventory_.Claim(
+      *richest, span, request.idle ? size : BytesToBorrow(room, size),
+      request.alignment);
+  return claim;
+}
+
+Block* Heap::KeepSurplus(Block* block, const BlockRequest& request) {
+  const Locked lock(lock_);
+  Lane& home = HomeOf(request);
+  Arena& arena = inventory_.arena();
+  arena.Merge(home.spans, arena.Split(block, request.size), home.now());
+  return block;
+}
+
+void Heap::Unclaim(std::list<Pending> claims) {
+  const Locked lock(lock_);
+  pending_.splice(pending_.end(), claims);
+}
+
+bool Heap::Follows(const Caller& caller, const Dependency& work) {
+  const Locked lock(lock_);
+  return LaneOf(caller).Follows(*work.timeline, work.stamp);
+}
+
+void Heap::CountFence(const Caller& caller, const Dependency& work) {
+  // A record of old fences only saves new ones, so it need not be complete.
+  constexpr std::size_t kRemembered = 256;
+  const Locked lock(lock_);
+  auto& fenced = LaneOf(caller).fenced;
+  if (fenced.size() > kRemembered) fenced.clear();
+  fenced[work.timeline->key()] = work.stamp;
+}
+
+std::size_t Heap::InFlight(const Lane& home) const {
+  // Work that could be anywhere on the device is no stream's to allow for.
+  const auto counts = [](const Timeline& timeline, std::uint64_t stamp) {
+    return timeline.role() != Role::kDevice && !timeline.Finished(stamp);
+  };
+  std::size_t bytes = 0;
+  for (const Pending& entry : pending_) {
+    if (std::any_of(entry.after.begin(), entry.after.end(),
+                    [&](const Dependency& work) {
+                      return counts(*work.timeline, work.stamp);
+                    })) {
+      bytes += entry.block->size;
+    }
+  }
+  for (const auto& lane : lanes_.busy()) {
+    if (lane.get() == &home) continue;
+    lane->spans.ForEach([&](const Block* span) {
+      if (counts(*lane->timeline, span->stamp)) bytes += span->size;
+    });
+  }
+  return bytes;
+}
+
+std::uint64_t Heap::calls() const {
+  const Locked lock(lock_);
+  return inventory_.calls();
+}
+
+std::uint64_t Heap::passed_between_threads() const {
+  const Locked lock(lock_);
+  return passed_between_threads_;
+}
+
+}  // namespace cucache::detail

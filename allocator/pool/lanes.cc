@@ -1,0 +1,60 @@
+#include "pool/lanes.h"
+
+namespace cucache::detail {
+
+bool Lane::Follows(const Timeline& other, std::uint64_t stamp) const {
+  if (other.Finished(stamp)) return true;
+  // Threads share a timeline, but perhaps not a stream.
+  if (&other == timeline.get() && RoleOf(key()) != Role::kThread) return true;
+  const auto fence = fenced.find(other.key());
+  return fence != fenced.end() && stamp <= fence->second;
+}
+
+Lane* Lanes::Find(StreamKey key) {
+  if (key == kIdleKey) return &idle_;
+  const auto found = by_key_.find(key);
+  return found != by_key_.end() ? found->second.lane : nullptr;
+}
+
+Lane& Lanes::Of(StreamKey key, Timeline* timeline) {
+  if (Lane* lane = Find(key)) return *lane;
+  // Whatever may throw comes first.
+  if (spares_.empty()) spares_.push_back(std::make_unique<Lane>(key));
+  busy_.reserve(std::bit_ceil(busy_.size() + 1));
+  by_key_[key] = {spares_.back().get(), 0};
+
+  Lane& lane = *busy_.emplace_back(std::move(spares_.back()));
+  spares_.pop_back();
+  lane.spans.owner = key;
+  lane.timeline = timeline->shared_from_this();
+  return lane;
+}
+
+void Lanes::DropEmpty(StreamKey keep) {
+  spares_.reserve(kSpares);
+  for (std::unique_ptr<Lane>& lane : busy_) {
+    if (lane->bytes() != 0 || lane->key() == keep) continue;
+    Slot& slot = slots_[SlotOf(by_key_.extract(lane->key()).mapped().name)];
+    if (slot.lane == lane.get()) slot = {};
+    lane->timeline.reset();
+    lane->fenced.clear();
+    if (spares_.size() < kSpares) spares_.push_back(std::move(lane));
+    lane.reset();
+  }
+  std::erase(busy_, nullptr);
+}
+
+void Lanes::Publish(StreamKey name, Lane& lane) {
+  Slot& slot = slots_[SlotOf(name)];
+  if (slot.name == name && slot.lane == &lane) return;
+  if (&lane != &idle_) by_key_.at(lane.key()).name = name;
+  slot = {name, &lane};
+}
+
+void Lanes::UnpublishAll() { slots_ = {}; }
+
+std::size_t Lanes::host_bytes() const {
+  return (busy_.size() + spares_.size()) * sizeof(Lane);
+}
+
+}  // namespace cucache::detail

@@ -1,0 +1,85 @@
+// The free memory of a pool, divided among the streams that may use it.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "core/free_spans.h"
+#include "core/mru_cache.h"
+#include "order/timeline.h"
+
+namespace cucache::detail {
+
+// The memory that one stream freed, and so may use again with no CUDA call.
+struct Lane {
+  explicit Lane(StreamKey key) : spans(key) {}
+
+  StreamKey key() const { return spans.owner; }
+  std::size_t bytes() const { return cache.bytes() + spans.bytes(); }
+  // The stamp for what its stream has freed so far.
+  std::uint64_t now() const { return timeline ? timeline->now() : 0; }
+  // Whether its stream's next work is sure to come after that of `other` up to
+  // `stamp`.
+  bool Follows(const Timeline& other, std::uint64_t stamp) const;
+
+  MruCache cache;
+  FreeSpans spans;
+  std::shared_ptr<Timeline> timeline;  // Null if no work uses its memory.
+  // By timeline, the stamp that its stream has been made to wait for.
+  std::unordered_map<StreamKey, std::uint64_t> fenced;
+};
+
+// A lane exists only while it may have memory, so no one keeps a pointer to one
+// outside the heap's lock.
+class Lanes {
+ public:
+  // Memory whose work is known to have finished, which is everyone's.
+  Lane& idle() { return idle_; }
+  const Lane& idle() const { return idle_; }
+  // The others, oldest first.
+  const std::vector<std::unique_ptr<Lane>>& busy() const { return busy_; }
+
+  Lane* Find(StreamKey key);
+  // Makes it if there is none.
+  Lane& Of(StreamKey key, Timeline* timeline);
+  // Drops those with no memory, but for `keep`.
+  void DropEmpty(StreamKey keep);
+
+  // The hit's look-up. It knows only the names that were published, and forgets
+  // one when another takes its slot. No name is 0.
+  Lane* Named(StreamKey name) const {
+    const Slot& slot = slots_[SlotOf(name)];
+    if (slot.name != name) return nullptr;
+    if (slot.lane == nullptr) __builtin_unreachable();
+    return slot.lane;
+  }
+  void Publish(StreamKey name, Lane& lane);
+  void UnpublishAll();
+
+  std::size_t host_bytes() const;
+
+ private:
+  struct Slot {
+    StreamKey name = ~StreamKey{0};
+    Lane* lane = nullptr;
+  };
+  static constexpr std::size_t kSlots = 256;
+  // Enough to spare streams that take turns the cost of clearing a lane.
+  static constexpr std::size_t kSpares = 4;
+
+  static std::size_t SlotOf(StreamKey name) { return SerialOf(name) % kSlots; }
+
+  std::array<Slot, kSlots> slots_{};
+  Lane idle_{kIdleKey};
+  std::vector<std::unique_ptr<Lane>> busy_;
+  std::vector<std::unique_ptr<Lane>> spares_;
+  struct Entry {
+    Lane* lane;
+    StreamKey name;  // Under which it was last published.
+  };
+  std::unordered_map<StreamKey, Entry> by_key_;
+};
+
+}  // namespace cucache::detail

@@ -1,0 +1,140 @@
+// How a refill finds memory. What it gives back is in refill_release.cc.
+#include "pool/refill.h"
+
+#include "base/messages.h"
+#include "policy/release.h"
+
+namespace cucache::detail {
+namespace {
+
+// The request with room to be aligned wherever the driver puts it.
+BlockRequest Padded(BlockRequest request) {
+  request.size += request.alignment - kMinAlignment;
+  request.shape = {request.size};
+  return request;
+}
+
+}  // namespace
+
+Block* Refill::Supply(const BlockRequest& request) {
+  if (!reserved_) Reserve();
+  // A reservation is one region, which small requests must share.
+  const Reach reach =
+      heap_.accounts().reservation != 0 ? Reach::kAny : Reach::kFitting;
+
+  if (Block* block = Reuse(request, reach)) return block;
+  settings_.driver.Check(settings_.driver.CheckContext(), "allocate memory");
+  Remap(request);
+  if (Block* block = ExchangeSegment(request)) return block;
+  if (Block* block = StayWithinFactor(request, reach)) return block;
+  if (Block* block = Grow(request, false)) return block;
+  return LastResort(request);
+}
+
+void Refill::Reserve() {
+  Accounts accounts = heap_.accounts();
+  const std::size_t bytes =
+      std::min(RoundUp(accounts.reservation, tuning::kPage),
+               RoundDown(accounts.limit, tuning::kPage));
+  heap_.SetReservation(bytes);
+  if (bytes != 0) {
+    settings_.driver.Check(settings_.driver.CheckContext(), "allocate memory");
+    const Growth growth = LeastGrowth(heap_.policy(), accounts, {bytes});
+    Obtained got;
+    const Status status = source_.Obtain(growth, {bytes}, &got);
+    if (status == Status::kOutOfMemory) {
+      Warn("the initial reservation of " + FormatBytes(bytes) +
+           " does not fit on device " + std::to_string(settings_.device) +
+           "; growing on demand instead");
+      heap_.SetReservation(0);
+    } else {
+      settings_.driver.Check(status, "make the initial reservation");
+      heap_.Commit(got, growth.zone, {.caller = {}, .idle = true});
+    }
+  }
+  reserved_ = true;
+}
+
+// Memory whose work has finished is everyone's, so it comes before all else.
+Block* Refill::Reuse(const BlockRequest& request, Reach reach) {
+  if (Block* block = heap_.ClaimReady(request, reach)) return block;
+  heap_.Expose(request);
+  handoff_.Collect(request, Scope::kEverything);
+  return heap_.ClaimReady(request, reach);
+}
+
+Shortage Refill::Assess(const BlockRequest& request) {
+  return heap_.Assess(request, heap_.policy().splits && handoff_.stalling());
+}
+
+std::size_t Refill::ExcessOf(const BlockRequest& request) {
+  return Excess(heap_.policy(), heap_.accounts(), Assess(request));
+}
+
+// Gives a block if busy memory serves. Otherwise it releases what it can.
+Block* Refill::StayWithinFactor(const BlockRequest& request, Reach reach) {
+  if (ExcessOf(request) == 0) return nullptr;
+  if (Block* block = handoff_.Borrow(request, reach)) return block;
+  // Blocks that were handed over merge only once they have finished.
+  handoff_.Settle(Scope::kHandedOver);
+  if (Block* block = Reuse(request, reach)) return block;
+  MakeRoom(request);
+  return nullptr;
+}
+
+Block* Refill::Grow(const BlockRequest& request, bool frugal) {
+  const Policy& policy = heap_.policy();
+  // The driver's large allocations start on a page, so padding is the
+  // exception.
+  bool padded = request.alignment > tuning::kPage ||
+                (!policy.splits && request.shape.rows == 1 &&
+                 request.size <= kMiB && request.alignment > kMinAlignment);
+  for (;; padded = true) {
+    const BlockRequest asked = padded ? Padded(request) : request;
+    const Accounts accounts = heap_.accounts();
+    const Shortage shortage = Assess(asked);
+    const Growth growth = frugal ? LeastGrowth(policy, accounts, shortage)
+                                 : AmpleGrowth(policy, accounts, shortage);
+    if (growth.bytes > Minus(accounts.limit, accounts.held)) return nullptr;
+    if (shortage.in_flight != 0) handoff_.CountStall();
+
+    Obtained got;
+    const Status status = source_.Obtain(growth, asked.shape, &got);
+    if (status == Status::kOutOfMemory) {
+      driver_ran_out_ = true;
+      return nullptr;
+    }
+    settings_.driver.Check(status, "allocate memory");
+    if (Block* block = heap_.Commit(got, growth.zone, request)) return block;
+  }
+}
+
+Block* Refill::LastResort(const BlockRequest& request) {
+  heap_.MergeCaches();
+  Status settled = Status::kSuccess;
+  Status released = Status::kSuccess;
+  Block* block = handoff_.Borrow(request, Reach::kFitting);
+  if (block == nullptr) {
+    // Once every stream has finished, all free memory merges.
+    settled = handoff_.Settle(Scope::kEverything);
+    block = Reuse(request, Reach::kFitting);
+  }
+  if (block == nullptr) {
+    released = ReleaseUnused(0);
+    block = Grow(request, true);
+  }
+  if (block == nullptr) block = Reuse(request, Reach::kAny);
+  if (block == nullptr) {
+    CheckUnlessSkipped(settled, "wait for freed memory");
+    CheckUnlessSkipped(released, "release unused memory");
+  }
+  if ((block == nullptr || driver_ran_out_) && heap_.LowerFactor()) {
+    Warn(std::string(Name(settings_.kind)) + " memory ran short on device " +
+         std::to_string(settings_.device) +
+         "; released the cache and lowered memory_factor to " +
+         FormatNumber(tuning::kLoweredFactor, 1));
+  }
+  return block;
+}
+
+}  // namespace cucache::detail

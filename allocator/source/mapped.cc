@@ -1,0 +1,201 @@
+// `mapped`: addresses are reserved once, and chunks of physical memory are
+// mapped into them on demand. Where that cannot be done, it gives segments.
+#include <algorithm>
+#include <map>
+
+#include "base/lock.h"
+#include "base/retry.h"
+#include "policy/tuning.h"
+#include "source/segments.h"
+
+namespace cucache::detail {
+namespace {
+
+class MappedSource : public SegmentSource {
+ public:
+  explicit MappedSource(const SourceSettings& settings);
+
+  Source kind() const override {
+    return mapping_ ? Source::kMapped : Source::kSegments;
+  }
+  Status Obtain(const Growth& growth, Shape shape, Obtained* got) override;
+  Status Return(Range range) override;
+  void ReturnAll() override;
+  void FillStats(CuAllocatorStats* stats) const override;
+
+ private:
+  struct Chunk {
+    std::size_t size;
+    PhysicalHandle handle;
+  };
+
+  // For a call that undoes something, and so gets no later chance.
+  template <typename Member, typename... Args>
+  Status Undo(Member member, Args... args) {
+    return TryTwice([&] { return Call(member, args...); });
+  }
+  Status Reserve(std::size_t least, Range* reservation);
+  void Unreserve(Range reservation);
+  Status MapChunks(Range range, std::size_t chunk_size);
+  void ReleaseChunks(Range range);
+  void FallBack(const char* what, Status status);
+  void SetNote(std::string note);
+
+  std::size_t reservation_size_ = 0;
+  std::map<Address, std::size_t> reservations_;
+  std::map<Address, Chunk> chunks_;
+  std::atomic<bool> mapping_{true};
+  mutable Lock note_lock_;
+  std::string note_ CUCACHE_GUARDED_BY(note_lock_);
+};
+
+MappedSource::MappedSource(const SourceSettings& settings)
+    : SegmentSource(settings) {
+  DeviceInfo info;
+  std::size_t granularity = 0;
+  Status status = settings.driver.GetDeviceInfo(settings.device, &info);
+  if (status == Status::kSuccess) {
+    status = settings.driver.MappingGranularity(settings.device, &granularity);
+  }
+  if (status == Status::kNotSupported) {
+    FallBack("the virtual memory API is not available", status);
+    return;
+  }
+  settings.driver.Check(status, "start mapping memory");
+  if (granularity > tuning::kPage) {
+    FallBack("the device's pages are over 2 MiB", Status::kNotSupported);
+  }
+  // Twice the device, so that holes too small to use seldom matter.
+  reservation_size_ = RoundUp(2 * info.total_bytes, tuning::kPage);
+}
+
+void MappedSource::SetNote(std::string note) {
+  const Locked lock(note_lock_);
+  note_ = std::move(note);
+}
+
+void MappedSource::FallBack(const char* what, Status status) {
+  SetNote(std::string("using segments, as ") + what + ": " +
+          settings_.driver.Describe(status));
+  mapping_ = false;
+}
+
+Status MappedSource::Reserve(std::size_t least, Range* reservation) {
+  void* pointer = nullptr;
+  const std::size_t wanted = std::max(reservation_size_, least);
+  std::size_t size = wanted;
+  for (;;) {
+    const Status status = Call(&Driver::ReserveAddresses, size, &pointer);
+    if (status == Status::kSuccess) break;
+    if (size == least) return status;
+    size = std::max(RoundDown(size / 4, tuning::kPage), least);
+  }
+  if (size < wanted) {
+    reservation_size_ = size;
+    SetNote("a large reservation of addresses was refused; reserving " +
+            FormatBytes(size) + " at a time");
+  }
+  *reservation = {AddressOf(pointer), size};
+  reservations_[reservation->address] = size;
+  Announce(*reservation);
+  return Status::kSuccess;
+}
+
+void MappedSource::Unreserve(Range reservation) {
+  Retract(reservation.address);
+  Undo(&Driver::FreeAddresses, PointerTo(reservation.address),
+       reservation.size);
+  reservations_.erase(reservation.address);
+}
+
+Status MappedSource::Obtain(const Growth& growth, Shape /*shape*/,
+                            Obtained* got) {
+  if (growth.chunk_size == 0 || (growth.at == 0 && !mapping_)) {
+    return Allocate({growth.bytes}, got);
+  }
+  *got = {{growth.at, growth.bytes}, growth.chunk_size};
+  if (growth.at == 0) {
+    const Status status = Reserve(growth.bytes, &got->reservation);
+    if (status != Status::kSuccess) {
+      // A segment shows whether it was addresses that were refused, or the
+      // device that has failed.
+      const Status instead = Allocate({growth.bytes}, got);
+      if (instead == Status::kSuccess) {
+        FallBack("addresses could not be reserved", status);
+      }
+      return instead;
+    }
+    got->memory.address = got->reservation.address;
+  }
+  const Status status = MapChunks(got->memory, growth.chunk_size);
+  if (status != Status::kSuccess && growth.at == 0) Unreserve(got->reservation);
+  return status;
+}
+
+Status MappedSource::MapChunks(Range range, std::size_t chunk_size) {
+  Status status = Status::kSuccess;
+  Range mapped{range.address, 0};
+  while (mapped.size < range.size && status == Status::kSuccess) {
+    Chunk chunk{std::min(chunk_size, range.size - mapped.size), 0};
+    status = Call(&Driver::CreatePhysical, chunk.size, &chunk.handle);
+    if (status != Status::kSuccess) break;
+    status =
+        Call(&Driver::Map, PointerTo(mapped.end()), chunk.size, chunk.handle);
+    if (status == Status::kSuccess) {
+      chunks_[mapped.end()] = chunk;
+      mapped.size += chunk.size;
+    } else {
+      Undo(&Driver::ReleasePhysical, chunk.handle);
+    }
+  }
+  if (status == Status::kSuccess) {
+    status = Call(&Driver::GrantAccess, PointerTo(range.address), range.size);
+  }
+  if (status != Status::kSuccess && mapped.size > 0) {
+    Undo(&Driver::Unmap, PointerTo(mapped.address), mapped.size);
+    ReleaseChunks(mapped);
+  }
+  return status;
+}
+
+void MappedSource::ReleaseChunks(Range range) {
+  auto chunk = chunks_.lower_bound(range.address);
+  while (chunk != chunks_.end() && chunk->first < range.end()) {
+    Undo(&Driver::ReleasePhysical, chunk->second.handle);
+    chunk = chunks_.erase(chunk);
+  }
+}
+
+Status MappedSource::Return(Range range) {
+  if (IsSegment(range.address)) return SegmentSource::Return(range);
+  const Status status =
+      Undo(&Driver::Unmap, PointerTo(range.address), range.size);
+  if (status == Status::kSuccess) ReleaseChunks(range);
+  return status;
+}
+
+void MappedSource::ReturnAll() {
+  for (const auto& [address, chunk] : chunks_) {
+    Undo(&Driver::Unmap, PointerTo(address), chunk.size);
+  }
+  ReleaseChunks({0, SIZE_MAX});
+  while (!reservations_.empty()) {
+    const auto [address, size] = *reservations_.begin();
+    Unreserve({address, size});
+  }
+  SegmentSource::ReturnAll();
+}
+
+void MappedSource::FillStats(CuAllocatorStats* stats) const {
+  SegmentSource::FillStats(stats);
+  const Locked lock(note_lock_);
+  stats->note = note_;
+}
+
+}  // namespace
+
+std::unique_ptr<MemorySource> MakeMappedSource(const SourceSettings& settings) {
+  return std::make_unique<MappedSource>(settings);
+}
+
+}  // namespace cucache::detail

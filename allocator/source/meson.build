@@ -1,0 +1,1 @@
+cucache_sources += files('direct.cc', 'mapped.cc', 'segments.cc')

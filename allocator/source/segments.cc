@@ -1,0 +1,73 @@
+#include "source/segments.h"
+
+#include "base/retry.h"
+
+namespace cucache::detail {
+
+Status SegmentSource::Obtain(const Growth& growth, Shape /*shape*/,
+                             Obtained* got) {
+  return Allocate({growth.bytes}, got);
+}
+
+Status SegmentSource::Allocate(Shape shape, Obtained* got) {
+  void* pointer = nullptr;
+  std::size_t pitch = shape.row_bytes;
+  const Status status =
+      shape.rows == 1 ? Call(&Driver::Allocate, settings_.kind, pitch, &pointer)
+                      : Call(&Driver::AllocatePitch, shape.row_bytes,
+                             shape.rows, &pointer, &pitch);
+  if (status != Status::kSuccess) return status;
+  const Range segment{AddressOf(pointer), pitch * shape.rows};
+  segments_.insert(segment.address);
+  Announce(segment);
+  *got = {{segment.address, RoundUp(segment.size, kMinAlignment)}};
+  return status;
+}
+
+Status SegmentSource::Release(void* pointer) {
+  return Call(&Driver::Release, settings_.kind, pointer);
+}
+
+Status SegmentSource::Return(Range range) {
+  const Status status = Release(PointerTo(range.address));
+  if (status != Status::kSuccess) return status;
+  Retract(range.address);
+  segments_.erase(range.address);
+  return status;
+}
+
+void SegmentSource::ReturnAll() {
+  for (const Address address : segments_) {
+    Retract(address);
+    TryTwice([&] { return Release(PointerTo(address)); });
+  }
+  segments_.clear();
+}
+
+Status SegmentSource::ProbePitch(std::size_t* pitch) {
+  void* probe = nullptr;
+  const Status status = Call(&Driver::AllocatePitch, 1U, 2U, &probe, pitch);
+  if (status == Status::kSuccess) TryTwice([&] { return Release(probe); });
+  return status;
+}
+
+void SegmentSource::Announce(Range heap) {
+  if (!settings_.nvtx) return;
+  settings_.driver.AnnounceHeap(PointerTo(heap.address), heap.size);
+}
+
+void SegmentSource::Retract(Address heap) {
+  if (settings_.nvtx) settings_.driver.RetractHeap(PointerTo(heap));
+}
+
+void SegmentSource::FillStats(CuAllocatorStats* stats) const {
+  stats->source = kind();
+  meter_.FillStats(stats);
+}
+
+std::unique_ptr<MemorySource> MakeSegmentSource(
+    const SourceSettings& settings) {
+  return std::make_unique<SegmentSource>(settings);
+}
+
+}  // namespace cucache::detail

@@ -54,6 +54,39 @@ std::size_t CuMemoryAllocator::Trim(std::size_t floor) {
   return bytes;
 }
 
+void CuMemoryAllocator::SetLimit(std::size_t bytes, int device) {
+  state_->CheckNotForked();
+  state_->pools.Of(state_->devices.Choose(device), MemoryKind::kDevice)
+      .SetLimit(bytes);
+}
+
+void CuMemoryAllocator::ResetPeakStats(int device) {
+  if (state_->forked || !state_->devices.started()) return;
+  device = state_->devices.Choose(device);
+  state_->pools.ForEach([&](Pool& pool) {
+    if (pool.device() == device) pool.heap().ResetPeakStats();
+  });
+}
+
+void CuMemoryAllocator::ForgetStream(StreamHandle stream) {
+  if (state_->forked || !options().long_lived_streams) return;
+  state_->streams.Forget(stream);
+  // CUDA may give the next stream the same handle.
+  state_->pools.ForEach([](Pool& pool) { pool.heap().CloseHits(); });
+}
+
+bool CuMemoryAllocator::ObserveDeviceWait(const std::function<bool()>& wait) {
+  int device = 0;
+  if (state_->forked || !state_->pools.Find([](Pool&) { return true; }) ||
+      (state_->devices.count() > 1 &&
+       driver()->CurrentDevice(&device) != Status::kSuccess)) {
+    return wait();
+  }
+  if (!state_->devices.Timelines(device).whole->WaitWith(wait)) return false;
+  state_->pools.ForEach([](Pool& pool) { pool.AfterDeviceWait(); });
+  return true;
+}
+
 void CuMemoryAllocator::BeforeDeviceReset(int device) {
   Driver& cuda = *driver();
   device = state_->devices.Choose(device);
@@ -64,6 +97,8 @@ void CuMemoryAllocator::BeforeDeviceReset(int device) {
     if (pool.device() != device) return;
     cuda.Check(pool.Reset(), "release the device's memory before its reset");
   });
+  state_->streams.Abandon(device);
+  state_->pools.ForEach([](Pool& pool) { pool.heap().CloseHits(); });
   detail::Timeline::AbandonAll(cuda, device);
 }
 

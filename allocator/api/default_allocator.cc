@@ -88,6 +88,16 @@ void RecordStream(void* pointer, StreamRef stream) {
 
 std::size_t Trim(std::size_t floor) { return DefaultAllocator().Trim(floor); }
 
+void ForgetStream(StreamHandle stream) {
+  DefaultAllocator().ForgetStream(stream);
+}
+
+void SetLimit(std::size_t bytes, int device) {
+  DefaultAllocator().SetLimit(bytes, device);
+}
+
+void ResetPeakStats(int device) { DefaultAllocator().ResetPeakStats(device); }
+
 void BeforeDeviceReset(int device) {
   DefaultAllocator().BeforeDeviceReset(device);
 }

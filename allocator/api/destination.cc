@@ -45,9 +45,23 @@ bool DependOnReader(AllocatorState& state, const BlockUsers::Reader& reader,
   return false;
 }
 
+// The devices whose streams may be using a block of `pool`, if none is named.
+std::vector<std::shared_ptr<Timeline>> DevicesOf(AllocatorState& state,
+                                                 const Pool& pool) {
+  if (pool.kind() != MemoryKind::kDevice) return state.devices.InUse();
+  return {state.devices.Timelines(pool.device()).whole};
+}
+
+// Work on `device` needs no entry of its own once the whole device has one.
+void DropWorkOn(int device, Dependencies* work) {
+  std::erase_if(*work, [&](const Dependency& each) {
+    return each.timeline->device() == device;
+  });
+}
+
 }  // namespace
 
-Destination FindDestination(AllocatorState& state, const Pool& pool,
+Destination FindDestination(AllocatorState& state, Pool& pool,
                             const LiveBlock& block, StreamRef stream) {
   Destination destination{.graphs = block.users.graphs};
   Caller& caller = destination.caller;
@@ -65,7 +79,6 @@ Destination FindDestination(AllocatorState& state, const Pool& pool,
     caller = {.device = -1};
     DependOnAllDevices(state, &others);
   }
-  if (caller.role() == Role::kRaw) caller.timeline->MarkRaw(caller.handle);
 
   if (block.taker != caller.key) {
     DependOnTaker(state, pool, block.taker, stream, &others);
@@ -77,12 +90,36 @@ Destination FindDestination(AllocatorState& state, const Pool& pool,
   }
   state.scopes.Keep(caller.capture.capturing, &destination.graphs);
 
-  if (others.empty() && caller.branch() != 0 &&
-      block.users.capture == caller.capture.id) {
-    destination.reuse = Destination::Reuse::kThisBranch;
+  if (block.users.capture != 0) {
+    const bool same_branch = others.empty() && caller.branch() != 0 &&
+                             block.users.capture == caller.capture.id;
+    destination.reuse = same_branch ? Destination::Reuse::kThisBranch
+                                    : Destination::Reuse::kLaterGraphs;
   }
-  if ((!others.empty() || !destination.graphs.empty()) && caller.timeline) {
-    Depend(&others, *caller.timeline);
+  if (stream == StreamRef::Deferred()) {
+    for (const auto& device : DevicesOf(state, pool)) {
+      DropWorkOn(device->device(), &others);
+      Depend(&others, *device);
+    }
+  }
+
+  // Only the freer has used it, so it can stay with the freer.
+  const bool own = others.empty() && destination.graphs.empty();
+  const bool host = pool.kind() != MemoryKind::kDevice;
+  if (caller.role() == Role::kRaw) {
+    if (own && !host && !pool.WantsRawMark()) {
+      caller.timeline->LeaveUnmarked();
+    } else {
+      caller.timeline->MarkRaw(caller.handle);
+    }
+  }
+  if (!own && caller.timeline != nullptr) Depend(&others, *caller.timeline);
+  // Host memory is reused only once it is seen to be idle, and beside a scope
+  // the default streams cannot be asked later.
+  if (own && host && IsDefault(caller.key) && CaptureGate::IsShut()) {
+    if (const auto marked = state.streams.MarkThisThread(pool.device())) {
+      Depend(&others, *marked);
+    }
   }
   return destination;
 }
@@ -97,14 +134,9 @@ bool WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
     return timeline.Wait(stamp) == Status::kSuccess;
   };
   bool waited = true;
-  for (const auto& device :
-       pool.kind() == MemoryKind::kDevice
-           ? std::vector{state.devices.Timelines(pool.device()).whole}
-           : state.devices.InUse()) {
+  for (const auto& device : DevicesOf(state, pool)) {
     if (wait(*device, device->now())) {
-      std::erase_if(after, [&](const Dependency& work) {
-        return work.timeline->device() == device->device();
-      });
+      DropWorkOn(device->device(), &after);
     } else {
       Depend(&after, *device);
       waited = false;

@@ -8,7 +8,7 @@ namespace cucache::detail {
 
 // Never throws for its stream's sake: work that cannot be identified is taken
 // to be anywhere. Sets the caller's `capturing` if any of the users is.
-Destination FindDestination(AllocatorState& state, const Pool& pool,
+Destination FindDestination(AllocatorState& state, Pool& pool,
                             const LiveBlock& block, StreamRef stream);
 
 // Waits for the block's device, or with host memory for all of them; and with

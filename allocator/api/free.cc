@@ -45,13 +45,17 @@ namespace {
   }
   state.observers.Freeing(pointer);
 
+  if (stream == StreamRef::Deferred() && !destination.after.empty()) {
+    Timeline* whole = state.devices.Timelines(pool.device()).whole.get();
+    destination.caller = {kDeviceKey, whole, nullptr, pool.device()};
+  }
   destination.hit_name = state.OpenShortcut(pool, destination.caller);
   if (!pool.heap().Free(pointer, destination)) {
     state.pools.ThrowBadPointer(pointer, "free");
   }
   if (!state.options.cache_memory && !capturing) {
     try {
-      pool.Trim(0);
+      pool.GiveBackUnused();
     } catch (const DriverError&) {
       // The next call releases it, or says why not.
     }

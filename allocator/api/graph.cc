@@ -49,6 +49,21 @@ class OpenScope {
 
 }  // namespace detail
 
+GraphPool::GraphPool() : GraphPool(DefaultAllocator()) {}
+
+GraphPool::GraphPool(CuMemoryAllocator& allocator)
+    : lease_(std::make_shared<detail::GraphLease>(allocator)) {}
+
+GraphPool::GraphPool(GraphPool&&) noexcept = default;
+GraphPool& GraphPool::operator=(GraphPool&&) noexcept = default;
+GraphPool::~GraphPool() = default;
+
+GraphScope::GraphScope(GraphPool& pool) {
+  if (pool.lease_ == nullptr)
+    throw InvalidArgument("the GraphPool was moved from");
+  scope_ = std::make_unique<detail::OpenScope>(pool.lease_);
+}
+
 GraphScope::GraphScope() : GraphScope(DefaultAllocator()) {}
 
 GraphScope::GraphScope(CuMemoryAllocator& allocator)

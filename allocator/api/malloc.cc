@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "api/state.h"
+#include "order/capture_gate.h"
 
 namespace cucache {
 namespace detail {
@@ -63,6 +64,23 @@ struct Layout {
   return layout.bytes < kMaxRequest ? layout : Layout{};
 }
 
+// Has the other allocators of the process give back what they are not using,
+// unless it is the pool's own limit that is in the way. Returns whether any
+// did.
+bool AskRivals(AllocatorState& state, Pool& pool, std::size_t size) {
+  const Accounts accounts = pool.heap().accounts();
+  if (accounts.in_use + size > accounts.limit) return false;
+  std::size_t bytes = 0;
+  for (const auto& rival : RivalsOf(state, pool)) {
+    try {
+      bytes += rival->GiveBackUnused();
+    } catch (const DriverError&) {
+      // That is for its own calls to report.
+    }
+  }
+  return bytes != 0;
+}
+
 // From the pool, and failing that from whoever can free memory.
 void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
              bool scoped) {
@@ -77,7 +95,12 @@ void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
   }
   const auto supply = [&] { return pool.Supply(request); };
   void* pointer = supply();
-  if (pointer == nullptr && pool.CouldEverSupply(request.size)) {
+  const bool hopeless =
+      pointer == nullptr && !pool.CouldEverSupply(request.size);
+  if (pointer == nullptr && !hopeless && AskRivals(state, pool, request.size)) {
+    pointer = supply();
+  }
+  if (pointer == nullptr && !hopeless) {
     pointer = state.pressure->Relieve(
         {pool.device(), pool.kind(), request.used},
         [&] { return pool.heap().calls(); }, supply);
@@ -85,8 +108,8 @@ void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
   if (pointer != nullptr) return pointer;
   // The program may not live to flush the trace that shows why.
   if (Recorder* recorder = state.observers.recorder()) recorder->Flush();
-  throw OutOfMemory(
-      DescribeExhaustion(request.used, pool.Stats(), state.Blocks(true)));
+  throw OutOfMemory(DescribeExhaustion(
+      request.used, pool.Stats(), state.Blocks(true), CaptureGate::IsShut()));
 }
 
 // Whether stream order is not enough for this request's block. The host writes

@@ -5,6 +5,7 @@
 
 #include "api/state.h"
 #include "base/tags.h"
+#include "order/capture_gate.h"
 
 namespace cucache {
 namespace detail {
@@ -35,7 +36,8 @@ std::vector<BlockInfo> AllocatorState::Blocks(bool live_only) const {
       all.push_back({PointerTo(block.address),
                      block.live() ? block.used : block.size, pool.device(),
                      pool.kind(), StateOf(block),
-                     block.live() && block.tag != 0 ? TagName(block.tag) : ""});
+                     block.live() && block.tag != 0 ? TagName(block.tag) : "",
+                     block.size});
     }
   });
   return all;
@@ -91,7 +93,8 @@ std::optional<BlockInfo> CuMemoryAllocator::FindBlock(
                    pool->device(),
                    pool->kind(),
                    BlockInfo::State::kLive,
-                   detail::TagName(block.tag)};
+                   detail::TagName(block.tag),
+                   block.size};
 }
 
 bool CuMemoryAllocator::Owns(const void* pointer) const {
@@ -107,9 +110,15 @@ bool CuMemoryAllocator::CanAllocate(std::size_t bytes, int device,
   detail::CheckKind(kind);
   device = state_->devices.Choose(device);
   if (bytes == 0 || bytes >= detail::kMaxRequest) return bytes == 0;
-  return state_->pools.Of(device, kind)
-      .CouldSupply(
-          detail::RoundUp(bytes + options().guard_bytes, kMinAlignment));
+  Pool& pool = state_->pools.Of(device, kind);
+  std::size_t others = 0;
+  for (const auto& rival : RivalsOf(*state_, pool)) {
+    others +=
+        rival->heap().Survey(detail::CaptureGate::IsShut(), false).releasable;
+  }
+  return pool.CouldSupply(
+      detail::RoundUp(bytes + options().guard_bytes, kMinAlignment), others,
+      !state_->scopes.Keeping(false).empty());
 }
 
 void CuMemoryAllocator::PrintMemoryUsage() const {

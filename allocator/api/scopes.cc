@@ -7,7 +7,7 @@
 namespace cucache::detail {
 
 void Scopes::Open(const Scope& scope) {
-  pools_.ForEach([](Pool& pool) { pool.BeforeScopeOpens(); });
+  pools_.ForEach([&](Pool& pool) { pool.BeforeScopeOpens(scope.memory); });
   {
     const std::lock_guard lock(mutex_);
     open_.push_back(&scope);

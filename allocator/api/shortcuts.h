@@ -21,6 +21,9 @@ class Shortcuts {
  public:
   enum class Call { kMalloc, kFree };
 
+  explicit Shortcuts(bool long_lived_streams)
+      : long_lived_(long_lived_streams) {}
+
   template <Call kCall>
   [[gnu::always_inline]] Shortcut For(StreamRef stream) const {
     switch (stream.form()) {
@@ -34,11 +37,11 @@ class Shortcuts {
         return {Load(by_device_[Slot(stream.state()->device)]),
                 stream.state()->key};
       case StreamRef::Form::kRaw:
-        if (stream != LegacyStream()) return {};
-        return {Load(only_), kDefaultsKey};
+        return ForHandle(stream.raw());
       default:
-        if (kCall == Call::kFree) return {};
-        return {Load(serving_), kIdleKey};
+        if (kCall == Call::kMalloc) return {Load(serving_), kIdleKey};
+        if (stream.form() == StreamRef::Form::kSynchronous) return {};
+        return {Load(by_device_[Slot(this_thread.device)]), kDeviceKey};
     }
   }
 
@@ -63,6 +66,13 @@ class Shortcuts {
  private:
   static constexpr unsigned kSlots = 16;
 
+  [[gnu::always_inline]] Shortcut ForHandle(StreamHandle handle) const {
+    if (handle == LegacyStream()) return {Load(only_), kDefaultsKey};
+    if (!long_lived_) return {};  // CUDA must be asked about it.
+    if (IsDefaultStream(handle)) return {Load(only_), this_thread.key};
+    return {Load(by_device_[Slot(this_thread.device)]), NameOfHandle(handle)};
+  }
+
   static unsigned Slot(int device) {
     return static_cast<unsigned>(device) % kSlots;
   }
@@ -76,6 +86,7 @@ class Shortcuts {
   std::atomic<Pool*> only_{nullptr};
   std::array<std::atomic<Pool*>, kSlots> by_device_{};
   std::array<std::atomic<Pool*>, kSlots> streamless_{};
+  const bool long_lived_;
 };
 
 }  // namespace cucache::detail

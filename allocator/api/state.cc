@@ -54,7 +54,7 @@ void ReleaseEverything(AllocatorState& state) {
 }  // namespace
 
 AllocatorState::AllocatorState(const CuAllocatorOptions& chosen)
-    : options(chosen) {
+    : shortcuts(chosen.long_lived_streams), options(chosen) {
   options.Check();
 }
 
@@ -73,7 +73,7 @@ StreamKey AllocatorState::OpenShortcut(Pool& pool, const Caller& caller) {
   this_thread.device = pool.device();
   if (caller.role() == Role::kRaw) return 0;
   shortcuts.Add(pool, devices, options);
-  return caller.key;
+  return caller.alias != 0 ? caller.alias : caller.key;
 }
 
 void AllocatorState::Shutdown() noexcept {
@@ -92,8 +92,30 @@ std::shared_ptr<AllocatorState> MakeState(const CuAllocatorOptions& options) {
   return TheRegistry().all.emplace_back(std::move(state));
 }
 
+std::vector<std::shared_ptr<Pool>> RivalsOf(AllocatorState& state,
+                                            const Pool& pool) {
+  std::unique_lock lock(TheRegistry().mutex);
+  const auto all = TheRegistry().all;
+  lock.unlock();
+  std::vector<std::shared_ptr<Pool>> rivals;
+  for (const auto& other : all) {
+    if (other.get() == &state || other->forked) continue;
+    other->pools.ForEach([&](Pool& each) {
+      // Pinned memory is the host's, whichever device asked for it.
+      if (each.kind() == pool.kind() &&
+          other->devices.driver() == state.devices.driver() &&
+          (each.device() == pool.device() ||
+           pool.kind() == MemoryKind::kPinned)) {
+        rivals.emplace_back(other, &each);
+      }
+    });
+  }
+  return rivals;
+}
+
 void Retire(std::shared_ptr<AllocatorState> state) noexcept {
   if (state->forked) return;  // The registry keeps it.
+  state->streams.Abandon(-1);
   CaptureGate::WhenOpen([state = std::move(state)] {
     ReleaseEverything(*state);
     const std::lock_guard lock(TheRegistry().mutex);

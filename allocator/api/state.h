@@ -51,7 +51,7 @@ struct AllocatorState {
   // ever. Changes only while the child has one thread.
   bool forked = false;
   Devices devices{options};
-  StreamResolver streams{devices};
+  StreamResolver streams{devices, options.long_lived_streams};
   Pools pools{options, devices};
   Scopes scopes{pools};
   Observers observers{options, devices};
@@ -67,6 +67,10 @@ std::shared_ptr<AllocatorState> MakeState(const CuAllocatorOptions& options);
 // The process-wide allocator follows the current device, whatever they say.
 CuAllocatorOptions OptionsFor(const CuMemoryAllocator& allocator,
                               const CuAllocatorOptions& options);
+// The pools of the process's other allocators that draw on the same memory as
+// `pool`, which is one of `state`'s.
+std::vector<std::shared_ptr<Pool>> RivalsOf(AllocatorState& state,
+                                            const Pool& pool);
 // Releases its memory and destroys it, as soon as that can harm no capture.
 void Retire(std::shared_ptr<AllocatorState> state) noexcept;
 

@@ -34,7 +34,7 @@ Stream::Stream(CuMemoryAllocator& allocator, StreamHandle handle) {
   }
   const std::shared_ptr<Driver>& driver = allocator.driver();
   detail::AllocatorState& state = detail::AllocatorState::Of(allocator);
-  const detail::Caller caller = state.streams.Resolve(handle, -1, false);
+  const detail::Caller caller = state.streams.ResolveRaw(handle, -1);
   if (caller.capture.capturing && state.devices.count() > 1) {
     throw DriverError(Status::kCaptureUnsupported,
                       "cannot tell the device of a stream that is capturing a "

@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "base/messages.h"
+#include "base/switch.h"
 #include "cucache/error.h"
 
 namespace cucache {
@@ -16,12 +17,13 @@ namespace {
 
 using Options = CuAllocatorOptions;
 using detail::Quote;
+using detail::Word;
 
 struct Field {
   std::string_view name;
-  std::variant<Backend Options::*, Source Options::*, double Options::*,
-               std::size_t Options::*, bool Options::*, int Options::*,
-               std::string Options::*>
+  std::variant<Backend Options::*, Source Options::*, Prefer Options::*,
+               double Options::*, std::size_t Options::*, bool Options::*,
+               int Options::*, std::string Options::*>
       member;
 };
 
@@ -43,19 +45,11 @@ constexpr std::array kFields{
     Field{"fill_on_free", &Options::fill_on_free},
     Field{"guard_bytes", &Options::guard_bytes},
     Field{"nvtx", &Options::nvtx},
+    Field{"prefer", &Options::prefer},
+    Field{"long_lived_streams", &Options::long_lived_streams},
+    Field{"stitch", &Options::stitch},
+    Field{"stacks", &Options::stacks},
 };
-
-// In lower case, without the spaces around it.
-std::string Word(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t\r\n");
-  if (first == std::string_view::npos) return "";
-  std::string word(
-      text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first));
-  for (char& c : word) {
-    c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  }
-  return word;
-}
 
 template <typename Enum>
 Enum Choose(std::string_view text, std::initializer_list<Enum> choices) {
@@ -91,13 +85,12 @@ void Parse(std::string_view text, std::size_t* value) {
   *value = ParseBytes(text);
 }
 
+void Parse(std::string_view text, Prefer* value) {
+  *value = Choose(text, {Prefer::kMemory, Prefer::kOverlap});
+}
+
 void Parse(std::string_view text, bool* value) {
-  const std::string word = Word(text);
-  *value = word == "1" || word == "true" || word == "yes" || word == "on";
-  if (!*value && word != "0" && word != "false" && word != "no" &&
-      word != "off") {
-    throw InvalidArgument(Quote(text) + " is neither true nor false");
-  }
+  *value = detail::ParseSwitch(text);
 }
 
 void Parse(std::string_view text, int* value) {
@@ -112,10 +105,29 @@ void Parse(std::string_view text, int* value) {
 
 void Parse(std::string_view text, std::string* value) { *value = text; }
 
+// The limit is a size or a percentage, and either replaces the other.
+void AssignLimit(Options* options, std::string_view text) {
+  std::string word = Word(text);
+  if (!word.ends_with('%')) {
+    options->limit = ParseBytes(text);
+    options->limit_share = 0;
+    return;
+  }
+  word.pop_back();
+  double percent = 0;
+  Parse(word, &percent);
+  if (!(percent > 0 && percent <= 100)) {
+    throw InvalidArgument(Quote(text) + " is not above 0% and at most 100%");
+  }
+  options->limit = 0;
+  options->limit_share = percent / 100;
+}
+
 // Errors start with `label`, which is what the user calls the option.
 void Assign(Options* options, const Field& field, std::string_view text,
             const std::string& label) {
   try {
+    if (field.name == "limit") return AssignLimit(options, text);
     std::visit(
         [&](auto member) {
           auto value = options->*member;
@@ -177,6 +189,11 @@ void Options::Check() const {
       "a finite number of at least 1, not " + FormatNumber(memory_factor, 3));
   Demand(delete_factor >= 0 && delete_factor < 1, "delete_factor",
          "at least 0 and under 1, not " + FormatNumber(delete_factor, 3));
+  Demand(prefer == Prefer::kMemory || prefer == Prefer::kOverlap, "prefer",
+         "memory or overlap");
+  Demand(limit_share >= 0 && limit_share <= 1, "limit",
+         "a share from 0 to 1, not " + FormatNumber(limit_share, 3));
+  Demand(stacks >= 0 && stacks <= 256, "stacks", "a depth from 0 to 256");
   Demand(limit == 0 || initial_reservation <= limit, "initial_reservation",
          "within the limit of " + FormatBytes(limit));
   Demand(initial_reservation < std::size_t{1} << 47, "initial_reservation",

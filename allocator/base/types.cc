@@ -38,6 +38,10 @@ const char* Name(Source source) {
       static_cast<int>(source));
 }
 
+const char* Name(Prefer prefer) {
+  return std::array{"memory", "overlap"}.at(static_cast<int>(prefer));
+}
+
 const char* Name(MemoryKind kind) {
   return std::array{"device", "pinned", "managed"}.at(static_cast<int>(kind));
 }

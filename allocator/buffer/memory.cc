@@ -68,8 +68,7 @@ Memory::Memory(std::shared_ptr<Port> port, std::size_t bytes, MemoryKind kind,
   // Device memory comes in stream order: its last owner's work may still be
   // queued on `stream`, and counts as the first write.
   std::optional<Queue> queue;
-  if (kind == MemoryKind::kDevice && bytes > 0 &&
-      stream != StreamRef::Synchronous()) {
+  if (kind == MemoryKind::kDevice && bytes > 0 && !stream.any_stream()) {
     queue = port_
                 ->ResolveUnlessCapturing(
                     IsDefaultStream(stream.handle()) ? StreamRef() : stream)

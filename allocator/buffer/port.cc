@@ -69,7 +69,7 @@ std::optional<Queue> Port::ResolveUnlessCapturing(StreamRef stream) {
   if (allocator_.driver() != driver_) {
     throw InvalidArgument("the buffer was made for another backend");
   }
-  if (stream.form() == StreamRef::Form::kSynchronous) return Blocking();
+  if (stream.any_stream()) return Blocking();
   const int device =
       stream == StreamRef() ? device_ : allocator_.DeviceOf(stream);
   Queue queue{device == device_ ? shared_from_this()

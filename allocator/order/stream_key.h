@@ -19,6 +19,7 @@ enum class Role : std::uint8_t {
   kRaw,     // A cudaStream_t, usable only during the call that supplies it.
   kDevice,  // Any stream of a device: all that is known of the work.
   kGraph,   // A stream within a graph's capture.
+  kHandle,  // Not a key, but the hit's name for a long-lived cudaStream_t.
 };
 
 constexpr StreamKey MakeKey(Role role, std::uint64_t serial) {
@@ -34,6 +35,13 @@ constexpr bool IsDefault(StreamKey key) {
 inline constexpr StreamKey kIdleKey = MakeKey(Role::kIdle, 1);
 inline constexpr StreamKey kDefaultsKey = MakeKey(Role::kDefaults, 2);
 inline constexpr StreamKey kDeviceKey = MakeKey(Role::kDevice, 3);
+
+// No two handles get one name, and the name's low bits vary where theirs do
+// not.
+inline StreamKey NameOfHandle(const void* handle) {
+  const auto bits = reinterpret_cast<std::uintptr_t>(handle);
+  return MakeKey(Role::kHandle, bits ^ (bits >> 8) ^ (bits >> 16));
+}
 
 inline StreamKey NewKey(Role role) {
   static constinit std::atomic<std::uint64_t> serial{SerialOf(kDeviceKey)};

@@ -37,13 +37,15 @@ Caller StreamResolver::Resolve(StreamRef stream, int device, bool ask) {
       throw InvalidArgument("the Stream was made for another backend");
     }
     Keep(state->key, state->timeline);
+    state->timeline->MarkIfWanted();
     caller = {state->key, state->timeline.get(), state->handle, state->device};
-  } else if (stream.form() == StreamRef::Form::kSynchronous) {
+  } else if (stream.any_stream()) {
     caller.device = devices_.Choose(device);
   } else if (IsDefaultStream(stream.handle())) {
     return ResolveDefault(stream, device, ask);
   } else {
-    return ResolveRaw(stream.handle(), device);
+    return long_lived_ ? ResolveLongLived(stream.handle(), device, ask)
+                       : ResolveRaw(stream.handle(), device);
   }
   if (ask) caller.capture = CaptureOf(caller.device, caller.handle);
   return caller;
@@ -58,18 +60,18 @@ Caller StreamResolver::ResolveDefault(StreamRef stream, int device, bool ask) {
     return {kDefaultsKey, defaults, LegacyStream(), device};
   }
   Caller caller{ThisThreadKey(), defaults, nullptr, device};
+  if (!ask && (!named || long_lived_)) return caller;
   // A handle means the current device's stream, whichever has the block.
   if (const Timeline* other =
           named ? devices_.OtherDefaults(device) : nullptr) {
     caller.capture = CaptureOf(other->device(), nullptr);
   }
-  if ((ask || named) && !caller.capture.capturing) {
-    caller.capture = CaptureOf(device, nullptr);
-  }
+  if (!caller.capture.capturing) caller.capture = CaptureOf(device, nullptr);
   return caller;
 }
 
 Caller StreamResolver::ResolveRaw(StreamHandle handle, int device) {
+  devices_.count();
   // Asking for a capturing stream's id or device would ruin the capture.
   if (const CaptureInfo capture = CaptureOf(0, handle); capture.capturing) {
     device = device == -1 ? devices_.Current() : devices_.Choose(device);
@@ -90,6 +92,67 @@ Caller StreamResolver::ResolveRaw(StreamHandle handle, int device) {
   }
   return {timeline->key(),    timeline.get(), handle,
           timeline->device(), CaptureInfo{},  std::move(timeline)};
+}
+
+Caller StreamResolver::ResolveLongLived(StreamHandle handle, int device,
+                                        bool ask) {
+  std::shared_ptr<Timeline> timeline;
+  {
+    const Locked lock(lock_);
+    if (const auto known = handles_.find(handle); known != handles_.end()) {
+      timeline = known->second;
+    }
+  }
+  if (timeline == nullptr) {
+    Caller raw = ResolveRaw(handle, device);
+    if (raw.capture.capturing) return raw;
+    const auto made =
+        Timeline::Make(devices_.driver(), raw.device, Role::kStream, handle);
+    {
+      const Locked lock(lock_);
+      timeline = handles_.try_emplace(handle, made).first->second;
+    }
+    Keep(timeline->key(), timeline);
+  }
+  timeline->MarkIfWanted();
+  const CaptureInfo capture = ask ? CaptureOf(0, handle) : CaptureInfo{};
+  return {timeline->key(),     timeline.get(), handle,
+          timeline->device(),  capture,        std::move(timeline),
+          NameOfHandle(handle)};
+}
+
+void StreamResolver::Forget(StreamHandle handle) {
+  decltype(handles_)::node_type known;
+  {
+    const Locked lock(lock_);
+    known = handles_.extract(handle);
+  }
+  if (known) known.mapped()->Close();
+}
+
+void StreamResolver::Abandon(int device) {
+  std::vector<std::shared_ptr<Timeline>> gone;
+  {
+    const Locked lock(lock_);
+    std::erase_if(handles_, [&](const auto& entry) {
+      if (device != -1 && entry.second->device() != device) return false;
+      gone.push_back(entry.second);
+      return true;
+    });
+  }
+  for (const auto& timeline : gone) timeline->Close(false);
+}
+
+std::shared_ptr<Timeline> StreamResolver::MarkThisThread(int device) {
+  // The per-thread stream follows the legacy one, and only this thread can
+  // make it capture.
+  if (CheckNotCapturing(*devices_.driver(), device, PerThreadStream()) !=
+      Status::kSuccess) {
+    return nullptr;
+  }
+  const auto timeline = Timeline::Make(devices_.driver(), device, Role::kRaw);
+  timeline->MarkRaw(PerThreadStream());
+  return Keep(NewKey(Role::kThread), timeline);
 }
 
 CaptureInfo StreamResolver::CaptureOf(int device, StreamHandle handle) {

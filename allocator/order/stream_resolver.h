@@ -38,6 +38,7 @@ struct Caller {
   int device = 0;
   CaptureInfo capture{};
   std::shared_ptr<Timeline> keeps{};  // `timeline`, where nothing else does.
+  StreamKey alias = 0;  // What the hit knows it by, if not by its key.
 
   Role role() const { return RoleOf(key); }
   // Tells apart the streams of one capture, during which no handle can be
@@ -58,7 +59,9 @@ inline bool IsDefaultHandle(StreamRef stream) {
 
 class StreamResolver {
  public:
-  explicit StreamResolver(Devices& devices) : devices_(devices) {}
+  // `long_lived` is the promise of the option long_lived_streams.
+  StreamResolver(Devices& devices, bool long_lived)
+      : devices_(devices), long_lived_(long_lived) {}
   StreamResolver(const StreamResolver&) = delete;
   StreamResolver& operator=(const StreamResolver&) = delete;
   ~StreamResolver();
@@ -67,23 +70,37 @@ class StreamResolver {
   // Only handles are asked whether they are capturing, unless `ask` is set.
   // Throws DriverError and InvalidArgument.
   Caller Resolve(StreamRef stream, int device, bool ask);
+  // The same for a created stream's handle, with no promise relied on.
+  Caller ResolveRaw(StreamHandle handle, int device);
   // A null handle is the thread's default stream on `device`.
   CaptureInfo CaptureOf(int device, StreamHandle handle);
 
   // The timeline of a Stream that a call has named. Null once the Stream has
   // died and its work has finished.
   std::shared_ptr<Timeline> Find(StreamKey key);
+  // A timeline for all that this thread has queued on its default streams so
+  // far. Unlike theirs it can be marked while a scope is open. Null on failure.
+  std::shared_ptr<Timeline> MarkThisThread(int device);
+
+  // A long-lived handle is about to be destroyed.
+  void Forget(StreamHandle handle);
+  // Those of `device`, or all for -1, are gone or may be. Makes no CUDA call.
+  void Abandon(int device);
 
  private:
   Caller ResolveDefault(StreamRef stream, int device, bool ask);
-  Caller ResolveRaw(StreamHandle handle, int device);
+  Caller ResolveLongLived(StreamHandle handle, int device, bool ask);
   // Returns the timeline that is now kept under `name`, which may be another's.
   std::shared_ptr<Timeline> Keep(std::uint64_t name,
                                  const std::shared_ptr<Timeline>& timeline);
   void Prune();
 
   Devices& devices_;
+  const bool long_lived_;
   Lock lock_;
+  // A long-lived handle is a Stream that the resolver has borrowed.
+  std::unordered_map<StreamHandle, std::shared_ptr<Timeline>> handles_
+      CUCACHE_GUARDED_BY(lock_);
   // Streams by their key, and raw streams by CUDA's id in the form of a key. An
   // entry outlasts every other reference, so a timeline, whose end calls the
   // driver, never ends under a heap's lock.

@@ -104,6 +104,7 @@ void Timeline::DestroyEvents() {
 }
 
 std::uint64_t Timeline::Advance() {
+  unmarked_ = false;
   return role() == Role::kRaw || closed() ? now() : now_++;
 }
 
@@ -117,7 +118,7 @@ Status Timeline::Record(StreamHandle stream, std::uint64_t stamp) {
   if (marks_.size() == kMaxMarks) {
     const Status status =
         driver_->RecordEvent(device_, marks_.back().event, stream);
-    if (status == Status::kSuccess) marks_.back().stamp = stamp;
+    if (status == Status::kSuccess) marked_ = marks_.back().stamp = stamp;
     return status;
   }
   if (spare_events_.empty()) {
@@ -131,16 +132,27 @@ Status Timeline::Record(StreamHandle stream, std::uint64_t stamp) {
   if (status != Status::kSuccess) return status;
   marks_.push_back({spare_events_.back(), stamp});
   spare_events_.pop_back();
+  marked_ = stamp;
   return status;
 }
 
 Status Timeline::RecordLate() {
   if (stream_ == nullptr) return Status::kNotSupported;
   const CaptureGate::Pass pass;
-  if (!pass) return Status::kCaptureUnsupported;
+  wanted_ = !pass;
+  return pass ? RecordOwnStream() : Status::kCaptureUnsupported;
+}
+
+Status Timeline::RecordOwnStream() {
   const Status status = CheckNotCapturing(*driver_, device_, stream_);
   // The stamp advances first: whoever read the old one had queued its work.
   return status == Status::kSuccess ? Record(stream_, Advance()) : status;
+}
+
+void Timeline::MarkIfWanted() {
+  if (!wanted_.load()) return;
+  const std::lock_guard lock(mutex_);
+  if (stream_ != nullptr) wanted_ = RecordOwnStream() != Status::kSuccess;
 }
 
 Status Timeline::Cover(std::uint64_t stamp, Mark* mark) {
@@ -168,7 +180,14 @@ void Timeline::Query() {
 
 void Timeline::MarkRaw(StreamHandle stream) {
   const std::lock_guard lock(mutex_);
+  unmarked_ = false;
   Record(stream, ++now_);
+}
+
+void Timeline::OpenStamp() {
+  const std::lock_guard lock(mutex_);
+  ++now_;
+  unmarked_ = true;
 }
 
 Status Timeline::MarkLate(std::uint64_t stamp) {
@@ -228,19 +247,29 @@ Status Timeline::WaitForDevice() {
   if (!pass) return Status::kCaptureUnsupported;
   Status status = CheckDeviceNotCapturing(*driver_, device_);
   if (status != Status::kSuccess) return status;
-  const std::uint64_t stamp = Advance();
-  status = driver_->SynchronizeDevice(device_);
-  if (status == Status::kSuccess) Finish(stamp);
+  WaitWith([&] {
+    status = driver_->SynchronizeDevice(device_);
+    return status == Status::kSuccess;
+  });
   return status;
 }
 
-bool Timeline::Close() {
+bool Timeline::WaitWith(const std::function<bool()>& wait) {
+  std::unique_lock lock(mutex_);
+  const std::uint64_t stamp = Advance();
+  lock.unlock();
+  if (!wait()) return false;
+  Finish(stamp);
+  return true;
+}
+
+bool Timeline::Close(bool mark) {
   const std::lock_guard lock(mutex_);
   StreamHandle stream = std::exchange(stream_, nullptr);
   closed_ = true;
   if (stream == nullptr) return false;
   // If no one else has the timeline, no memory depends on it.
-  if (weak_from_this().use_count() > 1 &&
+  if (mark && weak_from_this().use_count() > 1 &&
       CheckNotCapturing(*driver_, device_, stream) == Status::kSuccess) {
     Record(stream, now());
   }

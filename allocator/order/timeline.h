@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -45,6 +46,16 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
   // For a raw stream, in Free: advances now() and marks it.
   void MarkRaw(StreamHandle stream);
+  // In its place, where no one is expected to want the memory: sees to it that
+  // now() is a stamp that no mark covers.
+  void LeaveUnmarked() {
+    if (!unmarked_.load()) OpenStamp();
+  }
+  // Whether a mark covers `stamp`, or did.
+  bool Marked(std::uint64_t stamp) const { return stamp <= marked_.load(); }
+  // A Stream cannot be marked late while a scope is open, as it might begin to
+  // capture. A call that names it can do so instead, if a mark was refused.
+  void MarkIfWanted();
   // Sees that a mark covers `stamp`. kNotSupported if none ever can.
   Status MarkLate(std::uint64_t stamp);
   // Learns which marks have passed. With `mark`, then makes a new one unless an
@@ -56,12 +67,15 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   Status Fence(std::uint64_t* stamp, int device, StreamHandle stream);
   // Makes the host wait. kCaptureUnsupported if that could harm a capture.
   Status Wait(std::uint64_t stamp);
+  // Runs `wait`, and if that gives true, takes it that the device was waited
+  // for.
+  bool WaitWith(const std::function<bool()>& wait);
 
   // For a Stream: CheckNotCapturing, if it still lives.
   Status CheckStream();
-  // The Stream is dying: marks it a last time. Returns false if the stream has
-  // already gone with its device.
-  bool Close();
+  // The Stream is dying: with `mark`, marks it a last time. Returns false if
+  // the stream has gone already.
+  bool Close(bool mark = true);
 
   // Before a reset of `device`, when its work has finished: every timeline on
   // it drops its events and its stream.
@@ -82,13 +96,15 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   // These hold mutex_.
   Status Record(StreamHandle stream, std::uint64_t stamp);
   Status RecordLate();
+  Status RecordOwnStream();
   Status Cover(std::uint64_t stamp, Mark* mark);
+  // Starts a new stamp, if this timeline still can, and returns the last.
+  std::uint64_t Advance();
   void Query();
   void DestroyEvents();
 
+  void OpenStamp();
   Status WaitForDevice();
-  // Starts a new stamp, if this timeline still can, and returns the last.
-  std::uint64_t Advance();
   void Finish(std::uint64_t stamp);
 
   const std::shared_ptr<Driver> driver_;
@@ -97,6 +113,10 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   std::atomic<std::uint64_t> now_;
   std::atomic<std::uint64_t> done_{0};
   std::atomic<bool> closed_{false};
+  std::atomic<std::uint64_t> marked_{0};
+  // A raw stream's now() has been neither marked nor waited for.
+  std::atomic<bool> unmarked_{false};
+  std::atomic<bool> wanted_{false};
 
   std::mutex mutex_;         // Never held while the host waits.
   StreamHandle stream_;      // Null unless it can be marked late.

@@ -25,7 +25,7 @@ constexpr std::size_t kMaxAlignment = std::size_t{1} << 30;
 
 std::shared_ptr<Estate> NewEstate(CuMemoryAllocator& allocator,
                                   StreamRef stream, PackStrategy strategy) {
-  if (stream.form() == StreamRef::Form::kSynchronous) {
+  if (stream.any_stream()) {
     throw InvalidArgument(
         "a virtual manager serves one stream, and Synchronous() names none");
   }

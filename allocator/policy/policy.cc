@@ -12,11 +12,15 @@ Source SourceFor(const CuAllocatorOptions& options, MemoryKind kind) {
 
 Policy PolicyFor(const CuAllocatorOptions& options, MemoryKind kind,
                  Source source) {
+  const bool overlaps =
+      options.prefer == Prefer::kOverlap && options.cache_memory;
   return {
       .reuses = options.cache_memory,
       .splits = source != Source::kDirect,
       .maps = source == Source::kMapped,
-      .exchanges = source == Source::kSegments && kind == MemoryKind::kDevice,
+      .overlaps = overlaps,
+      .exchanges = !overlaps && source == Source::kSegments &&
+                   kind == MemoryKind::kDevice,
       .small_limit = tuning::kSmallRequest,
       .cache_share = tuning::kCacheShare,
       .delete_factor = options.delete_factor,

@@ -16,8 +16,9 @@ struct Policy {
   // False with caching off. A block is then only as long as its first request,
   // whatever its rounded size, and so must serve no other.
   bool reuses = true;
-  bool splits = true;  // False where each block is an allocation of its own.
-  bool maps = false;   // Memory is mapped into reserved addresses.
+  bool splits = true;     // False where each block is an allocation of its own.
+  bool maps = false;      // Memory is mapped into reserved addresses.
+  bool overlaps = false;  // No fence, wait or release while there is room.
   bool exchanges = false;       // See TooLargeToCut.
   std::size_t small_limit = 0;  // The largest request of the small zone.
   std::size_t cache_share = 1;  // Of the peak, for each stream's cache.

@@ -102,6 +102,12 @@ inline constexpr std::size_t kHandedOverShare = 64;
 // A fence that is needed anyway takes half of a span this many times the
 // request, so that a stream which starts beside a rich one needs few of them.
 inline constexpr std::size_t kRichSpan = 8;
+// A raw stream may be gone when its memory is wanted, so each Free records an
+// event, until this many have passed with no other stream asking. If that
+// proves wrong it costs a wait for the device, and the pool becomes that much
+// warier.
+inline constexpr std::int64_t kRawMarks = 256;
+inline constexpr std::int64_t kRawMarksGrowth = 32;
 // A stream's lists take 41 kB. With more streams than this, those whose work
 // has finished give up their memory and their lists.
 inline constexpr std::size_t kLanes = 80;

@@ -10,6 +10,10 @@ bool Has(const Graphs& graphs, const GraphMemory& graph) {
                      [&](const auto& each) { return each.get() == &graph; });
 }
 
+std::pair<std::uint64_t, std::uint64_t> SharedKey(const GraphMemory& graph) {
+  return {0, AddressOf(&graph)};
+}
+
 }  // namespace
 
 Lane& GraphPools::BranchOf(const Caller& caller, const Graphs& graphs) {
@@ -18,10 +22,41 @@ Lane& GraphPools::BranchOf(const Caller& caller, const Graphs& graphs) {
   return branch.lane;
 }
 
-void GraphPools::Park(Pending pending, Graphs graphs) {
+Lane* GraphPools::SharedBy(const Graphs& graphs) {
+  // With scopes of several pools open, a capture may be any one's.
+  if (graphs.size() != 1) return nullptr;
+  const auto shared = branches_.find(SharedKey(*graphs[0]));
+  return shared != branches_.end() ? &shared->second.lane : nullptr;
+}
+
+void GraphPools::Park(Pending pending, Graphs graphs, bool shareable) {
   const std::size_t bytes = pending.block->size;
-  parked_.push_back({std::move(pending), std::move(graphs)});
+  parked_.push_back({std::move(pending), std::move(graphs), shareable});
   parked_bytes_ += bytes;
+}
+
+Dependencies GraphPools::WorkBefore(const GraphMemory& graph) const {
+  Dependencies all;
+  for (const Parked& parked : parked_) {
+    if (!parked.SharedWithin(graph)) continue;
+    for (const Dependency& work : parked.pending.after) {
+      Depend(&all, *work.timeline, work.stamp);
+    }
+  }
+  return all;
+}
+
+void GraphPools::Open(Arena& arena, const std::shared_ptr<GraphMemory>& graph) {
+  parked_.remove_if([&](const Parked& parked) {
+    if (!parked.SharedWithin(*graph) || !AllFinished(parked.pending.after)) {
+      return false;
+    }
+    Branch& shared = branches_[SharedKey(*graph)];
+    shared.graphs = parked.graphs;
+    parked_bytes_ -= parked.pending.block->size;
+    arena.Merge(shared.lane.spans, parked.pending.block, 0);
+    return true;
+  });
 }
 
 void GraphPools::Close(const GraphMemory& graph) {
@@ -30,7 +65,7 @@ void GraphPools::Close(const GraphMemory& graph) {
     auto& [lane, graphs] = branch->second;
     if (!Has(graphs, graph)) continue;
     for (Block* span : lane.spans.List()) {
-      Park({span}, graphs);
+      Park({span}, graphs, true);
       lane.spans.Remove(span);
     }
     branches_.erase(branch);

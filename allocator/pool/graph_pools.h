@@ -3,6 +3,8 @@
 // Within a capture each stream has a lane, so that blocks split and merge as
 // they do outside. When the capture's scope closes, those lanes' spans are
 // parked with the other blocks that wait for their graphs to be released.
+// While a later scope of the same GraphPool is open, they lie in a lane that
+// all its streams share.
 #pragma once
 
 #include <list>
@@ -18,9 +20,16 @@ class GraphPools {
  public:
   // The lane of `caller`'s stream within its capture, for `graphs`.
   Lane& BranchOf(const Caller& caller, const Graphs& graphs);
-  // Keeps a claimed block until all of `graphs` are released.
-  void Park(Pending pending, Graphs graphs);
-  // A scope of `graph` has closed.
+  // What earlier captures of these graphs have left for this one, or null.
+  Lane* SharedBy(const Graphs& graphs);
+  // Keeps a claimed block until all of `graphs` are released. If it is
+  // `shareable`, their later captures may have it sooner.
+  void Park(Pending pending, Graphs graphs, bool shareable);
+
+  // The work that keeps shareable blocks from the next capture of `graph`.
+  Dependencies WorkBefore(const GraphMemory& graph) const;
+  // A scope of `graph` opens, and closes.
+  void Open(Arena& arena, const std::shared_ptr<GraphMemory>& graph);
   void Close(const GraphMemory& graph);
   // Moves the blocks whose graphs have all been released to `pending`.
   void Unpark(std::list<Pending>* pending);
@@ -36,9 +45,14 @@ class GraphPools {
   struct Parked {
     Pending pending;
     Graphs graphs;
+    bool shareable;
+
+    bool SharedWithin(const GraphMemory& graph) const {
+      return shareable && graphs.size() == 1 && graphs[0].get() == &graph;
+    }
   };
 
-  // By capture and by stream.
+  // By capture and by stream; a shared lane is under capture 0 and its graph.
   std::map<std::pair<std::uint64_t, std::uint64_t>, Branch> branches_;
   std::list<Parked> parked_;
   std::size_t parked_bytes_ = 0;

@@ -21,18 +21,31 @@ bool Handoff::TakeTurn(const Caller& caller) {
   return !turns_.High(now);
 }
 
+void Handoff::CatchUpWithRaw(const Dependencies& wanted) {
+  for (const Dependency& work : wanted) {
+    if (work.timeline->role() != Role::kRaw) continue;
+    if (!work.timeline->Marked(work.stamp) && !work.finished() &&
+        !heap_.policy().overlaps && Wait(work) == Status::kSuccess) {
+      raw_marks_ = std::min(raw_marks_, INT64_MAX / tuning::kRawMarksGrowth) *
+                   tuning::kRawMarksGrowth;
+    }
+    raw_marks_left_ = raw_marks_;
+  }
+}
+
 bool Handoff::Collect(const BlockRequest& request, Scope scope) {
   const Caller& caller = request.caller;
-  const StreamKey asker = request.idle ? kIdleKey : caller.key;
+  const StreamKey asker = request.asker();
   const Outstanding outstanding = heap_.FindOutstanding(scope, asker);
   if (outstanding.nothing) return false;
   Ask(outstanding.others);
+  CatchUpWithRaw(outstanding.others);
   heap_.Sweep(scope, asker);
   if (request.idle || !heap_.policy().splits || !TakeTurn(caller)) return true;
 
   // Threads that pass blocks to each other have ordered their streams already,
   // so a fence between them holds up nothing new, and lets them share it all.
-  if (caller.role() == Role::kThread &&
+  if (caller.role() == Role::kThread && !heap_.policy().overlaps &&
       heap_.passed_between_threads() != passed_before_last_turn_) {
     for (const Dependency& work : outstanding.others) {
       if (work.timeline.get() == caller.timeline) Fence(caller, work);
@@ -93,13 +106,13 @@ Block* Handoff::Borrow(const BlockRequest& request, Reach reach) {
   return heap_.KeepSurplus(claim.block, request);
 }
 
-Status Handoff::Settle(Scope scope) {
+Status Handoff::Settle(Scope scope, StreamKey asker) {
   Status first = Status::kSuccess;
-  for (const Dependency& work : heap_.FindOutstanding(scope, kIdleKey).others) {
+  for (const Dependency& work : heap_.FindOutstanding(scope, asker).others) {
     const Status status = Wait(work);
     if (first == Status::kSuccess) first = status;
   }
-  heap_.Sweep(scope, kIdleKey);
+  heap_.Sweep(scope, asker);
   return first;
 }
 
@@ -115,6 +128,7 @@ void Handoff::MarkAll() {
 void Handoff::FillStats(CuAllocatorStats* stats) const {
   stats->fences = fences_;
   stats->waits = waits_;
+  stats->stalls = stats->fences + stats->waits + stats->releases;
 }
 
 }  // namespace cucache::detail

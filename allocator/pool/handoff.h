@@ -22,8 +22,9 @@ class Handoff {
   // Claims memory that other streams may still be using, and orders the request
   // after them. Null if there is none, or it cannot be ordered.
   Block* Borrow(const BlockRequest& request, Reach reach);
-  // Waits on the host, and makes that memory idle. Returns the first failure.
-  Status Settle(Scope scope);
+  // Waits on the host, and makes that memory idle, but for `asker`'s. Returns
+  // the first failure.
+  Status Settle(Scope scope, StreamKey asker = kIdleKey);
   Status Wait(const Dependency& work);
 
   // Marks every stream that has memory here, and waits for the work that no
@@ -36,18 +37,32 @@ class Handoff {
   void CountStall() { stalls_.Count(heap_.calls()); }
   void ForgetStalls() { stalls_.Reset(); }
 
-  // For a wait that is made elsewhere, on any thread.
+  // Any thread may call these three.
+
+  // Whether a raw stream's Free should record an event this time.
+  bool WantsRawMark() {
+    return heap_.policy().overlaps ||
+           (raw_marks_left_.load(std::memory_order_relaxed) > 0 &&
+            --raw_marks_left_ >= 0);
+  }
+  // For a wait that is made elsewhere.
   void CountWait() { ++waits_; }
   void FillStats(CuAllocatorStats* stats) const;
 
  private:
   // Whether streams are taking long turns, of which this is the caller's.
   bool TakeTurn(const Caller& caller);
+  // Raw streams' memory is wanted: has them marked again, and waits for what is
+  // not.
+  void CatchUpWithRaw(const Dependencies& wanted);
   Status Fence(const Caller& caller, Dependency work);
 
   Heap& heap_;
   std::atomic<std::uint64_t> fences_{0};
   std::atomic<std::uint64_t> waits_{0};
+
+  std::int64_t raw_marks_ = tuning::kRawMarks;
+  std::atomic<std::int64_t> raw_marks_left_{raw_marks_};
 
   Rate stalls_ = kStalls;
   Rate turns_ = kTurns;

@@ -14,7 +14,9 @@ Lane& Heap::LaneOf(const Caller& caller, StreamKey hit_name) {
   Lane& lane = lanes_.Of(caller.key, caller.timeline);
   if (lanes_.busy().size() > lane_limit_) due_ = true;
   // A scope shuts the gate before it closes the hits, so none slips between.
-  if (hit_name != 0 && !CaptureGate::IsShut()) lanes_.Publish(hit_name, lane);
+  if (hit_name != 0 && !CaptureGate::IsShut() && !over_limit()) {
+    lanes_.Publish(hit_name, lane);
+  }
   return lane;
 }
 
@@ -44,6 +46,7 @@ void* Heap::Take(const BlockRequest& request) {
   // search.
   if (!policy_.reuses || request.graphs != nullptr) return nullptr;
   const Locked lock(lock_);
+  if (over_limit()) return nullptr;
   Block* block = TakeAtHand(HomeOf(request), request.size, request.alignment);
   return block != nullptr ? LendTo(request, block) : nullptr;
 }
@@ -63,6 +66,7 @@ bool Heap::Inspect(const void* pointer, LiveBlock* found) const {
   const Block* block = FindLive(pointer);
   if (block == nullptr) return false;
   found->taker = block->owner;
+  found->size = block->size;
   found->used = block->used;
   found->tag = block->tag;
   if (block->state == Block::kWatched) found->users = users_.at(block);
@@ -106,29 +110,59 @@ void Heap::PutAway(Block* block, const Destination& destination) {
                                0);
       return;
     }
-    graphs_.Park({block, after}, graphs);
+    graphs_.Park({block, after}, graphs,
+                 reuse == Destination::Reuse::kLaterGraphs);
     if (graphs.back()->released) graphs_.Unpark(&pending_);
     return;
   }
-  // What only default streams have used needs no more than their shared lane.
-  const bool defaults_only =
-      after.size() == 1 && after[0].timeline == timelines_.defaults;
-  if (!after.empty()) CountHandedOver(block->size);
-  if (after.empty() || defaults_only) {
-    Lane& lane = defaults_only
-                     ? lanes_.Of(kDefaultsKey, timelines_.defaults.get())
-                     : LaneOf(caller);
-    passed_between_threads_ += defaults_only;
-    block->owner = lane.key();
-    inventory_.Cache(lane, block);
-  } else {
-    pending_.push_back({inventory_.Withdraw(block), after});
+  if (after.empty()) {
+    block->owner = caller.key;
+    return inventory_.Cache(LaneOf(caller), block);
   }
+  const Timeline* sole = after.size() == 1 ? after[0].timeline.get() : nullptr;
+  if (sole == timelines_.defaults.get()) return GiveToDefaults(block);
+  if (sole == timelines_.whole.get()) return HoldBack(block);
+  CountHandedOver(block->size);
+  pending_.push_back({inventory_.Withdraw(block), after});
+}
+
+bool Heap::FreeAnothers(const Lane& freer, Block* block) {
+  const bool deferred = freer.key() == kDeviceKey;
+  const bool streamless = IsDefault(block->owner) || block->owner == kIdleKey;
+  if (!streamless || !(deferred || IsDefault(freer.key()))) return false;
+  // Making a lane may throw, which is for the slow function.
+  if (!deferred && lanes_.Find(kDefaultsKey) == nullptr) return false;
+  inventory_.Reclaim(block);
+  deferred ? HoldBack(block) : GiveToDefaults(block);
+  return true;
+}
+
+void Heap::GiveToDefaults(Block* block) {
+  CountHandedOver(block->size);
+  ++passed_between_threads_;
+  block->owner = kDefaultsKey;
+  inventory_.Cache(lanes_.Of(kDefaultsKey, timelines_.defaults.get()), block);
+}
+
+void Heap::HoldBack(Block* block) {
+  // It is stamped at once, so that the next wait for the device covers it.
+  Lane& lane = lanes_.Of(kDeviceKey, timelines_.whole.get());
+  inventory_.arena().Merge(lane.spans, inventory_.Withdraw(block), lane.now());
 }
 
 void Heap::CountHandedOver(std::size_t bytes) {
   handed_over_ += bytes;
   if (handed_over_ > HandedOverBudget(inventory_.accounts().peak)) due_ = true;
+}
+
+Dependencies Heap::WorkBefore(const GraphMemory& graph) const {
+  const Locked lock(lock_);
+  return graphs_.WorkBefore(graph);
+}
+
+void Heap::OpenGraph(const std::shared_ptr<GraphMemory>& graph) {
+  const Locked lock(lock_);
+  graphs_.Open(inventory_.arena(), graph);
 }
 
 void Heap::CloseGraph(const GraphMemory& graph) {

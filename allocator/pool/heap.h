@@ -31,6 +31,11 @@ struct Outstanding {
   bool nothing = false;  // There is no such memory, nor any other lane.
 };
 
+struct Unused {
+  std::size_t largest = 0;     // The largest block that it could make.
+  std::size_t releasable = 0;  // What could go back to the driver.
+};
+
 class Heap {
  public:
   Heap(const Policy& policy, const Accounts& accounts,
@@ -64,9 +69,9 @@ class Heap {
     Lane* lane = lanes_.Named(name);
     if (lane == nullptr) return false;
     Block* block = inventory_.Find(pointer);
-    if (block == nullptr || block->state != Block::kLive ||
-        block->owner != lane->key()) {
-      return false;
+    if (block == nullptr || block->state != Block::kLive) return false;
+    if (block->owner != lane->key()) [[unlikely]] {
+      return FreeAnothers(*lane, block);
     }
     inventory_.Reclaim(block);
     inventory_.Cache(*lane, block);
@@ -87,6 +92,9 @@ class Heap {
   bool AddUsers(const void* pointer, const BlockUsers& more);
   bool Free(const void* pointer, const Destination& destination);
 
+  // See GraphPools.
+  Dependencies WorkBefore(const GraphMemory& graph) const;
+  void OpenGraph(const std::shared_ptr<GraphMemory>& graph);
   void CloseGraph(const GraphMemory& graph);
   // Lets go of the blocks whose graphs have all been released.
   void Unpark();
@@ -149,13 +157,15 @@ class Heap {
   // Returns whether that was a change.
   bool LowerFactor();
   void SetReservation(std::size_t bytes);
+  void SetLimit(std::size_t bytes);
   void ForgetPeak();
+  void ResetPeakStats();
 
   // ---- Queries: heap_queries.cc. ----
 
-  // Whether a request of `size` would fit once all work has finished, if the
-  // driver had `available` bytes more.
-  bool WouldFit(std::size_t size, std::size_t available) const;
+  // What a request could have, if it waited for all the work that it may. While
+  // a scope is open that is less, and depends on whether it is the asker's.
+  Unused Survey(bool gate_shut, bool scoped) const;
   // The start of the region that has `pointer`, or null.
   void* RegionOf(const void* pointer) const;
   // Copies, by address: of the block around `pointer`, and of all.
@@ -182,6 +192,16 @@ class Heap {
   Block* FindLive(const void* pointer) const CUCACHE_REQUIRES(lock_);
   void PutAway(Block* block, const Destination& destination)
       CUCACHE_REQUIRES(lock_);
+  // The hit of Free, where the block's taker has another key but needs no
+  // look-up.
+  bool FreeAnothers(const Lane& freer, Block* block) CUCACHE_REQUIRES(lock_);
+  // A reclaimed block goes to the lane of all default streams, or of all
+  // streams.
+  void GiveToDefaults(Block* block) CUCACHE_REQUIRES(lock_);
+  void HoldBack(Block* block) CUCACHE_REQUIRES(lock_);
+  bool over_limit() const CUCACHE_REQUIRES(lock_) {
+    return inventory_.accounts().held > inventory_.accounts().limit;
+  }
   void CountHandedOver(std::size_t bytes) CUCACHE_REQUIRES(lock_);
 
   Lane& LaneOf(const Caller& caller, StreamKey hit_name = 0)
@@ -209,6 +229,8 @@ class Heap {
   std::size_t handed_over_ CUCACHE_GUARDED_BY(lock_) = 0;
   std::uint64_t passed_between_threads_ CUCACHE_GUARDED_BY(lock_) = 0;
   std::size_t lane_limit_ CUCACHE_GUARDED_BY(lock_) = NextLaneLimit(0);
+  // What was held when the limit was last set, which may be above it.
+  std::size_t held_at_limit_ CUCACHE_GUARDED_BY(lock_) = 0;
 
   const Policy policy_;
   const DeviceTimelines timelines_;

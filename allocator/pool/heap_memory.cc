@@ -165,6 +165,20 @@ void Heap::SetReservation(std::size_t bytes) {
   inventory_.accounts().reservation = bytes;
 }
 
+void Heap::SetLimit(std::size_t bytes) {
+  const Locked lock(lock_);
+  Accounts& accounts = inventory_.accounts();
+  accounts.limit = bytes;
+  accounts.reservation = std::min(accounts.reservation, bytes);
+  held_at_limit_ = accounts.held;
+  lanes_.UnpublishAll();
+}
+
+void Heap::ResetPeakStats() {
+  const Locked lock(lock_);
+  inventory_.ResetPeakStats();
+}
+
 void Heap::ForgetPeak() {
   const Locked lock(lock_);
   inventory_.ForgetPeak();

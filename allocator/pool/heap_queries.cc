@@ -1,6 +1,7 @@
 // What a heap can tell about itself.
 #include <algorithm>
 
+#include "order/this_thread.h"
 #include "pool/heap.h"
 
 namespace cucache::detail {
@@ -22,12 +23,30 @@ std::size_t BytesOf(const std::list<Pending>& pending) {
 
 }  // namespace
 
-bool Heap::WouldFit(std::size_t size, std::size_t available) const {
+Unused Heap::Survey(bool gate_shut, bool scoped) const {
+  const auto reachable = [&](const Timeline* timeline, std::uint64_t stamp) {
+    return !gate_shut || timeline == nullptr || timeline->Finished(stamp) ||
+           timeline->Marked(stamp);
+  };
   std::vector<const Block*> unused;
-  const auto add = [&](const Block* block) { unused.push_back(block); };
   const Locked lock(lock_);
-  for (const Pending& entry : pending_) add(entry.block);
-  for (const Lane* lane : EveryLane(lanes_, {})) {
+  for (const Pending& entry : pending_) {
+    if (std::all_of(entry.after.begin(), entry.after.end(),
+                    [&](const Dependency& work) {
+                      return reachable(work.timeline.get(), work.stamp);
+                    })) {
+      unused.push_back(entry.block);
+    }
+  }
+  for (const Lane* lane : EveryLane(lanes_, graphs_)) {
+    if (RoleOf(lane->key()) == Role::kGraph && !scoped) continue;
+    const bool own = lane->key() == this_thread.key && !scoped;
+    const auto add = [&](const Block* block) {
+      const std::uint64_t stamp =
+          block->state == Block::kFree ? block->stamp : lane->now();
+      if (own || reachable(lane->timeline.get(), stamp))
+        unused.push_back(block);
+    };
     lane->spans.ForEach(add);
     lane->cache.ForEachBin(
         [&](unsigned bin) { lane->cache.ForEachIn(bin, add); });
@@ -36,19 +55,18 @@ bool Heap::WouldFit(std::size_t size, std::size_t available) const {
     return a->address < b->address;
   });
 
-  std::size_t releasable = 0;
+  Unused found;
   for (std::size_t i = 0; i < unused.size(); ++i) {
     const Block* first = unused[i];
     while (i + 1 < unused.size() && unused[i]->right == unused[i + 1]) ++i;
     const Range run{first->address, unused[i]->end() - first->address};
-    if (policy_.splits && run.size >= size) return true;
+    if (policy_.splits) found.largest = std::max(found.largest, run.size);
     const bool whole = first->left == nullptr && unused[i]->right == nullptr;
-    releasable += whole ? DriverFootprint(run.size) : chunks_.Within(run).size;
+    if (gate_shut) continue;
+    found.releasable +=
+        whole ? DriverFootprint(run.size) : chunks_.Within(run).size;
   }
-  const Accounts& accounts = inventory_.accounts();
-  return DriverFootprint(size) <=
-         std::min(available + releasable,
-                  Minus(accounts.limit, accounts.held - releasable));
+  return found;
 }
 
 void* Heap::RegionOf(const void* pointer) const {
@@ -112,7 +130,7 @@ void Heap::SelfCheck() const {
   }
   inventory_.SelfCheck(listed, cached,
                        BytesOf(pending_) + graphs_.parked_bytes());
-  Require(inventory_.accounts().held <= inventory_.accounts().limit,
+  Require(!over_limit() || inventory_.accounts().held <= held_at_limit_,
           "the limit is not passed");
   for (const auto& [block, users] : users_) {
     Require(block->state == Block::kWatched, "only live blocks have users");

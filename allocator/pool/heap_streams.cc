@@ -7,7 +7,8 @@ namespace cucache::detail {
 namespace {
 
 bool InScope(const Lane& lane, Scope scope) {
-  return scope == Scope::kEverything || lane.key() == kDefaultsKey;
+  return scope == Scope::kEverything || lane.key() == kDefaultsKey ||
+         lane.key() == kDeviceKey;
 }
 
 // Adds the work that uses the lane's spans, unless it is known to be over.
@@ -27,7 +28,8 @@ std::vector<Lane*> Heap::AllLanes() {
 }
 
 UsableMemory Heap::UsableBy(const BlockRequest& request) {
-  return {HomeOf(request), nullptr, lanes_.idle()};
+  Lane* shared = request.graphs ? graphs_.SharedBy(*request.graphs) : nullptr;
+  return {HomeOf(request), shared, lanes_.idle()};
 }
 
 Scope Heap::ScopeDue() const {
@@ -183,7 +185,9 @@ Pending Heap::ClaimBusy(const BlockRequest& request, Reach reach) {
   Lane* richest = nullptr;
   Block* span = nullptr;
   for (const auto& lane : lanes_.busy()) {
-    if (lane.get() == &home || (richest && lane->bytes() <= richest->bytes())) {
+    // One wait for the device frees all that is held back, not just one span.
+    if (lane.get() == &home || lane->key() == kDeviceKey ||
+        (richest && lane->bytes() <= richest->bytes())) {
       continue;
     }
     if (Block* fit = SearchLane(*lane, request, reach)) {
@@ -241,13 +245,15 @@ std::size_t Heap::InFlight(const Lane& home) const {
       bytes += entry.block->size;
     }
   }
+  std::size_t own = 0;
   for (const auto& lane : lanes_.busy()) {
-    if (lane.get() == &home) continue;
     lane->spans.ForEach([&](const Block* span) {
-      if (counts(*lane->timeline, span->stamp)) bytes += span->size;
+      if (!counts(*lane->timeline, span->stamp)) return;
+      (lane.get() == &home ? own : bytes) += span->size;
     });
   }
-  return bytes;
+  // A stream that is alone in its work is kept waiting by no one.
+  return bytes != 0 ? bytes + own : 0;
 }
 
 std::uint64_t Heap::calls() const {

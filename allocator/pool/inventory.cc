@@ -86,6 +86,13 @@ void Inventory::ForgetPeak() {
   RaisePeaks();
 }
 
+void Inventory::ResetPeakStats() {
+  reported_peak_ = 0;
+  RaisePeaks();
+  peak_cached_ = cached_;
+  accounts_.peak_held = accounts_.held;
+}
+
 void Inventory::Clear() {
   arena_.ForEachBlock([&](const Block& block) { forgotten_ += block.live(); });
   table_.Clear();

@@ -109,6 +109,7 @@ class Inventory {
   void CountReturned(const Block& block);
   // Growth goes by what is in use now, as if there had been no earlier peak.
   void ForgetPeak();
+  void ResetPeakStats();
   // Forgets all memory, live blocks included.
   void Clear();
 

@@ -10,7 +10,7 @@ bool Lane::Follows(const Timeline& other, std::uint64_t stamp) const {
   return fence != fenced.end() && stamp <= fence->second;
 }
 
-Lane* Lanes::Find(StreamKey key) {
+Lane* Lanes::Search(StreamKey key) {
   if (key == kIdleKey) return &idle_;
   const auto found = by_key_.find(key);
   return found != by_key_.end() ? found->second.lane : nullptr;

@@ -41,7 +41,10 @@ class Lanes {
   // The others, oldest first.
   const std::vector<std::unique_ptr<Lane>>& busy() const { return busy_; }
 
-  Lane* Find(StreamKey key);
+  Lane* Find(StreamKey key) {
+    Lane* lane = Named(key);
+    return lane != nullptr ? lane : Search(key);
+  }
   // Makes it if there is none.
   Lane& Of(StreamKey key, Timeline* timeline);
   // Drops those with no memory, but for `keep`.
@@ -70,6 +73,8 @@ class Lanes {
   static constexpr std::size_t kSpares = 4;
 
   static std::size_t SlotOf(StreamKey name) { return SerialOf(name) % kSlots; }
+
+  Lane* Search(StreamKey key);
 
   std::array<Slot, kSlots> slots_{};
   Lane idle_{kIdleKey};

@@ -38,6 +38,10 @@ Accounts FirstAccounts(const SourceSettings& settings,
   if (const std::size_t limit = LimitOf(options, settings.kind)) {
     accounts.limit = limit;
   }
+  if (settings.kind == MemoryKind::kDevice && options.limit_share != 0) {
+    accounts.limit =
+        std::min(accounts.limit, Scale(accounts.device, options.limit_share));
+  }
   return accounts;
 }
 
@@ -71,7 +75,7 @@ bool Pool::CouldEverSupply(std::size_t size) const {
   return size <= heap_.accounts().capacity();
 }
 
-bool Pool::CouldSupply(std::size_t size) {
+bool Pool::CouldSupply(std::size_t size, std::size_t others, bool scoped) {
   if (!CouldEverSupply(size)) return false;
   std::size_t available = kMaxRequest;
   if (kind() == MemoryKind::kDevice) {
@@ -81,7 +85,13 @@ bool Pool::CouldSupply(std::size_t size) {
         "query the device's free memory");
   }
   const std::lock_guard lock(mutex_);
-  return heap_.WouldFit(size, available);
+  const Unused unused = heap_.Survey(CaptureGate::IsShut(), scoped);
+  const Accounts accounts = heap_.accounts();
+  if (accounts.in_use + size > accounts.limit) return false;
+  const std::size_t room =
+      std::min(available + others + unused.releasable,
+               Minus(accounts.limit, accounts.held - unused.releasable));
+  return size <= unused.largest || DriverFootprint(size) <= room;
 }
 
 std::size_t Pool::PitchAlignment() {
@@ -89,10 +99,11 @@ std::size_t Pool::PitchAlignment() {
   const std::lock_guard lock(mutex_);
   if (const std::size_t known = known_pitch_alignment()) return known;
 
-  // The probe ends in cudaFree, which no capture may meet.
+  // The probe ends in cudaFree, which no capture may meet, and which is a
+  // stall.
   std::size_t pitch = 0;
   if (const CaptureGate::Pass pass;
-      pass &&
+      pass && !heap_.policy().overlaps &&
       CheckDeviceNotCapturing(settings_.driver, device()) == Status::kSuccess) {
     const Status status = source_->ProbePitch(&pitch);
     if (status == Status::kOutOfMemory) {
@@ -115,14 +126,38 @@ std::size_t Pool::Trim(std::size_t floor) {
   return bytes;
 }
 
+std::size_t Pool::GiveBackUnused() {
+  const std::lock_guard lock(mutex_);
+  return refill_.Trim(0);
+}
+
+void Pool::SetLimit(std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  heap_.SetLimit(bytes != 0 ? bytes : kUnlimited);
+  if (bytes == 0 || heap_.accounts().held <= bytes) return;
+  heap_.MergeCaches();
+  handoff_.Settle(Scope::kEverything);
+  refill_.ShrinkToLimit();
+}
+
+void Pool::AfterDeviceWait() {
+  const std::lock_guard lock(mutex_);
+  heap_.Sweep(Scope::kHandedOver, kDefaultsKey);
+}
+
 Status Pool::Reset() {
   const std::lock_guard lock(mutex_);
   return heap_.empty() ? Status::kSuccess : refill_.ReleaseAll();
 }
 
-void Pool::BeforeScopeOpens() {
+void Pool::BeforeScopeOpens(const std::shared_ptr<GraphMemory>& graph) {
   const std::lock_guard lock(mutex_);
   handoff_.MarkAll();
+  for (const Dependency& work : heap_.WorkBefore(*graph)) {
+    work.timeline->Poll(true);
+    handoff_.Wait(work);
+  }
+  heap_.OpenGraph(graph);
 }
 
 CuAllocatorStats Pool::Stats() const {

@@ -28,8 +28,10 @@ class Pool {
   // From wherever it can be had; null if there is not enough. Throws
   // DriverError.
   void* Supply(const BlockRequest& request);
-  // Whether Supply would probably succeed now, and whether it ever could.
-  bool CouldSupply(std::size_t size);
+  // Whether Supply would probably succeed now, if other pools gave back
+  // `others` bytes; and whether it ever could. `scoped` is for a thread in a
+  // GraphScope.
+  bool CouldSupply(std::size_t size, std::size_t others, bool scoped);
   bool CouldEverSupply(std::size_t size) const;
 
   // The multiple to which rows are padded. The first form may probe the device;
@@ -39,14 +41,21 @@ class Pool {
     return pitch_alignment_.load(std::memory_order_relaxed);
   }
 
-  // Returns the bytes given back. Throws DriverError.
+  // Both return the bytes given back, and throw DriverError. The first is the
+  // user's, and also forgets the peak.
   std::size_t Trim(std::size_t floor);
+  std::size_t GiveBackUnused();
+  // 0 is no limit.
+  void SetLimit(std::size_t bytes);
+  // The program has waited for the device.
+  void AfterDeviceWait();
   // Forgets everything, and gives it back. All work must have finished.
   Status Reset();
   // Events cannot be recorded late while a scope is open, and memory that none
   // covers would be of no use to its capture.
-  void BeforeScopeOpens();
+  void BeforeScopeOpens(const std::shared_ptr<GraphMemory>& graph);
 
+  bool WantsRawMark() { return handoff_.WantsRawMark(); }
   void CountWait() { handoff_.CountWait(); }
   CuAllocatorStats Stats() const;
   void SelfCheck();

@@ -18,15 +18,21 @@ BlockRequest Padded(BlockRequest request) {
 
 Block* Refill::Supply(const BlockRequest& request) {
   if (!reserved_) Reserve();
+  const Accounts accounts = heap_.accounts();
+  if (accounts.held > accounts.limit) {
+    ShrinkToLimit();
+    if (accounts.in_use + request.size > accounts.limit) return nullptr;
+  }
   // A reservation is one region, which small requests must share.
-  const Reach reach =
-      heap_.accounts().reservation != 0 ? Reach::kAny : Reach::kFitting;
+  const Reach reach = accounts.reservation != 0 ? Reach::kAny : Reach::kFitting;
 
   if (Block* block = Reuse(request, reach)) return block;
   settings_.driver.Check(settings_.driver.CheckContext(), "allocate memory");
-  Remap(request);
-  if (Block* block = ExchangeSegment(request)) return block;
-  if (Block* block = StayWithinFactor(request, reach)) return block;
+  if (!heap_.policy().overlaps) {
+    Remap(request);
+    if (Block* block = ExchangeSegment(request)) return block;
+    if (Block* block = StayWithinFactor(request, reach)) return block;
+  }
   if (Block* block = Grow(request, false)) return block;
   return LastResort(request);
 }
@@ -64,7 +70,9 @@ Block* Refill::Reuse(const BlockRequest& request, Reach reach) {
 }
 
 Shortage Refill::Assess(const BlockRequest& request) {
-  return heap_.Assess(request, heap_.policy().splits && handoff_.stalling());
+  const Policy& policy = heap_.policy();
+  return heap_.Assess(
+      request, policy.splits && (policy.overlaps || handoff_.stalling()));
 }
 
 std::size_t Refill::ExcessOf(const BlockRequest& request) {
@@ -76,7 +84,7 @@ Block* Refill::StayWithinFactor(const BlockRequest& request, Reach reach) {
   if (ExcessOf(request) == 0) return nullptr;
   if (Block* block = handoff_.Borrow(request, reach)) return block;
   // Blocks that were handed over merge only once they have finished.
-  handoff_.Settle(Scope::kHandedOver);
+  handoff_.Settle(Scope::kHandedOver, request.asker());
   if (Block* block = Reuse(request, reach)) return block;
   MakeRoom(request);
   return nullptr;

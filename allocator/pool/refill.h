@@ -23,6 +23,8 @@ class Refill {
   // Gives back what is unused, leaving `floor` bytes held. Returns how much.
   // Throws DriverError.
   std::size_t Trim(std::size_t floor);
+  // Gives back what is unused above the limit.
+  Status ShrinkToLimit();
   // Gives back everything, live or not. All work must have finished.
   Status ReleaseAll();
 

@@ -87,6 +87,14 @@ std::size_t Refill::Trim(std::size_t floor) {
   return before.held - heap_.accounts().held;
 }
 
+Status Refill::ShrinkToLimit() {
+  const Accounts accounts = heap_.accounts();
+  if (CaptureGate::IsShut()) return Status::kCaptureUnsupported;
+  heap_.MergeCaches();
+  return Release(
+      heap_.ClaimReleasable(Minus(accounts.held, accounts.limit), 0));
+}
+
 Status Refill::ReleaseAll() {
   const CaptureGate::Pass pass;
   if (!pass) return Status::kCaptureUnsupported;

@@ -11,7 +11,7 @@
 
 namespace cucache::detail {
 
-// The memory that a GraphScope keeps, as pools know it.
+// The memory that a GraphScope or a GraphPool keeps, as pools know it.
 struct GraphMemory {
   std::atomic<bool> released{false};  // Publishes `devices`.
   // Where its graphs may have been launched: on any stream of any of these.
@@ -54,6 +54,9 @@ struct BlockRequest {
   const Graphs* graphs = nullptr;
   std::uint32_t tag = 0;
   HeapObserver* observer = nullptr;
+
+  // The stream whose own free memory it may use as it is.
+  StreamKey asker() const { return idle ? kIdleKey : caller.key; }
 };
 
 // Who uses a live block, besides the streams that take and free it.
@@ -74,6 +77,7 @@ struct BlockUsers {
 // A live block, as Free finds it.
 struct LiveBlock {
   StreamKey taker = 0;
+  std::size_t size = 0;
   std::size_t used = 0;
   std::uint32_t tag = 0;
   BlockUsers users;

@@ -135,8 +135,10 @@ std::string PoolText(const CuAllocatorStats& pool) {
       Count(pool.malloc_calls + pool.free_calls, "user call"),
       pool.malloc_calls, pool.free_calls,
       Count(pool.driver_calls, "driver call"), pool.driver_seconds * 1e3);
-  text += fmt::format("  {} between streams, {} for the device\n\n",
-                      Count(pool.fences, "fence"), Count(pool.waits, "wait"));
+  text +=
+      fmt::format("  {} between streams, {} for the device, {} of memory\n\n",
+                  Count(pool.fences, "fence"), Count(pool.waits, "wait"),
+                  Count(pool.releases, "release"));
 
   text += Row("bucket", {"hits", "misses", "evictions"});
   for (const BucketStats& bucket : pool.buckets) {
@@ -177,6 +179,8 @@ Json PoolJson(const CuAllocatorStats& pool,
       {"driver_seconds", pool.driver_seconds},
       {"fences", pool.fences},
       {"waits", pool.waits},
+      {"releases", pool.releases},
+      {"stalls", pool.stalls},
       {"live_blocks", pool.live_blocks},
       {"buckets", Json::array()},
       {"live_by_tag", Json::array()},
@@ -202,10 +206,17 @@ Json PoolJson(const CuAllocatorStats& pool,
   return json;
 }
 
-std::string Advice(std::size_t bytes, const CuAllocatorStats& pool) {
+std::string Advice(std::size_t bytes, const CuAllocatorStats& pool,
+                   bool in_capture) {
   const std::size_t unused = pool.held_bytes - pool.in_use_bytes;
+  if (in_capture && unused - pool.graph_bytes >= bytes) {
+    return "calling Trim before the capture, or again after it, as nothing can "
+           "be released or merged while a GraphScope is open";
+  }
   if (pool.graph_bytes >= bytes) {
-    return "release the GraphScopes that keep " + FormatBytes(pool.graph_bytes);
+    return "releasing the GraphScopes that keep " +
+           FormatBytes(pool.graph_bytes) +
+           ", or a GraphPool for graphs that never run together";
   }
   if (unused >= bytes && pool.source == Source::kSegments &&
       pool.kind == MemoryKind::kDevice && pool.note.empty()) {
@@ -253,7 +264,8 @@ void WriteReport(const Usage& usage, const std::string& destination) {
 }
 
 std::string DescribeExhaustion(std::size_t bytes, const CuAllocatorStats& pool,
-                               const std::vector<BlockInfo>& live) {
+                               const std::vector<BlockInfo>& live,
+                               bool in_capture) {
   std::string text = fmt::format(
       "out of memory: cannot allocate {} ({} bytes) of {} memory on device {}, "
       "with {} in use, {} held",
@@ -270,7 +282,7 @@ std::string DescribeExhaustion(std::size_t bytes, const CuAllocatorStats& pool,
     }
     text += ".";
   }
-  return text + " Try " + Advice(bytes, pool) + ".";
+  return text + " Try " + Advice(bytes, pool, in_capture) + ".";
 }
 
 }  // namespace cucache::detail

@@ -23,7 +23,9 @@ std::string FormatJson(const Usage& usage);
 void WriteReport(const Usage& usage, const std::string& destination);
 
 // Why `bytes` did not fit in `pool`, whose blocks are `live`, and what to try.
+// `in_capture` says that a GraphScope is open somewhere in the process.
 std::string DescribeExhaustion(std::size_t bytes, const CuAllocatorStats& pool,
-                               const std::vector<BlockInfo>& live);
+                               const std::vector<BlockInfo>& live,
+                               bool in_capture);
 
 }  // namespace cucache::detail

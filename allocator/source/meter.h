@@ -21,13 +21,17 @@ class DriverMeter {
     return status;
   }
 
+  void CountRelease() { ++releases_; }
+
   void FillStats(CuAllocatorStats* stats) const {
     stats->driver_calls = calls_;
+    stats->releases = releases_;
     stats->driver_seconds = static_cast<double>(nanoseconds_) * 1e-9;
   }
 
  private:
   std::atomic<std::uint64_t> calls_{0};
+  std::atomic<std::uint64_t> releases_{0};
   std::atomic<std::int64_t> nanoseconds_{0};
 };
 

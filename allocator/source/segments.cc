@@ -25,6 +25,7 @@ Status SegmentSource::Allocate(Shape shape, Obtained* got) {
 }
 
 Status SegmentSource::Release(void* pointer) {
+  meter_.CountRelease();
   return Call(&Driver::Release, settings_.kind, pointer);
 }
 

@@ -92,10 +92,26 @@ class CUCACHE_API CuMemoryAllocator {
   // stream must live until then. Throws BadPointer.
   void RecordStream(void* pointer, StreamRef stream);
 
+  // With the option long_lived_streams: call before destroying a stream that
+  // any call has named. It does not wait for the stream's work.
+  void ForgetStream(StreamHandle stream);
+
+  // Runs `wait`, once, and returns what it does. True must mean that it waited
+  // for all work on the current device; in a green context
+  // cudaDeviceSynchronize does not. Deferred frees are then ready for reuse.
+  bool ObserveDeviceWait(const std::function<bool()>& wait);
+
   // Gives unused memory back to the driver, waiting for work that still uses
   // it, but leaves each pool holding at least `floor` bytes. Returns the bytes
-  // given back.
+  // given back. Pools then grow as if there had been no earlier peak.
   std::size_t Trim(std::size_t floor = 0);
+
+  // Changes the cap on one device's memory; 0 is no cap, and device -1 is the
+  // allocator's. What is unused above it goes back. Live blocks stay, and while
+  // they leave no room under the cap, requests fail.
+  void SetLimit(std::size_t bytes, int device = -1);
+  // Restarts the reported peaks of that device's pools from what they have now.
+  void ResetPeakStats(int device = -1);
 
   // Call before cudaDeviceReset, while no other thread uses the device (-1 is
   // the allocator's). Its blocks, live ones included, and its Streams are gone.
@@ -168,7 +184,10 @@ CUCACHE_API void Free(void* pointer);
 CUCACHE_API void Free(void* pointer, StreamRef stream);
 CUCACHE_API bool FreeNoThrow(void* pointer, StreamRef stream = {}) noexcept;
 CUCACHE_API void RecordStream(void* pointer, StreamRef stream);
+CUCACHE_API void ForgetStream(StreamHandle stream);
 CUCACHE_API std::size_t Trim(std::size_t floor = 0);
+CUCACHE_API void SetLimit(std::size_t bytes, int device = -1);
+CUCACHE_API void ResetPeakStats(int device = -1);
 CUCACHE_API void BeforeDeviceReset(int device = -1);
 CUCACHE_API CuAllocatorStats GetStats(int device = -1,
                                       MemoryKind kind = MemoryKind::kDevice);

@@ -8,8 +8,34 @@ namespace cucache {
 
 class CuMemoryAllocator;
 namespace detail {
+class GraphLease;
 class OpenScope;
-}
+}  // namespace detail
+
+// Lets graphs that never run at the same time share memory.
+//
+//   cucache::GraphPool pool;
+//   for (int batch : sizes) {
+//     cucache::GraphScope scope(pool);
+//     ... capture a graph ...
+//   }
+//
+// A block that was allocated in one of its captures, and has been freed, may
+// serve any later one. So launching one graph overwrites what the others have
+// left in such memory. The memory is kept until the pool and all its scopes
+// have gone. A pool must not outlive its allocator.
+class CUCACHE_API GraphPool {
+ public:
+  GraphPool();
+  explicit GraphPool(CuMemoryAllocator& allocator);
+  GraphPool(GraphPool&&) noexcept;
+  GraphPool& operator=(GraphPool&&) noexcept;
+  ~GraphPool();
+
+ private:
+  friend class GraphScope;
+  std::shared_ptr<detail::GraphLease> lease_;
+};
 
 // Keeps the addresses that a CUDA graph has baked in.
 //
@@ -28,6 +54,8 @@ class CUCACHE_API GraphScope {
  public:
   GraphScope();
   explicit GraphScope(CuMemoryAllocator& allocator);
+  // Throws InvalidArgument if `pool` was moved from.
+  explicit GraphScope(GraphPool& pool);
   GraphScope(GraphScope&&) noexcept;
   GraphScope& operator=(GraphScope&&) noexcept;
   ~GraphScope();

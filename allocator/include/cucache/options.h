@@ -16,8 +16,8 @@ class Driver;
 inline constexpr int kFirstDevice = -1;    // The one current at the first call.
 inline constexpr int kCurrentDevice = -2;  // The one current at each call.
 
-// Each option but `driver` has an environment variable: CUCACHE_ and its name
-// in capitals. Sizes apply to each device.
+// Each option but `driver` and `limit_share` has an environment variable:
+// CUCACHE_ and its name in capitals. Sizes apply to each device.
 struct CUCACHE_API CuAllocatorOptions {
   Backend backend = Backend::kDefault;
   Source source = Source::kSegments;
@@ -58,6 +58,21 @@ struct CUCACHE_API CuAllocatorOptions {
 
   // Overrides `backend`, with a Simulator of your own for example.
   std::shared_ptr<Driver> driver;
+
+  // kOverlap suits programs in which a false dependency between streams, or a
+  // cudaFree beside a collective, costs more than memory does.
+  Prefer prefer = Prefer::kMemory;
+  // A cap on device memory as a share of each device, up to 1; 0 is no cap. As
+  // text it is `limit` with a percentage. If both are set, the lower holds.
+  double limit_share = 0;
+  // A promise that each cudaStream_t lives until it is passed to ForgetStream,
+  // and is captured only inside a GraphScope. It then costs what a Stream does.
+  bool long_lived_streams = false;
+  // Lets `mapped` map memory at several addresses, and so serve a request from
+  // free memory that is in pieces.
+  bool stitch = true;
+  // How many frames of each allocation's call stack go into the trace.
+  int stacks = 0;
 
   // The defaults, changed by whichever variables are set. Throws
   // InvalidArgument, naming the variable.

@@ -57,6 +57,10 @@ struct CuAllocatorStats {
 
   std::size_t streams = 0;  // Threads and streams of which records are kept.
   std::size_t bookkeeping_bytes = 0;  // Host memory for blocks and records.
+
+  // Calls of cudaFree and cudaFreeHost, each of which waits for the device.
+  std::uint64_t releases = 0;
+  std::uint64_t stalls = 0;  // Fences, waits and releases together.
 };
 
 struct BlockInfo {
@@ -67,7 +71,12 @@ struct BlockInfo {
   int device = 0;
   MemoryKind kind = MemoryKind::kDevice;
   State state = State::kLive;
-  std::string tag;  // Of a live block; empty if it has none.
+  std::string tag;             // Of a live block; empty if it has none.
+  std::size_t span_bytes = 0;  // With a live block's guard and slack.
+  // A stitched block is listed at its own address, and so is each piece of the
+  // memory behind it. The pieces are marked with this, in the state kPending.
+  bool backs_view = false;
+  bool stitched = false;
 };
 
 }  // namespace cucache

@@ -51,6 +51,7 @@ class CUCACHE_API StreamRef {
     kStream,       // A cucache::Stream.
     kRaw,          // A cudaStream_t, default handles included.
     kSynchronous,  // Any stream: see Synchronous().
+    kDeferred,     // Any stream: see Deferred().
   };
 
   constexpr StreamRef() = default;
@@ -68,9 +69,22 @@ class CUCACHE_API StreamRef {
     return ref;
   }
 
+  // As safe as Synchronous(), but Free does not wait. The block is held back
+  // until a wait for its whole device has covered it: one that the allocator is
+  // told of, or its own, when the pool would otherwise pass memory_factor.
+  static constexpr StreamRef Deferred() {
+    StreamRef ref;
+    ref.form_ = Form::kDeferred;
+    return ref;
+  }
+
   constexpr Form form() const { return form_; }
-  // What to launch work on; null for kNone and kSynchronous.
+  // Whether it is Synchronous() or Deferred(), which stand for every stream.
+  constexpr bool any_stream() const { return form_ >= Form::kSynchronous; }
+  // What to launch work on; null unless the form is kStream or kRaw.
   StreamHandle handle() const;
+  // The same, inline, where the form is not kStream.
+  StreamHandle raw() const { return static_cast<StreamHandle>(pointer_); }
   // Null unless the form is kStream.
   detail::StreamState* state() const {
     return form_ == Form::kStream ? static_cast<detail::StreamState*>(pointer_)

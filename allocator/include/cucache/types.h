@@ -30,6 +30,12 @@ enum class Source {
   kDirect,    // One cudaMalloc or cudaMallocPitch for each block.
 };
 
+// What a pool gives up first when streams want the same memory.
+enum class Prefer {
+  kMemory,   // Keeps to memory_factor, with fences, waits and releases.
+  kOverlap,  // Makes none of those while the device and the limit have room.
+};
+
 enum class MemoryKind {
   kDevice,
   kPinned,  // Page-locked host memory, which every device can also address.
@@ -67,6 +73,7 @@ inline constexpr std::size_t kMinAlignment = 256;
 // The names that options, traces and reports use: "sim", "direct", "pinned".
 CUCACHE_API const char* Name(Backend backend);
 CUCACHE_API const char* Name(Source source);
+CUCACHE_API const char* Name(Prefer prefer);
 CUCACHE_API const char* Name(MemoryKind kind);
 
 // "1.50 GiB", "256 B".

@@ -11,6 +11,7 @@
 
 #include "cucache/error.h"
 #include "trace/read/load.h"
+#include "trace/replay/whole.h"
 
 namespace cucache::trace {
 
@@ -61,7 +62,9 @@ inline bool LoadOrRefuse(std::string_view bytes) {
   LoadOptions options;
   options.max_bytes = 1 << 20;
   try {
-    if (IsPlayable(LoadBytes(bytes, options))) return true;
+    const Trace trace = LoadBytes(bytes, options);
+    if (IsPlayable(trace) && IsPlayable(WholeProgram(trace).value_or(trace)))
+      return true;
   } catch (const InvalidArgument&) {
     return false;
   }

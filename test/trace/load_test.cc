@@ -6,6 +6,7 @@
 #include "test/support/catch.h"
 #include "test/trace/fuzz_target.h"
 #include "trace/read/csv_reader.h"
+#include "trace/sites.h"
 #include "trace/text.h"
 
 namespace cucache::trace {
@@ -68,6 +69,28 @@ TEST_CASE("A version 1 file opens whole") {
   options.device = 5;
   CHECK_THROWS_WITH(LoadTrace(kFixtures + "version1.csv", options),
                     Says("only for devices 0 and 1"));
+}
+
+TEST_CASE("Older blocks and failed requests join the whole program") {
+  const Trace trace = LoadTrace(kFixtures + "whole.csv");
+  CHECK(trace.events.size() == 3);
+  CHECK(trace.peak_live_bytes == 1024 * 220 + 6144);
+  CHECK(trace.dropped_frees == 1);
+  CHECK(SiteName(trace, trace.events[0].tag) == "weights: Load ← main");
+
+  const Trace whole = WholeProgram(trace).value();
+  std::vector<std::int64_t> changes;
+  for (const Event& event : whole.events) changes.emplace_back(event.change());
+  CHECK(changes == std::vector<std::int64_t>{40960000, 225280, 6144, -40960000,
+                                             67108864, -67108864, -225280});
+  CHECK(whole.peak_live_bytes == 67108864 + trace.peak_live_bytes);
+  REQUIRE(whole.failures.size() == 1);
+  CHECK(whole.failures[0].event == 4);
+  CHECK(whole.failures[0].held_bytes == 8388608);
+  CHECK(whole.failures[0].capacity_bytes == 16777216);
+  CHECK_FALSE(WholeProgram(LoadTrace(kFixtures + "version1.csv")));
+  // A column of this name was ignored before there were frames.
+  CHECK(LoadBytes("op,id,bytes,stack\nalloc,1,8,mine\n").events.size() == 1);
 }
 
 TEST_CASE("A recorded trace has its known figures") {
@@ -136,6 +159,11 @@ TEST_CASE("A bad trace is refused with its line and cause") {
       {top + "alloc,1,8\nalloc,1,8\n", ":4: id is '1', which is already live"},
       {top + "alloc,1,8\nfree,1\nfree,1\n", ":5: id is '1', which is not live"},
       {top + "use,1\n", "not live"},
+      {top + "older,1,8\nfree,1\nfree,1\n", ":5: id is '1', which is not live"},
+      {top + "older,1,8\nolder,1,8\n", ":4: id is '1', which is already live"},
+      {top + "frame,1\nframe,1\n", ":4: id is '1', which an earlier frame has"},
+      {"op,id,bytes,stack\nframe,1\nalloc,1,8,2\n",
+       "the id of no earlier frame"},
       {top + "alloc,1,\"8\nfree,1\n", ":3: a quote is never closed"},
       {top + "alloc,1,\"8\"0\n", ":3: text follows a closing quote"},
       {"op,id,bytes,tag\nalloc,1,8,\"a\nb\"\n\x1b[2J,1\n", ":4: op is '\\x1b["},
@@ -285,6 +313,8 @@ TEST_CASE("Real foreign files match their converted twins", "[shared]") {
   CHECK(trace.dropped_frees == 329);
   CHECK(trace.pools[0].peak_reserved_bytes == 23842521088);
   CHECK(trace.pools[0].older_bytes == 15568596996);
+  CHECK(trace.older.size() == 1313);
+  CHECK(WholeProgram(trace)->peak_live_bytes > std::uint64_t{21} << 30);
   trace = load("prof_hta_ddp_v100.json.gz");
   CHECK(trace.pools[0].device == 1);
   CHECK(trace.pools[0].peak_reserved_bytes == 12782141440);
@@ -320,8 +350,8 @@ TEST_CASE("No row is silently taken for a comment") {
 
 TEST_CASE("Mutated files load or are refused") {
   const std::string seed =
-      Slurp(kFixtures + GENERATE("version1.csv", "rmm.csv", "snapshot.pickle",
-                                 "profiler.json"));
+      Slurp(kFixtures + GENERATE("version1.csv", "whole.csv", "rmm.csv",
+                                 "snapshot.pickle", "profiler.json"));
   REQUIRE(LoadOrRefuse(seed));
   std::mt19937 random(7);
   constexpr int kRuns = 1500;

@@ -115,6 +115,14 @@ class VerdictTest(CommandCase):
         verdict = self.replay(self.write("run.pickle", torch.snapshot()))["verdict"]
         self.assertEqual((verdict["cause"], verdict["leak_bytes"]), ("demand", 0))
 
+    def test_nameless_growth_is_a_leak_unless_it_is_given_back(self):
+        step = "alloc,0,67108864\nfree,0\nalloc,{},8388608\n"
+        rows = "op,id,bytes\n" + "".join(step.format(i) for i in range(1, 41))
+        frees = "".join(f"free,{i}\n" for i in range(1, 41))
+        for text, cause in [(rows, "leak"), (rows + frees, "demand")]:
+            figures = self.replay(self.write("run.csv", text.encode()))
+            self.assertEqual(figures["verdict"]["cause"], cause)
+
     def test_older_blocks_count_as_a_total_where_sizes_are_missing(self):
         older = 141 << 30
         events = [

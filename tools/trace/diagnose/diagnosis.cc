@@ -131,7 +131,7 @@ Verdict Judge(const Trace& trace, const Diagnosis& diagnosis) {
 std::optional<Remedy> FindRemedy(const Trace& trace, ReplayOptions options,
                                  std::size_t room) {
   std::array sources = kSources;
-  std::ranges::stable_partition(sources, [&](Source source) {
+  std::stable_partition(sources.begin(), sources.end(), [&](Source source) {
     return source == options.allocator.source;
   });
   for (const Source source : sources) {

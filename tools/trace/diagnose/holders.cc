@@ -105,6 +105,14 @@ std::optional<std::size_t> StartOfGrowth(const Floors& floors) {
   return rises[0] - 1;
 }
 
+std::uint64_t NamelessLeftovers(const Trace& trace, std::size_t pool) {
+  std::uint64_t bytes = 0;
+  for (const Event& block : trace.leftovers) {
+    if (block.pool == pool && block.tag == 0) bytes += block.live_bytes();
+  }
+  return bytes;
+}
+
 }  // namespace
 
 std::vector<Holder> FindHolders(const Trace& trace, const Moment& moment) {
@@ -162,10 +170,13 @@ GrowingSites FindGrowth(const Trace& trace, const PoolProfile& profile) {
     if (!began) continue;
     // A whole stack has one purpose. A bare tag may also cover lasting blocks
     // from the start and passing ones, which are left out.
-    const std::uint64_t kept =
+    std::uint64_t kept =
         trace.tag_stacks[site] != 0
             ? live[site]
             : std::clamp(live[site], floors[1], floors.back()) - floors[1];
+    // Growth with no name is weak evidence, and none if it is given back.
+    if (site == 0 && trace.failures.empty())
+      kept = std::min(kept, NamelessLeftovers(trace, profile.pool));
     if (kept == 0) continue;
     growing.sites.push_back({site, kept, floors});
     growing.bytes += kept;

@@ -99,7 +99,7 @@ std::string WhatWouldFit(const Trace& trace, const Diagnosis& diagnosis) {
 }  // namespace
 
 std::string PoolName(const TracePool& pool) {
-  const std::string device = fmt::format("device {}", pool.device);
+  std::string device = fmt::format("device {}", pool.device);
   if (pool.kind == MemoryKind::kDevice) return device;
   return fmt::format("{} memory on {}", Name(pool.kind), device);
 }

@@ -12,10 +12,10 @@ namespace cucache::trace {
 // Cuts a file into rows, and rows into cells, as RFC 4180 does but with any
 // separator and line ending.
 //
-// The packaged parsers cannot keep what docs/traces.md promises. fast-cpp-csv-
-// parser fixes its separator at compile time and reads no newline in a cell.
-// libcsv knows neither comments, in which a quote need not be closed, nor line
-// numbers. The rest load the whole file, or want one that can be mapped.
+// Neither of Debian's two parsers can keep what docs/traces.md promises.
+// fast-cpp-csv-parser fixes its separator at compile time, and reads no newline
+// in a cell. libcsv knows neither line numbers nor comments, in which a quote
+// need not be closed.
 class CsvSplitter {
  public:
   static constexpr std::size_t kMaxLineBytes = std::size_t{16} << 20;

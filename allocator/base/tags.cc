@@ -1,16 +1,23 @@
 #include "base/tags.h"
 
 #include <deque>
+#include <mutex>
 #include <unordered_map>
+
+#include "base/fork.h"
 
 namespace cucache::detail {
 namespace {
 
 struct Tags {
-  std::mutex mutex;
   std::deque<std::string> names{""};  // Never moved, once added.
   std::unordered_map<std::string_view, std::uint32_t> numbers{{"", 0}};
 };
+
+// Guards TheTags(), and its making. A child made by fork keeps the names.
+constinit std::mutex tags_mutex;
+
+[[gnu::constructor]] void HoldTagsAcrossForks() { HoldAcrossForks(tags_mutex); }
 
 Tags& TheTags() {
   static auto* const tags = new Tags;
@@ -19,11 +26,9 @@ Tags& TheTags() {
 
 }  // namespace
 
-std::mutex& TagMutex() { return TheTags().mutex; }
-
 std::uint32_t TagNumber(std::string_view name) {
+  const std::lock_guard lock(tags_mutex);
   Tags& tags = TheTags();
-  const std::lock_guard lock(tags.mutex);
   if (const auto known = tags.numbers.find(name); known != tags.numbers.end()) {
     return known->second;
   }
@@ -33,7 +38,7 @@ std::uint32_t TagNumber(std::string_view name) {
 }
 
 const std::string& TagName(std::uint32_t tag) {
-  const std::lock_guard lock(TagMutex());
+  const std::lock_guard lock(tags_mutex);
   return TheTags().names[tag];
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <string>
 #include <string_view>
 
@@ -11,8 +10,5 @@ namespace cucache::detail {
 // The empty name is 0.
 std::uint32_t TagNumber(std::string_view name);
 const std::string& TagName(std::uint32_t tag);
-
-// Guards the names; for fork.
-std::mutex& TagMutex();
 
 }  // namespace cucache::detail

@@ -9,6 +9,7 @@
 #include <functional>
 #include <future>
 #include <optional>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -16,6 +17,7 @@
 #include "cucache/context.h"
 #include "cucache/cub.h"
 #include "cucache/simulator.h"
+#include "cucache/tag.h"
 
 namespace {
 
@@ -109,21 +111,20 @@ void ChildMakesItsOwnAllocator() {
   ForkDuring([] { MirroredBuffer(kBytes).Prefetch(); },
              "a child uses buffers of a new allocator",
              [] {
-               std::size_t free = 0;
-               std::size_t total = 0;
-               cucache::GetDriver(cucache::Backend::kSim)
-                   ->MemoryInfo(0, &free, &total);
-               Expect(free < total, "the parent's simulator answers");
-
-               cucache::CuAllocatorOptions options;
-               options.driver = std::make_shared<cucache::Simulator>();
-               cucache::CuMemoryAllocator own(options);
+               cucache::CuMemoryAllocator own;  // On the parent's simulator.
                MirroredBuffer buffer(own, kBytes);
                *buffer.Host(Access::kWrite).as<int>() = 7;
                buffer.Device(Access::kReadWrite).End();
                Expect(*buffer.Host(Access::kRead).as<int>() == 7,
                       "the bytes come back");
              });
+}
+
+void ChildNamesATag() {
+  int tags = 0;
+  ForkDuring(
+      [&] { const cucache::TagScope tag(std::to_string(++tags % 1000)); },
+      "a child names a tag", [] { const cucache::TagScope tag("child"); });
 }
 
 void ChildReadsTheHostCopy() {
@@ -195,6 +196,7 @@ void ChildFreesThroughCub() {
 }  // namespace
 
 int main() {
+  ChildNamesATag();  // Before there is any allocator.
   ChildMeetsAHeldLock();
   ChildDestroysWhatOthersUse();
   ChildMakesItsOwnAllocator();

@@ -35,7 +35,7 @@ Status QueueOrRun(Machine& m, Call call, int device, StreamHandle stream,
 }
 
 // One side of a 2D copy.
-struct Rows {
+struct PitchedRows {
   const void* start;
   std::size_t pitch;
   std::size_t bytes;
@@ -55,7 +55,7 @@ struct Rows {
   }
 };
 
-bool Overlap(const Rows& a, const Rows& b) {
+bool Overlap(const PitchedRows& a, const PitchedRows& b) {
   const std::less<const char*> below;
   for (std::size_t i = 0, j = 0; i < a.count && j < b.count;) {
     if (!below(b.row(j), a.row(i) + a.bytes)) {
@@ -69,8 +69,8 @@ bool Overlap(const Rows& a, const Rows& b) {
   return false;
 }
 
-Status CopyRows(Machine& m, int device, const Rows& to, const Rows& from,
-                StreamHandle handle) {
+Status CopyRows(Machine& m, int device, const PitchedRows& to,
+                const PitchedRows& from, StreamHandle handle) {
   const auto body = [to, from] {
     for (std::size_t i = 0; i < to.count && to.bytes > 0; ++i) {
       std::memmove(const_cast<char*>(to.row(i)), from.row(i), to.bytes);

@@ -6,6 +6,7 @@
 #include "adapters/intercepted.h"
 #include "adapters/order.h"
 #include "adapters/wrap.h"
+#include "cucache/retry.h"
 #include "driver/cuda/runtime.h"
 
 namespace cucache::detail {
@@ -71,14 +72,14 @@ cudaError_t cucacheIntercept_cudaMallocManaged(
 cudaError_t cucacheIntercept_cudaMallocAsync(
     void** pointer, size_t bytes, cudaStream_t stream,
     Real_cudaMallocAsync* real) noexcept {
-  const cudaError_t error = real(pointer, bytes, stream);
-  size_t released = 0;
-  if (error != cudaErrorMemoryAllocation ||
-      cucacheTrim(0, &released) != cudaSuccess || released == 0) {
-    return error;
-  }
-  cudaGetLastError();
-  return real(pointer, bytes, stream);
+  cudaError_t error = cudaSuccess;
+  const cudaError_t ours = detail::Guarded([&] {
+    cucache::RetryAfterTrim({cudaErrorMemoryAllocation}, [&] {
+      if (error != cudaSuccess) cudaGetLastError();  // The first try's.
+      return error = real(pointer, bytes, stream);
+    });
+  });
+  return detail::EitherError(error, ours);
 }
 
 cudaError_t cucacheIntercept_cudaMallocAsync_ptsz(

@@ -10,6 +10,13 @@
 #include "cucache/cucache.h"
 #include "cucache/driver.h"
 
+struct cucacheGraphPool {
+  cucache::GraphPool pool;
+};
+struct cucacheGraphScope {
+  cucache::GraphScope scope;
+};
+
 namespace cucache::detail {
 namespace {
 
@@ -41,6 +48,8 @@ cucacheFullStats FullStats(const CuAllocatorStats& found) {
           .pending_bytes = found.pending_bytes,
           .graph_bytes = found.graph_bytes,
           .evictions = found.evictions,
+          .releases = found.releases,
+          .stalls = found.stalls,
           .driver_seconds = found.driver_seconds};
 }
 
@@ -87,6 +96,55 @@ cucacheError_t cucacheTrim(size_t floor, size_t* released) {
 cucacheError_t cucacheBeforeDeviceReset(int device) {
   return Guarded([&] { cucache::BeforeDeviceReset(device); });
 }
+
+cucacheError_t cucacheSetLimit(size_t bytes, int device) {
+  return Guarded([&] { cucache::SetLimit(bytes, device); });
+}
+
+cucacheError_t cucacheResetPeakStats(int device) {
+  return Guarded([&] { cucache::ResetPeakStats(device); });
+}
+
+cucacheError_t cucacheForgetStream(cucacheStream_t stream) {
+  return Guarded([&] { cucache::ForgetStream(stream); });
+}
+
+cucacheError_t cucacheDeviceSynchronize() {
+  return Guarded([] {
+    cucache::Driver& driver = *DefaultAllocator().driver();
+    int device = 0;
+    Status status = driver.CurrentDevice(&device);
+    driver.Check(status, "find the current device");
+    DefaultAllocator().ObserveDeviceWait([&] {
+      status = driver.SynchronizeDevice(device);
+      return status == Status::kSuccess;
+    });
+    driver.Check(status, "wait for the device");
+  });
+}
+
+cucacheError_t cucacheGraphPoolCreate(cucacheGraphPool_t* pool) {
+  return detail::Allocating(pool, [] {
+    return new cucacheGraphPool{cucache::GraphPool(DefaultAllocator())};
+  });
+}
+
+void cucacheGraphPoolDestroy(cucacheGraphPool_t pool) { delete pool; }
+
+cucacheError_t cucacheGraphScopeOpen(cucacheGraphScope_t* scope,
+                                     cucacheGraphPool_t pool) {
+  return detail::Allocating(scope, [&] {
+    return new cucacheGraphScope{pool != nullptr
+                                     ? cucache::GraphScope(pool->pool)
+                                     : cucache::GraphScope()};
+  });
+}
+
+void cucacheGraphScopeClose(cucacheGraphScope_t scope) {
+  if (scope != nullptr) scope->scope.Close();
+}
+
+void cucacheGraphScopeRelease(cucacheGraphScope_t scope) { delete scope; }
 
 cucacheError_t cucacheMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   return Guarded([&] {

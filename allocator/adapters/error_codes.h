@@ -29,8 +29,8 @@ template <typename Call>
 }
 
 // Stores what `allocate` returns, or null if it fails.
-template <typename Call>
-[[gnu::always_inline]] inline cucacheError_t Allocating(void** result,
+template <typename T, typename Call>
+[[gnu::always_inline]] inline cucacheError_t Allocating(T** result,
                                                         Call allocate) {
   if (result == nullptr) [[unlikely]] {
     return Fail(Status::kInvalidValue, "the pointer for the result is null");

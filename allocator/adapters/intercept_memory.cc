@@ -17,6 +17,14 @@ cudaError_t EitherError(cudaError_t cuda, cudaError_t ours) {
   return cuda != cudaSuccess ? cuda : ours;
 }
 
+// In any context but the primary one, cudaDeviceSynchronize waits for only that
+// context's streams.
+bool WaitsCoverTheDevice() {
+  using cuda::Runtime;
+  return !Failed(Runtime::Ready()) && !Runtime::InGreenContext() &&
+         !Failed(Runtime::CheckContext());
+}
+
 // Whether `pointer` is the start of what one cudaMalloc returned.
 bool StartsCudaAllocation(void* pointer) {
   if (Failed(cuda::Runtime::Ready())) return false;
@@ -131,7 +139,16 @@ cudaError_t cucacheIntercept_cudaIpcGetMemHandle(
 
 cudaError_t cucacheIntercept_cudaDeviceSynchronize(
     Real_cudaDeviceSynchronize* real) noexcept {
-  return real();
+  if (detail::CurrentFreeSetting() != detail::FreeSetting::kDeferred ||
+      !detail::WaitsCoverTheDevice()) {
+    return real();
+  }
+  cudaError_t error = cudaSuccess;
+  const cudaError_t ours = detail::Guarded([&] {
+    cucache::DefaultAllocator().ObserveDeviceWait(
+        [&] { return (error = real()) == cudaSuccess; });
+  });
+  return detail::EitherError(error, ours);
 }
 
 // If the pool cannot let go, a reset would leave it handing out dead memory.

@@ -75,6 +75,15 @@ bool StillCapturing(cudaStream_t stream) {
          status != cudaStreamCaptureStatusNone;
 }
 
+// Keeps the promise of long_lived_streams for a program that cannot.
+void EndPromise(cudaStream_t stream) {
+  try {
+    if (DefaultAllocator().options().long_lived_streams) ForgetStream(stream);
+  } catch (const Error&) {
+    // A bad variable or a bad handle, for which other calls give the error.
+  }
+}
+
 }  // namespace
 }  // namespace cucache::detail
 
@@ -132,6 +141,7 @@ cudaError_t cucacheIntercept_cudaStreamEndCapture_ptsz(
 
 cudaError_t cucacheIntercept_cudaStreamDestroy(
     cudaStream_t stream, Real_cudaStreamDestroy* real) noexcept {
+  detail::EndPromise(stream);
   const bool watched = detail::Watched().Contains(stream);
   const cudaError_t error = real(stream);
   if (watched && error == cudaSuccess) detail::Watched().Remove(stream);

@@ -24,7 +24,7 @@ inline FreeSetting CurrentFreeSetting() {
 
 // The order of a drop-in call in a mode other than kAsync.
 inline StreamRef SafeOrder(FreeSetting setting) {
-  return setting == FreeSetting::kDeferred ? StreamRef::Synchronous()
+  return setting == FreeSetting::kDeferred ? StreamRef::Deferred()
                                            : StreamRef::Synchronous();
 }
 

@@ -2,6 +2,8 @@
 #include <cstring>
 #include <thread>
 
+#include "cucache/cub.h"
+#include "cucache/unique_block.h"
 #include "test/adapters/common.h"
 
 namespace cucache {
@@ -91,6 +93,111 @@ TEST_CASE("Statistics fill exactly the struct that the caller has") {
   REQUIRE(get(sizeof(room)) == 0);
   CHECK(room.later == 0);
   CHECK(get(sizeof(void*)) == kRefused);
+}
+
+TEST_CASE("C can change the limit, restart the peaks and count stalls") {
+  const Fresh pool;
+  constexpr std::size_t kLarge = 32 << 20;
+  void* live = Malloc(kBytes);
+  Free(Malloc(kLarge));
+  REQUIRE(cucacheSetLimit(kLarge / 2, -1) == 0);
+  void* block = nullptr;
+  CHECK(cucacheMalloc(&block, kLarge) ==
+        static_cast<int>(Status::kOutOfMemory));
+  CHECK(cucacheSetLimit(0, 2) == kRefused);
+  REQUIRE(cucacheSetLimit(0, 0) == 0);
+  CHECK(FullStats().limit == 0);
+
+  CHECK(FullStats().basic.peak_in_use_bytes == kLarge + kBytes);
+  REQUIRE(cucacheResetPeakStats(-1) == 0);
+  CHECK(FullStats().basic.peak_in_use_bytes == kBytes);
+  Free(live);
+  Trim();
+  const cucacheFullStats stats = FullStats();
+  CHECK(stats.releases == pool.sim->Calls(Simulator::Call::kRelease));
+  CHECK(stats.stalls ==
+        stats.releases + stats.basic.waits + stats.basic.fences);
+}
+
+TEST_CASE("A handle that C has forgotten may name another stream") {
+  const Fresh pool({.limit = 2 << 20, .long_lived_streams = true});
+  for (int i = 0; i < 3; ++i) {
+    StreamHandle stream = pool.NewStream();
+    void* block = nullptr;
+    REQUIRE(cucacheMallocAsync(&block, 2 << 20, stream) == 0);
+    pool.Write(block, stream);
+    CHECK(cucacheFreeAsync(block, stream) == 0);
+    CHECK(cucacheForgetStream(stream) == 0);
+    REQUIRE(pool.sim->DestroyStream(0, stream) == Status::kSuccess);
+  }
+}
+
+TEST_CASE("C's graphs share memory only through a pool") {
+  const Fresh fresh;
+  constexpr std::size_t kLarge = 32 << 20;
+  const bool shared = GENERATE(false, true);
+  cucacheGraphPool_t pool = nullptr;
+  if (shared) REQUIRE(cucacheGraphPoolCreate(&pool) == 0);
+  StreamHandle stream = fresh.NewStream();
+  cucacheGraphScope_t scopes[2] = {};
+  void* blocks[2] = {};
+  for (const int i : {0, 1}) {
+    Simulator::GraphHandle graph = 0;
+    REQUIRE(cucacheGraphScopeOpen(&scopes[i], pool) == 0);
+    REQUIRE(fresh.sim->BeginCapture(0, stream) == Status::kSuccess);
+    CHECK(cucacheMallocAsync(&blocks[i], kLarge, stream) == 0);
+    CHECK(cucacheFreeAsync(blocks[i], stream) == 0);
+    CHECK(fresh.sim->EndCapture(0, stream, &graph) == Status::kSuccess);
+    cucacheGraphScopeClose(scopes[i]);
+  }
+  CHECK((blocks[0] == blocks[1]) == shared);
+  cucacheGraphPoolDestroy(pool);
+  CHECK(FullStats().graph_bytes == (shared ? kLarge : 2 * kLarge));
+  for (cucacheGraphScope_t scope : scopes) cucacheGraphScopeRelease(scope);
+  CHECK(cucacheTrim(0, nullptr) == 0);
+  CHECK(FullStats().basic.held_bytes == 0);
+
+  CHECK(cucacheGraphPoolCreate(nullptr) == kRefused);
+  CHECK(cucacheGraphScopeOpen(nullptr, nullptr) == kRefused);
+  cucacheGraphScopeClose(nullptr);
+  cucacheGraphScopeRelease(nullptr);
+}
+
+TEST_CASE("Every drop-in's deferred free returns at once, and is safe") {
+  const Fresh pool({.limit = 2 << 20});
+  SetFreeMode(FreeMode::kDeferred);
+  constexpr std::size_t kAll = 2 << 20;
+  // With room for one block, each owner gets what the last is still writing.
+  const auto use = [&](void* block) {
+    pool.Write(block, pool.NewStream());
+    return block;
+  };
+  void* block = nullptr;
+  std::size_t pitch = 0;
+  REQUIRE(cucacheMalloc(&block, kAll) == 0);
+  CHECK(cucacheFree(use(block)) == 0);
+  CHECK(pool.Busy());
+  REQUIRE(cucacheMallocPitch(&block, &pitch, kAll / 2, 2) == 0);
+  CHECK(cucacheFree(use(block)) == 0);
+  CHECK(pool.Busy());
+  use(UniqueBlock<char>(kAll).data());
+  CHECK(pool.Busy());
+  detail::DropInKaldiFree(use(detail::DropInKaldiMalloc(kAll)));
+  CHECK(pool.Busy());
+  CachingDeviceAllocator cub(2, 1, 11);
+  REQUIRE(cub.DeviceAllocate(&block, kAll) == 0);
+  CHECK(cub.DeviceFree(use(block)) == 0);
+  CHECK(pool.Busy());
+
+  const std::uint64_t waits = GetStats().waits;
+  REQUIRE(cucacheDeviceSynchronize() == 0);
+  CHECK(cucacheMalloc(&block, kAll) == 0);
+  CHECK(GetStats().waits == waits);
+  CHECK(cucacheFree(use(block)) == 0);
+  pool.sim->FailCall(Simulator::Call::kSynchronizeDevice, Status::kUnknown);
+  CHECK(cucacheDeviceSynchronize() == static_cast<int>(Status::kUnknown));
+  CHECK(cucacheMalloc(&block, kAll) == 0);
+  CHECK(cucacheFree(use(block)) == 0);
 }
 
 }  // namespace

@@ -218,7 +218,7 @@ case_c() {
   need gcc
   use_installed
   gcc -std=c99 -Wall -Werror c_interface.c $(pkg-config --cflags --libs cucache) -lcudart -o app
-  run 3 ./app
+  run 4 ./app
 }
 
 case_wrap() {
@@ -309,7 +309,9 @@ case_getting_started() {
   [[ -n $toolkit ]] || return 0
   need nvcc
   follow_page 'with the toolkit'
-  # WAITS
+  local waits # With frees that wait, and then deferred.
+  mapfile -t waits < <(grep -oP '\d+(?= waits? for the device)' reports)
+  ((waits[1] < waits[0]))
 }
 
 case_kaldi() {

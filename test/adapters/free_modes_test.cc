@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 #include <random>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -34,6 +35,9 @@ class UnnamedStreams {
     Expect(cudaDeviceSynchronize());
     return failures_;
   }
+
+  // How often a block had the address of an earlier one.
+  int reuses() const { return reuses_; }
 
  private:
   static constexpr int kSteps = 1200;
@@ -96,6 +100,7 @@ class UnnamedStreams {
         Block block = Take(random);
         {
           const std::lock_guard lock(mutex_);
+          reuses_ += !addresses_.insert(block.pointer).second;
           if (live_.size() < kMostLive) {
             live_.push_back(block);
             continue;
@@ -110,7 +115,9 @@ class UnnamedStreams {
   Simulator& sim_;
   std::array<cudaStream_t, 4> streams_{};
   std::atomic<int> failures_ = 0;
-  std::mutex mutex_;
+  std::mutex mutex_;  // Guards the rest.
+  std::set<void*> addresses_;
+  int reuses_ = 0;
   std::vector<Block> live_;
 };
 
@@ -123,8 +130,13 @@ TEST_CASE_METHOD(Wrapped, "Waiting and deferred frees protect unnamed streams",
   CAPTURE(Name(mode), Name(source), threads);
   DefaultAllocator().SetOptions({.backend = Backend::kCuda, .source = source});
   SetFreeMode(mode);
-  CHECK(UnnamedStreams(sim).Run(threads, threads) == 0);
-  CHECK(GetStats().hits > 0);
+  UnnamedStreams program(sim);
+  CHECK(program.Run(threads, threads) == 0);
+  CHECK(program.reuses() > 100);
+  const CuAllocatorStats stats = GetStats();
+  if (mode == FreeMode::kDeferred && source != Source::kDirect) {
+    CHECK(stats.waits < stats.free_calls / 4);
+  }
   DefaultAllocator().SelfCheck();
 }
 
@@ -135,6 +147,35 @@ TEST_CASE_METHOD(Wrapped, "The same program races when its frees are async") {
     return violation.kind == Simulator::Violation::Kind::kRace;
   }));
   sim.ClearViolations();
+}
+
+TEST_CASE_METHOD(Wrapped, "The program's own wait ends a deferred free") {
+  constexpr std::size_t kAll = 2 << 20;
+  DefaultAllocator().SetOptions({.backend = Backend::kCuda, .limit = kAll});
+  SetFreeMode(FreeMode::kDeferred);
+  const auto step = [&] {
+    void* block = nullptr;
+    REQUIRE(!cudaMalloc(&block, kAll));
+    CHECK(sim.UnfinishedWork() == 0);
+    REQUIRE(!cudaMemsetAsync(block, 0, kBytes, stream));
+    REQUIRE(!cudaFree(block));
+    CHECK(sim.UnfinishedWork() > 0);
+  };
+  step();
+  CHECK(!cudaDeviceSynchronize());
+  step();
+  CHECK(GetStats().waits == 0);
+
+  // Neither a wait that fails nor one in another context counts.
+  sim.FailCall(Simulator::Call::kSynchronizeDevice, Status::kUnknown);
+  CHECK(cudaDeviceSynchronize() == cudaErrorUnknown);
+  step();
+  CHECK(GetStats().waits == 1);
+  sim.SetForeignContext(true);
+  CHECK(!cudaDeviceSynchronize());
+  sim.SetForeignContext(false);
+  step();
+  CHECK(GetStats().waits == 2);
 }
 
 }  // namespace

@@ -119,6 +119,20 @@ TEST_CASE_METHOD(Wrapped, "The pool forgets a device that is reset") {
   CHECK(!cudaFree(block));
 }
 
+TEST_CASE_METHOD(Wrapped, "cudaStreamDestroy ends a long-lived stream") {
+  DefaultAllocator().SetOptions({.backend = Backend::kCuda,
+                                 .limit = 2 << 20,
+                                 .long_lived_streams = true});
+  // The stand-in gives each new stream the last one's handle.
+  for (int i = 0; i < 3; ++i) {
+    void* block = Malloc(2 << 20, stream);
+    REQUIRE(!cudaMemsetAsync(block, 0, kBytes, stream));
+    CHECK(!cudaFreeAsync(block, stream));
+    REQUIRE(!cudaStreamDestroy(stream));
+    REQUIRE(!cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  }
+}
+
 std::size_t FreeBytes() {
   std::size_t free = 0;
   REQUIRE(!cudaMemGetInfo(&free, nullptr));

@@ -222,7 +222,13 @@ void AddRunCommand(CLI::App& app, std::span<char*> rest) {
                 ExportOption);
   AddOptionFlag(command, "trace", "FILE",
                 "Record every call; %p becomes the process id", ExportOption);
+  AddOptionFlag(command, "stacks", "DEPTH",
+                "Record each allocation's call stack in the trace",
+                ExportOption);
   AddCachingFlags(command, ExportOption);
+  AddOptionFlag(command, "prefer", "memory|overlap",
+                "Hold less, or never stall in order to hold less",
+                ExportOption);
   AddOptionFlag(command, "guard-bytes", "SIZE",
                 "Put this much after each block, to find overruns",
                 ExportOption);

@@ -56,6 +56,10 @@ CUCACHE_API cucacheError_t cucacheSetFreeMode(cucacheFreeMode mode);
 /* Non-zero is cucacheFreeModeAsync, and zero the default. */
 CUCACHE_API void cucacheSetAsyncFree(int on);
 
+/* Waits for the current device, which also ends the hold on the blocks that
+ * were freed before it in the deferred mode. */
+CUCACHE_API cucacheError_t cucacheDeviceSynchronize(void);
+
 /* In stream order, with no wait. */
 CUCACHE_API cucacheError_t cucacheMallocAsync(void** pointer, size_t bytes,
                                               cucacheStream_t stream);
@@ -68,6 +72,25 @@ CUCACHE_API cucacheError_t cucacheFreeAsync(void* pointer,
 /* Says that `stream`, which must live until the free, also uses the block. */
 CUCACHE_API cucacheError_t cucacheRecordStream(void* pointer,
                                                cucacheStream_t stream);
+/* With the option long_lived_streams, call this before destroying a stream. */
+CUCACHE_API cucacheError_t cucacheForgetStream(cucacheStream_t stream);
+
+/* GraphPool and GraphScope: see graph.h. Calls that return nothing accept null,
+ * and do nothing with it. */
+typedef struct cucacheGraphPool* cucacheGraphPool_t;
+typedef struct cucacheGraphScope* cucacheGraphScope_t;
+
+/* Memory for graphs that never run at once. It lasts until the pool has been
+ * destroyed and its scopes released, in any order. */
+CUCACHE_API cucacheError_t cucacheGraphPoolCreate(cucacheGraphPool_t* pool);
+CUCACHE_API void cucacheGraphPoolDestroy(cucacheGraphPool_t pool);
+/* Call before a capture begins. With a null pool the graph shares no memory. */
+CUCACHE_API cucacheError_t cucacheGraphScopeOpen(cucacheGraphScope_t* scope,
+                                                 cucacheGraphPool_t pool);
+/* The capture has ended. */
+CUCACHE_API void cucacheGraphScopeClose(cucacheGraphScope_t scope);
+/* The graph will not be launched again. This ends the handle's life. */
+CUCACHE_API void cucacheGraphScopeRelease(cucacheGraphScope_t scope);
 
 /* This thread's last failure. The slot is cucache's own, not CUDA's. */
 CUCACHE_API cucacheError_t cucacheGetLastError(void);
@@ -83,6 +106,10 @@ CUCACHE_API int cucacheOwns(const void* pointer);
 CUCACHE_API cucacheError_t cucacheTrim(size_t floor, size_t* released);
 /* Call before cudaDeviceReset. Here and below, device -1 is the current one. */
 CUCACHE_API cucacheError_t cucacheBeforeDeviceReset(int device);
+/* Caps the device memory held, even while blocks are live; 0 is no cap. */
+CUCACHE_API cucacheError_t cucacheSetLimit(size_t bytes, int device);
+/* Restarts the peaks in the statistics from the present figures. */
+CUCACHE_API cucacheError_t cucacheResetPeakStats(int device);
 
 /* cudaMemGetInfo as the pool sees it. The free bytes are the largest block that
  * it could give now, from its cache or from the driver, and neither figure
@@ -130,6 +157,8 @@ typedef struct cucacheFullStats {
   size_t pending_bytes;
   size_t graph_bytes;
   uint64_t evictions;
+  uint64_t releases;
+  uint64_t stalls;
   double driver_seconds;
 } cucacheFullStats;
 

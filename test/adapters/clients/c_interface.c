@@ -2,6 +2,31 @@
 
 #include "check.h"
 
+/* Captures a graph with a temporary of its own, and launches it. */
+static void RunGraph(cudaStream_t stream, size_t bytes) {
+  cucacheGraphPool_t pool;
+  cucacheGraphScope_t scope;
+  cudaGraph_t graph;
+  cudaGraphExec_t executable;
+  void* scratch;
+
+  cucacheGraphPoolCreate(&pool);
+  cucacheGraphScopeOpen(&scope, pool);
+  cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+  cucacheMallocAsync(&scratch, bytes, stream);
+  cudaMemsetAsync(scratch, 0, bytes, stream);
+  cucacheFreeAsync(scratch, stream);
+  cudaStreamEndCapture(stream, &graph);
+  cucacheGraphScopeClose(scope);
+
+  CHECK(cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess);
+  CHECK(cudaGraphLaunch(executable, stream) == cudaSuccess);
+
+  /* The graph will not be launched again. */
+  cucacheGraphScopeRelease(scope);
+  cucacheGraphPoolDestroy(pool);
+}
+
 int main(void) {
   const size_t bytes = 1 << 20;
   void *vector, *matrix, *scratch;
@@ -23,6 +48,8 @@ int main(void) {
   cucacheFree(matrix);
   cucacheFree(vector);
 
+  RunGraph(stream, bytes);
+  CHECK(cudaGetLastError() == cudaSuccess);
   CHECK(cucacheGetLastError() == cudaSuccess);
   CHECK(cucacheGetStats(&stats, -1, cucacheMemoryDevice) == cudaSuccess);
   CHECK(stats.peak_in_use_bytes == 2 * bytes + 200 * pitch);

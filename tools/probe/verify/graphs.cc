@@ -1,5 +1,4 @@
 // Graphs replay beside ordinary work that asks for blocks of the same sizes.
-#include <functional>
 #include <list>
 
 #include "tools/probe/verify/native.h"
@@ -75,11 +74,10 @@ class Graph {
   std::int64_t checks_ = 0;
 };
 
-// Three graphs take turns on one stream. `open` gives each its scope, and
-// `let_go` is called once all three are released.
+// Three graphs take turns on one stream, with their memory in `pool` if given.
 void RunGraphs(Client& client, Checker& checker,
-               const std::function<cucache::GraphScope()>& open,
-               const std::function<void()>& let_go) {
+               cucache::CuMemoryAllocator& allocator,
+               std::optional<cucache::GraphPool> pool) {
   cudaStream_t replaying = client.OpenStream();
   cudaStream_t eager = client.OpenStream();
   // Ordinary blocks, which must keep their contents while the graphs run.
@@ -99,13 +97,15 @@ void RunGraphs(Client& client, Checker& checker,
   std::list<Graph> graphs;
   for (int i = 0; i < 3; ++i) {
     beside();
-    graphs.emplace_back(client, checker, open());
+    graphs.emplace_back(
+        client, checker,
+        pool ? cucache::GraphScope(*pool) : cucache::GraphScope(allocator));
   }
   for (int round = Rehearsing() ? 3 : 50; round >= 0; --round) {
     for (Graph& graph : graphs) graph.Launch(replaying);
     if (round == 0) {
       for (Graph& graph : graphs) graph.Release(replaying);
-      let_go();
+      pool.reset();
     }
     beside();
     if (round % 2 != 0) client.Trim();
@@ -114,17 +114,25 @@ void RunGraphs(Client& client, Checker& checker,
   client.CloseStream(eager);
 }
 
-}  // namespace
-
-void VerifyGraphScopes(Checker& checker, Fault fault) {
+void VerifyGraphs(Checker& checker, Fault fault, bool pooled) {
   for (const Form form : {Form::kStream, Form::kRaw}) {
     NativeClient client({form});
     FaultyClient tested(client, fault);
-    RunGraphs(
-        tested, checker,
-        [&] { return cucache::GraphScope(client.allocator()); }, [] {});
+    std::optional<cucache::GraphPool> pool;
+    if (pooled) pool.emplace(client.allocator());
+    RunGraphs(tested, checker, client.allocator(), std::move(pool));
     client.Finish(checker, form == Form::kRaw ? "raw streams" : "Stream");
   }
+}
+
+}  // namespace
+
+void VerifyGraphScopes(Checker& checker, Fault fault) {
+  VerifyGraphs(checker, fault, /*pooled=*/false);
+}
+
+void VerifyGraphPools(Checker& checker, Fault fault) {
+  VerifyGraphs(checker, fault, /*pooled=*/true);
 }
 
 }  // namespace verify

@@ -21,6 +21,9 @@ cudaStream_t NativeClient::OpenStream() {
     case Form::kSynchronous:
       opened.name = cucache::StreamRef::Synchronous();
       break;
+    case Form::kDeferred:
+      opened.name = cucache::StreamRef::Deferred();
+      break;
     case Form::kNone:
       break;
   }
@@ -33,6 +36,7 @@ void NativeClient::CloseStream(cudaStream_t stream) {
     const std::lock_guard lock(mutex_);
     opened_.erase(stream);
   }
+  if (allocator_.options().long_lived_streams) allocator_.ForgetStream(stream);
   Client::CloseStream(stream);
 }
 
@@ -73,6 +77,7 @@ void VerifyEachForm(Checker& checker, Fault fault) {
       {"legacy and raw streams", {kLegacy, kRaw}},
       {"all of those", {kStream, kRaw, kNone, kLegacy}},
       {"Synchronous", {kSynchronous}},
+      {"Deferred", {kDeferred}},
   };
   for (const auto& [name, forms] : cases) {
     NativeClient client(forms);
@@ -88,6 +93,7 @@ int main(int argc, char** argv) {
   return verify::RunJob(argc, argv,
                         {{"streams", verify::VerifyEachForm},
                          {"graph-scopes", verify::VerifyGraphScopes},
+                         {"graph-pools", verify::VerifyGraphPools},
                          {"aliases", verify::VerifyAliases},
                          {"stitching", verify::VerifyStitching}});
 }

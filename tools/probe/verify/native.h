@@ -10,7 +10,7 @@
 namespace verify {
 
 // The ways to name a stream, as docs/streams.md lists them.
-enum class Form { kStream, kRaw, kNone, kLegacy, kSynchronous };
+enum class Form { kStream, kRaw, kNone, kLegacy, kSynchronous, kDeferred };
 
 // An allocator of its own, with options from the environment. The streams that
 // it opens take each of `forms` in turn.
@@ -48,6 +48,7 @@ class NativeClient final : public Client {
 };
 
 void VerifyGraphScopes(Checker& checker, Fault fault);
+void VerifyGraphPools(Checker& checker, Fault fault);
 void VerifyAliases(Checker& checker, Fault fault);
 void VerifyStitching(Checker& checker, Fault fault);
 

@@ -12,7 +12,8 @@ for settings in \
   "CUCACHE_SOURCE=mapped" \
   "CUCACHE_SOURCE=mapped CUCACHE_MEMORY_FACTOR=1.02" \
   "CUCACHE_SOURCE=direct" \
-  "CUCACHE_PREFER=overlap"; do
+  "CUCACHE_PREFER=overlap" \
+  "CUCACHE_LONG_LIVED_STREAMS=1"; do
   echo "== $settings"
   read -ra variables <<<"$settings"
   env "${variables[@]}" "$@" || {

@@ -14,6 +14,10 @@
 namespace verify {
 
 struct ScratchClient final : Client {
+  void CloseStream(cudaStream_t stream) override {
+    cucache::ForgetStream(stream);
+    Client::CloseStream(stream);
+  }
   void* Malloc(std::size_t bytes, cudaStream_t stream) override {
     return cucache::ThrustScratch(stream).allocate(bytes);
   }

@@ -20,7 +20,7 @@ Offsets Colour(const PlanProblem& problem) {
 
 }  // namespace
 
-std::size_t Layout::Total() const {
+std::size_t PackedLayout::Total() const {
   std::size_t total = 0;
   for (const Block& block : blocks) total += block.bytes;
   return total;
@@ -45,9 +45,9 @@ PlanProblem ToProblem(const Tenants& tenants) {
   return problem;
 }
 
-Layout PlanLayout(const PlanProblem& problem, PackStrategy strategy,
-                  const PlanBudget& budget) {
-  Layout layout;
+PackedLayout PlanLayout(const PlanProblem& problem, PackStrategy strategy,
+                        const PlanBudget& budget) {
+  PackedLayout layout;
   if (strategy == PackStrategy::kOffset) {
     for (const std::size_t offset : PlanOffsets(problem, budget).offsets) {
       layout.places.push_back({0, offset});
@@ -64,7 +64,7 @@ Layout PlanLayout(const PlanProblem& problem, PackStrategy strategy,
   for (std::size_t i = 0; i < problem.buffers.size(); ++i) {
     const auto [index, offset] = layout.places[i];
     if (index >= layout.blocks.size()) layout.blocks.resize(index + 1);
-    Layout::Block& block = layout.blocks[index];
+    PackedLayout::Block& block = layout.blocks[index];
     block.bytes = std::max(block.bytes, offset + problem.buffers[i].bytes);
     block.alignment = std::max(block.alignment, problem.buffers[i].alignment);
   }

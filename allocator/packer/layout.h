@@ -10,7 +10,7 @@
 namespace cucache::detail {
 
 // Blocks yet to be taken, and each tenant's place in them.
-struct Layout {
+struct PackedLayout {
   struct Block {
     std::size_t bytes = 0;
     std::size_t alignment = kMinAlignment;
@@ -29,8 +29,8 @@ struct Layout {
 // Dependencies on tenants outside the list are left out.
 PlanProblem ToProblem(const Tenants& tenants);
 
-Layout PlanLayout(const PlanProblem& problem, PackStrategy strategy,
-                  const PlanBudget& budget);
+PackedLayout PlanLayout(const PlanProblem& problem, PackStrategy strategy,
+                        const PlanBudget& budget);
 
 // Homes side by side in `blocks`, filling the largest first so that others fall
 // empty. Empty if the greedy pass cannot house everyone.

@@ -15,7 +15,7 @@ namespace {
 
 using detail::Estate;
 using detail::Home;
-using detail::Layout;
+using detail::PackedLayout;
 using detail::PlanLayout;
 using detail::RealBlocks;
 using detail::Tenant;
@@ -76,10 +76,10 @@ void SqueezeInPlace(const Estate& estate, const Tenants& tenants,
 
 // Blocks for the layout: those held that are just right, and else new ones.
 // Empty if there is no room. Packing is not worth a spill, so it asks first.
-RealBlocks GatherBlocks(Estate& estate, const Layout& layout) {
+RealBlocks GatherBlocks(Estate& estate, const PackedLayout& layout) {
   RealBlocks held = estate.Blocks();
   RealBlocks blocks;
-  for (const Layout::Block& wanted : layout.blocks) {
+  for (const PackedLayout::Block& wanted : layout.blocks) {
     const auto same = std::ranges::find_if(held, [&](const auto& block) {
       return block && block->size() == wanted.bytes &&
              block->address() % wanted.alignment == 0;
@@ -98,7 +98,7 @@ RealBlocks GatherBlocks(Estate& estate, const Layout& layout) {
   return blocks;
 }
 
-void MoveIn(const Tenants& tenants, const Layout& layout,
+void MoveIn(const Tenants& tenants, const PackedLayout& layout,
             const RealBlocks& blocks) noexcept {
   for (std::size_t i = 0; i < tenants.size(); ++i) {
     const auto [block, offset] = layout.places[i];
@@ -207,9 +207,10 @@ VirtualBuffer VirtualManager::Declare(std::size_t bytes, Lifetime lifetime,
 void VirtualManager::Commit(const PlanBudget& budget) {
   const Tenants tenants =
       estate_->Select([](const Tenant& tenant) { return tenant.waiting(); });
-  const Layout layout = PlanLayout(ToProblem(tenants), strategy(), budget);
+  const PackedLayout layout =
+      PlanLayout(ToProblem(tenants), strategy(), budget);
   RealBlocks blocks;
-  for (const Layout::Block& wanted : layout.blocks) {
+  for (const PackedLayout::Block& wanted : layout.blocks) {
     blocks.push_back(estate_->NewBlock(wanted.bytes, wanted.alignment));
   }
   MoveIn(tenants, layout, blocks);
@@ -221,7 +222,7 @@ bool VirtualManager::Pack(const PlanBudget& budget) {
   const Tenants tenants = estate_->Select(
       [](const Tenant& tenant) { return tenant.home.block != nullptr; });
   const PlanProblem problem = ToProblem(tenants);
-  const Layout layout = PlanLayout(problem, strategy(), budget);
+  const PackedLayout layout = PlanLayout(problem, strategy(), budget);
   if (strategy() == PackStrategy::kOffset) {
     SqueezeInPlace(*estate_, tenants, problem);
   }

@@ -15,6 +15,8 @@ void EnterCucache(std::vector<Entry>& entries) {
   const cucache::CuAllocatorOptions plain = Cucache::Options();
   cucache::CuAllocatorOptions tight = Cucache::Options(kMapped);
   tight.memory_factor = 1.02;
+  cucache::CuAllocatorOptions promised = plain;
+  promised.long_lived_streams = true;
   entries.insert(
       entries.end(),
       {Enter<Cucache>("cucache-segments", plain),
@@ -23,6 +25,7 @@ void EnterCucache(std::vector<Entry>& entries) {
        Enter<Cucache>("cucache-direct", Cucache::Options(kDirect)),
        Enter<CucacheOn<cucache::Stream>>("cucache-via-Stream", plain),
        Enter<CucacheOn<RawStream>>("cucache-via-raw", plain),
+       Enter<CucacheOn<RawStream>>("cucache-via-raw-promised", promised),
        Enter<CucacheFromC>("cucache-via-c-wait", FreeMode::kWait),
        Enter<CucacheFromC>("cucache-via-c-deferred", FreeMode::kDeferred),
        Enter<CucacheFromC>("cucache-via-c-async", FreeMode::kAsync)});

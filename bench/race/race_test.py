@@ -114,6 +114,8 @@ class RaceTest(unittest.TestCase):
         self.assertEqual(means["cucache-segments"]["warm_driver_calls"], 0)
         self.assertEqual(means["cucache-via-c-wait"]["warm_waits_per_100_frees"], 100)
         self.assertEqual(means["cucache-via-c-async"]["warm_waits_per_100_frees"], 0)
+        self.assertGreater(means["cucache-via-raw"]["warm_cuda_calls_per_op"], 0)
+        self.assertEqual(means["cucache-via-raw-promised"]["warm_cuda_calls_per_op"], 0)
         published = means["cudaMallocAsync (published)"]
         self.assertEqual(published["warm_priced_ns_per_op"], 400)
         self.assertNotIn("priced_ns_per_op", published)

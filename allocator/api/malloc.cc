@@ -81,9 +81,22 @@ bool AskRivals(AllocatorState& state, Pool& pool, std::size_t size) {
   return bytes != 0;
 }
 
+// The most that the pool could hold now, for a trace; 0 if that is not known.
+std::size_t RoomFor(AllocatorState& state, const CuAllocatorStats& pool) {
+  std::size_t available = 0;
+  std::size_t total = 0;
+  if (pool.kind != MemoryKind::kDevice || CaptureGate::IsShut() ||
+      state.devices.driver()->MemoryInfo(pool.device, &available, &total) !=
+          Status::kSuccess) {
+    return pool.limit;
+  }
+  const std::size_t room = pool.held_bytes + available;
+  return pool.limit != 0 ? std::min(pool.limit, room) : room;
+}
+
 // From the pool, and failing that from whoever can free memory.
 void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
-             bool scoped) {
+             bool scoped, Recorder::Entry& entry) {
   if (void* pointer = pool.Take(request)) return pointer;
 
   // Now that CUDA calls are coming anyway, a capture can be noticed.
@@ -106,10 +119,12 @@ void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
         [&] { return pool.heap().calls(); }, supply);
   }
   if (pointer != nullptr) return pointer;
-  // The program may not live to flush the trace that shows why.
-  if (Recorder* recorder = state.observers.recorder()) recorder->Flush();
-  throw OutOfMemory(DescribeExhaustion(
-      request.used, pool.Stats(), state.Blocks(true), CaptureGate::IsShut()));
+  const CuAllocatorStats stats = pool.Stats();
+  if (entry.observer() != nullptr) {
+    entry.Failed(stats.held_bytes, RoomFor(state, stats));
+  }
+  throw OutOfMemory(DescribeExhaustion(request.used, stats, state.Blocks(true),
+                                       CaptureGate::IsShut()));
 }
 
 // Whether stream order is not enough for this request's block. The host writes
@@ -177,7 +192,7 @@ bool NeedsIdleMemory(AllocatorState& state, const Request& request,
       {Recorder::Op::kAlloc, request.kind, device, wanted.tag, caller.key,
        ThisThreadKey(), request.bytes, request.rows, request.alignment});
   wanted.observer = entry.observer();
-  void* pointer = Obtain(state, pool, wanted, scoped);
+  void* pointer = Obtain(state, pool, wanted, scoped, entry);
   try {
     if (state.observers.any() &&
         state.observers.Allocated(pool, pointer, layout.bytes)) {

@@ -89,7 +89,9 @@ void Observers::Freeing(void* block) {
 Recorder* Observers::OpenRecorder() {
   // At first use, so that %p is right in a process that forks before it.
   const std::lock_guard lock(mutex_);
-  if (!recorder_) recorder_ = std::make_unique<Recorder>(options_.trace);
+  if (!recorder_) {
+    recorder_ = std::make_unique<Recorder>(options_.trace, options_.stacks);
+  }
   has_recorder_.store(true, std::memory_order_release);
   return recorder_.get();
 }

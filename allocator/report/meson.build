@@ -1,1 +1,7 @@
-cucache_sources += files('output_file.cc', 'recorder.cc', 'usage_report.cc')
+cucache_sources += files(
+  'call_stacks.cc',
+  'output_file.cc',
+  'recorder.cc',
+  'symbols.cc',
+  'usage_report.cc',
+)

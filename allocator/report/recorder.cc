@@ -1,5 +1,7 @@
 #include "report/recorder.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <new>
@@ -7,6 +9,7 @@
 
 #include "base/messages.h"
 #include "base/tags.h"
+#include "base/text.h"
 
 namespace cucache::detail {
 namespace {
@@ -29,49 +32,84 @@ char* PutCell(char* out, std::uint64_t number) {
 // The cells op, id, bytes and rows.
 char* PutHead(char* out, const Recorder::Event& event, std::uint64_t id) {
   using Op = Recorder::Op;
-  if (event.op != Op::kAlloc) {
+  if (event.op == Op::kFree || event.op == Op::kUse) {
     out = event.op == Op::kFree ? Put(out, "free,") : Put(out, "use,");
     return Put(PutCell(out, id), ",,");
   }
-  out = PutCell(PutCell(Put(out, "alloc,"), id), event.bytes);
-  return event.rows > 1 ? PutCell(out, event.rows) : Put(out, ",");
-}
-
-void AppendQuoted(const std::string& name, std::string* text) {
-  *text += '"';
-  // A spreadsheet would run these as formulas. Readers drop the apostrophe.
-  if (std::string_view("=+-@\t\r'").find(name[0]) != std::string_view::npos) {
-    *text += '\'';
+  if (event.op == Op::kAlloc) {
+    out = PutCell(Put(out, "alloc,"), id);
+  } else {
+    out = Put(out, event.op == Op::kFail   ? "fail,,"
+                   : event.op == Op::kHeld ? "held,,"
+                                           : "capacity,,");
   }
-  for (const char c : name) text->append(c == '"' ? 2 : 1, c);
-  *text += '"';
+  out = PutCell(out, event.bytes);
+  return event.rows > 1 ? PutCell(out, event.rows) : Put(out, ",");
 }
 
 }  // namespace
 
 void Recorder::Entry::Saw(Address address) noexcept {
   event_.address = address;
-  const std::lock_guard lock(recorder_->lock_);
-  try {
-    recorder_->events_.push_back(event_);
-  } catch (const std::bad_alloc&) {
-    recorder_->lost_ = true;
-  }
-  due_ = recorder_->events_.size() >= recorder_->batch_;
+  due_ = recorder_->Queue({event_});
 }
 
-Recorder::Recorder(const std::string& path)
-    : file_(ExpandPath(path), "the trace") {
+void Recorder::Entry::Failed(std::size_t held, std::size_t capacity) noexcept {
+  const auto amount = [&](Op op, std::size_t bytes) {
+    return Event{op,           event_.kind,   event_.device, 0,
+                 event_.actor, event_.thread, bytes};
+  };
+  event_.op = Op::kFail;
+  recorder_->Queue(
+      {amount(Op::kHeld, held), amount(Op::kCapacity, capacity), event_});
+  // The program may not live to flush the trace that shows why.
+  recorder_->Flush();
+}
+
+Recorder::Recorder(const std::string& path, int stack_depth)
+    : stacks_(stack_depth > 0 ? std::make_unique<CallStacks>(stack_depth)
+                              : nullptr),
+      file_(ExpandPath(path), "the trace") {
   events_.reserve(2 * kBatch);
   writing_.reserve(2 * kBatch);
-  failed_ = !file_.Write(
+  failed_ = !file_.Write(fmt::format(
       "# cucache trace, format 1\n"
-      "op,id,bytes,rows,stream,thread,device,kind,tag,alignment\n");
+      "op,id,bytes,rows,stream,thread,device,kind,tag,alignment{}\n",
+      stacks_ ? ",stack" : ""));
+}
+
+[[gnu::noinline]] const std::string& Recorder::TagCell(std::uint32_t tag) {
+  std::string& cell = tag_cells_[tag];
+  if (cell.empty()) cell = CsvText(TagName(tag));
+  return cell;
+}
+
+bool Recorder::Queue(std::initializer_list<Event> events) noexcept {
+  const std::lock_guard lock(lock_);
+  try {
+    for (const Event& event : events) events_.push_back(event);
+  } catch (const std::bad_alloc&) {
+    lost_ = true;
+  }
+  return events_.size() >= batch_;
+}
+
+// A stack is captured before its event is queued, so these rows cover every
+// event that has been taken from the queue.
+[[gnu::noinline]] bool Recorder::WriteNewFrames() {
+  std::string rows;
+  for (const CallStacks::Frame& frame : stacks_->TakeNewFrames()) {
+    rows +=
+        fmt::format("frame,{},,,,,,,{},,{}\n", frame.id, CsvText(frame.name),
+                    frame.caller == 0 ? "" : std::to_string(frame.caller));
+  }
+  return rows.empty() || file_.Write(rows);
 }
 
 const std::string& Recorder::Tail(const Event& event) {
   const auto cells = [](const Event& e) {
-    return std::tie(e.actor, e.thread, e.device, e.kind, e.tag, e.alignment);
+    return std::tie(e.actor, e.thread, e.device, e.kind, e.tag, e.alignment,
+                    e.stack);
   };
   // A block's tag is on its first line alone, so each kind of line has its own.
   Event& last = lasts_[event.op == Op::kAlloc];
@@ -88,9 +126,11 @@ const std::string& Recorder::Tail(const Event& event) {
   (text += ',') += std::to_string(event.device);
   (text += ',') += event.kind == MemoryKind::kDevice ? "" : Name(event.kind);
   text += ',';
-  if (event.tag != 0) AppendQuoted(TagName(event.tag), &text);
+  if (event.tag != 0) text += TagCell(event.tag);
   text += ',';
   if (event.alignment != 0) text += std::to_string(event.alignment);
+  if (stacks_) text += ',';
+  if (event.stack != 0) text += std::to_string(event.stack);
   return text += '\n';
 }
 
@@ -104,6 +144,8 @@ const std::string& Recorder::Tail(const Event& event) {
   }
   if (failed_) return;
   try {
+    failed_ = stacks_ && !WriteNewFrames();
+    if (failed_) return;
     std::size_t length = 0;
     for (const Event& event : writing_) {
       const std::string& tail = Tail(event);

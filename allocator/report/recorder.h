@@ -2,19 +2,23 @@
 #pragma once
 
 #include <array>
+#include <initializer_list>
+#include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "base/lock.h"
 #include "pool/request.h"
+#include "report/call_stacks.h"
 #include "report/output_file.h"
 
 namespace cucache::detail {
 
 class Recorder {
  public:
-  enum class Op : std::uint8_t { kAlloc, kFree, kUse };
+  enum class Op : std::uint8_t { kAlloc, kFree, kUse, kFail, kHeld, kCapacity };
 
   struct Event {
     Op op = Op::kAlloc;
@@ -27,6 +31,7 @@ class Recorder {
     std::size_t rows = 1;
     std::size_t alignment = 0;
     Address address = 0;  // Gives the block its id.
+    std::uint32_t stack = 0;
   };
 
   // One call, recorded if and when a pool says that it happened. Does nothing
@@ -34,7 +39,11 @@ class Recorder {
   class Entry final : public HeapObserver {
    public:
     Entry(Recorder* recorder, const Event& event)
-        : recorder_(recorder), event_(event) {}
+        : recorder_(recorder), event_(event) {
+      if (recorder != nullptr && recorder->stacks_ && event.op == Op::kAlloc) {
+        event_.stack = recorder->stacks_->Capture();
+      }
+    }
     Entry(const Entry&) = delete;
     Entry& operator=(const Entry&) = delete;
     // The file is written here, when no pool's lock is held.
@@ -44,6 +53,9 @@ class Recorder {
 
     HeapObserver* observer() { return recorder_ != nullptr ? this : nullptr; }
     void Saw(Address address) noexcept override;
+    // The allocation ran out of memory, with `held` bytes held and room for
+    // `capacity` in all (0 if that is not known). There must be a recorder.
+    void Failed(std::size_t held, std::size_t capacity) noexcept;
 
    private:
     Recorder* recorder_;
@@ -51,7 +63,8 @@ class Recorder {
     bool due_ = false;
   };
 
-  explicit Recorder(const std::string& path);
+  // Allocations get call stacks of this depth, unless it is 0.
+  Recorder(const std::string& path, int stack_depth);
   ~Recorder() { Flush(); }
 
   void Flush() noexcept;
@@ -62,8 +75,16 @@ class Recorder {
   // A crash loses at most this many events.
   static constexpr std::size_t kBatch = 512;
 
-  // The cells from `stream` on, which seldom change. Holds write_mutex_.
+  // Returns whether it is time to flush.
+  bool Queue(std::initializer_list<Event> events) noexcept;
+
+  // These three hold write_mutex_.
+  bool WriteNewFrames();
+  const std::string& TagCell(std::uint32_t tag);
+  // The cells from `stream` on, which seldom change.
   const std::string& Tail(const Event& event);
+
+  const std::unique_ptr<CallStacks> stacks_;  // Null if none are recorded.
 
   Lock lock_;  // Guards the next three.
   std::vector<Event> events_;
@@ -74,6 +95,7 @@ class Recorder {
   std::vector<Event> writing_;
   std::array<Event, 2> lasts_;  // The events that tails_ were made for.
   std::array<std::string, 2> tails_;
+  std::unordered_map<std::uint32_t, std::string> tag_cells_;
   std::string text_;
   Address first_ = 0;  // Of the first event.
   OutputFile file_;

@@ -115,6 +115,7 @@ class CommandTest(CommandCase):
         self.assertEqual(self.replay(VERSION1)["source"], "direct")
         flagged = self.replay(VERSION1, "--source", "segments")
         self.assertEqual(flagged["source"], "segments")
+        self.replay(VERSION1, "--prefer", "overlap", "--stitch", "off")
 
     def test_work_that_does_not_fit_is_status_1(self) -> None:
         result = self.cucache("replay", KALDI, "--min-capacity", "--json")
@@ -135,6 +136,8 @@ class CommandTest(CommandCase):
         for flag, value in [
             ("--backend", "gpu"),
             ("--source", "heap"),
+            ("--prefer", "speed"),
+            ("--stitch", "maybe"),
             ("--memory-factor", "lots"),
             ("--capacity", "8 gallons"),
             ("--repeat", "0"),

@@ -15,11 +15,13 @@ test('trace-real-files', trace_test, args: '[shared]', suite: 'trace', timeout: 
 test('trace-threads', trace_test, args: '[threads]', suite: ['trace', 'threads'], timeout: 300)
 
 if have_command
+  # Each of its calls must leave a frame.
+  planted = executable('planted', 'planted.cc', dependencies: cucache_dep, override_options: test_options)
   foreach name, suites : {'command': 'trace', 'verdict': 'trace', 'page': ['tools', 'browser']}
     test(
       name,
       find_program('python3'),
-      args: [files(name + '_test.py'), cucache_exe],
+      args: [files(name + '_test.py'), cucache_exe] + (name == 'verdict' ? [planted] : []),
       suite: suites,
       timeout: 300,
     )

@@ -1,4 +1,4 @@
-"""Verdicts and needed_bytes: verdict_test.py PATH_TO_CUCACHE."""
+"""Verdicts and needed_bytes: verdict_test.py PATH_TO_CUCACHE PATH_TO_PLANTED."""
 
 from __future__ import annotations
 
@@ -34,6 +34,16 @@ def profiler(*events):
 
 
 class VerdictTest(CommandCase):
+    planted: str
+
+    def record(self, fault, capacity, status, **options):
+        before = dict(self.env)
+        options = {"trace": "run.csv", "sim_capacity": capacity} | options
+        self.env |= {f"CUCACHE_{name.upper()}": str(value) for name, value in options.items()}
+        self.execute(self.planted, fault, status=status)
+        self.env = before
+        return "run.csv"
+
     def check_needed(self, trace):
         needed = self.replay(trace)["needed_bytes"]
         self.assertTrue(self.replay(trace, "--capacity", needed)["fits"])
@@ -63,6 +73,32 @@ class VerdictTest(CommandCase):
                 trace = HERE / f"planted-{fault}.pickle.gz"
                 verdict = self.check_verdict(trace, fault, culprit)
                 self.assertEqual(verdict["failed_request"]["bytes"], failed)
+
+    def test_planted_cucache_programs(self):
+        culprits = {"demand": "Forward", "fragmentation": "KeepSummary", "leak": "Leak"}
+        for fault, culprit in culprits.items():
+            with self.subTest(fault):
+                trace = self.record(fault, "1GiB", status=3, stacks=32)
+                verdict = self.check_verdict(trace, fault, culprit)
+                self.assertRegex(verdict["site"]["name"], f"^Tensor ← .*{culprit} ← ")
+                if fault == "fragmentation":
+                    self.record(fault, "1GiB", 0, source=verdict["fits_with"]["source"])
+                # The program itself completes in what it is said to need.
+                needed = self.replay(self.record(fault, "80GiB", 0))["needed_bytes"]
+                self.record(fault, needed, status=0)
+                self.record(fault, needed * 49 // 50, status=3)
+
+    def test_a_recording_keeps_the_depth_that_is_asked_for(self):
+        verdict = self.replay(self.record("leak", "1GiB", 3, stacks=2))["verdict"]
+        inner, outer = verdict["site"]["stack"]
+        self.assertRegex(inner, r"::Tensor\(unsigned long\) \[planted\+0x\w+\]$")
+        self.assertIn("::Leak<int>(int) [planted+0x", outer)
+
+    def test_a_failure_is_recorded_without_stacks(self):
+        verdict = self.replay(self.record("demand", "2GiB", 3, limit="700MiB"))["verdict"]
+        self.assertEqual(verdict["failed_request"], {"name": "", "bytes": 256 * MIB, "stack": []})
+        self.assertIn("room for 700.00 MiB", verdict["text"])
+        self.assertNotIn("stack", (self.folder / "run.csv").read_text())
 
     def test_a_site_has_its_whole_stack(self):
         figures = self.replay(self.write("run.pickle", planted("leak").snapshot()))
@@ -216,4 +252,5 @@ class VerdictTest(CommandCase):
 
 if __name__ == "__main__":
     VerdictTest.command = os.path.abspath(sys.argv.pop(1))
+    VerdictTest.planted = os.path.abspath(sys.argv.pop(1))
     unittest.main()

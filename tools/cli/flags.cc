@@ -77,6 +77,10 @@ void AddCachingFlags(CLI::App& command, const SetOption& set) {
                 set);
   AddOptionFlag(command, "initial-reservation", "SIZE",
                 "Memory taken at the first allocation", set);
+  AddOptionFlag(command, "prefer", "memory|overlap",
+                "Whether to hold less memory, or to stall streams less", set);
+  AddOptionFlag(command, "stitch", "on|off",
+                "Whether `mapped` may map a chunk at several addresses", set);
   command.add_flag_callback(
       "--no-cache", [set] { set("cache-memory", "0"); },
       "Send every call to the driver");

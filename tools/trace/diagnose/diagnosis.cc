@@ -125,6 +125,11 @@ Verdict Judge(const Trace& trace, const Diagnosis& diagnosis) {
                                            ? FindHolders(trace, moment)
                                            : FindPins(moment.layout);
   if (!suspects.empty()) verdict.culprit = suspects[0];
+  if (verdict.cause == Cause::kFragmentation) {
+    // A replay with room to spare may leave more unused than the program did.
+    verdict.culprit.bytes =
+        std::min(verdict.culprit.bytes, verdict.fragmentation_bytes);
+  }
   return verdict;
 }
 

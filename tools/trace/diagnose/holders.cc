@@ -126,8 +126,7 @@ std::vector<Holder> FindHolders(const Trace& trace, const Moment& moment) {
 }
 
 bool IsGapBetween(const Span& span, const Span& next) {
-  // The bytes that a live block leaves unused at its end are no gap.
-  return next.address - (span.address + span.bytes) > span.bytes / 8 + 4096;
+  return next.address != span.address + span.bytes;
 }
 
 std::vector<Holder> FindPins(std::span<const Span> layout) {

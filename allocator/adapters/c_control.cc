@@ -155,6 +155,8 @@ cucacheError_t cucacheMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
     size_t total = 0;
     driver.Check(driver.MemoryInfo(device, &driver_free, &total),
                  "query the device's memory");
+    // A limit that is a share has no size until the device's pool is made.
+    if (pool.options().limit_share != 0) pool.CanAllocate(1, device);
     const cucache::CuAllocatorStats stats = pool.GetStats(device);
     if (free_bytes != nullptr) {
       *free_bytes = detail::BytesAvailable(pool, stats, driver_free);

@@ -17,6 +17,22 @@ cudaError_t EitherError(cudaError_t cuda, cudaError_t ours) {
   return cuda != cudaSuccess ? cuda : ours;
 }
 
+// A program may put a texture over whatever cudaMalloc gave it, which needs
+// more than the pool's least alignment. A block that is a CUDA allocation of
+// its own already has it, and padding would hide overruns from checkers.
+void* MallocForAnyUse(std::size_t bytes) {
+  constexpr std::size_t kTextureAlignment = 512;
+  const FreeSetting setting = CurrentFreeSetting();
+  const StreamRef order =
+      setting == FreeSetting::kUnread ? DropInOrder() : OrderOf(setting);
+  CuMemoryAllocator& pool = DefaultAllocator();
+  const CuAllocatorOptions& options = pool.options();
+  const bool divides =
+      options.cache_memory && options.source != Source::kDirect;
+  return pool.Allocate({bytes, 1, divides ? kTextureAlignment : 0,
+                        MemoryKind::kDevice, -1, order});
+}
+
 // In any context but the primary one, cudaDeviceSynchronize waits for only that
 // context's streams.
 bool WaitsCoverTheDevice() {
@@ -45,7 +61,7 @@ void cucacheInterceptStart() noexcept { detail::ExplainFailures(); }
 cudaError_t cucacheIntercept_cudaMalloc(void** pointer, size_t bytes,
                                         Real_cudaMalloc*) noexcept {
   return detail::Allocating(pointer,
-                            [&] { return detail::MallocLikeCuda(bytes); });
+                            [&] { return detail::MallocForAnyUse(bytes); });
 }
 
 cudaError_t cucacheIntercept_cudaMallocPitch(void** pointer, size_t* pitch,

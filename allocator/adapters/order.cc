@@ -11,6 +11,7 @@ namespace {
 
 using detail::free_setting;
 using detail::FreeSetting;
+using detail::OrderOf;
 
 FreeSetting SettingOfAsyncFree(bool on) {
   return on ? FreeSetting::kAsync : FreeSetting::kUnchosen;
@@ -40,11 +41,6 @@ FreeSetting ReadFreeSetting() {
     free_setting.compare_exchange_strong(unread, SettingFromEnvironment());
   }
   return free_setting;
-}
-
-StreamRef OrderOf(FreeSetting setting) {
-  return setting == FreeSetting::kAsync ? StreamRef()
-                                        : detail::SafeOrder(setting);
 }
 
 bool KaldiKeepsItsOrder(FreeSetting setting) {

@@ -28,6 +28,10 @@ inline StreamRef SafeOrder(FreeSetting setting) {
                                            : StreamRef::Synchronous();
 }
 
+inline StreamRef OrderOf(FreeSetting setting) {
+  return setting == FreeSetting::kAsync ? StreamRef() : SafeOrder(setting);
+}
+
 void* MallocInDropInOrder(std::size_t bytes);
 
 inline void* MallocLikeCuda(std::size_t bytes) {

@@ -101,8 +101,16 @@ void AddStreamless(bool async_free, Native native, NativePitch native_pitch) {
                 cucacheMallocPitch(p, &pitch, kBytes, kRows);
               },
               free));
-  add("wrapper", CPair([](void** p) { cudaMalloc(p, kBytes); },
-                       [](void* block) { cudaFree(block); }));
+  // The wrapper aligns its blocks for textures.
+  const StreamRef drop_in = async_free ? StreamRef() : StreamRef::Synchronous();
+  Compare(
+      order + "wrapper", async_free,
+      [=] {
+        cucache::Free(cucache::Allocate({kBytes, 1, 512, {}, -1, drop_in}),
+                      drop_in);
+      },
+      CPair([](void** p) { cudaMalloc(p, kBytes); },
+            [](void* block) { cudaFree(block); }));
   add("thrust", [] {
     cucache::ThrustAllocator<char> allocator;
     allocator.deallocate(allocator.allocate(kBytes), kBytes);
@@ -112,12 +120,9 @@ void AddStreamless(bool async_free, Native native, NativePitch native_pitch) {
     resource.deallocate_sync(resource.allocate_sync(kBytes), kBytes);
   });
   add("unique_block", [] { const cucache::UniqueBlock<char> block(kBytes); });
-  Compare(
-      order + "cupy", async_free,
-      NativePairOnDevice(async_free ? StreamRef() : StreamRef::Synchronous()),
-      [] {
-        cucacheCupyFree(nullptr, cucacheCupyMalloc(nullptr, kBytes, 0), 0);
-      });
+  Compare(order + "cupy", async_free, NativePairOnDevice(drop_in), [] {
+    cucacheCupyFree(nullptr, cucacheCupyMalloc(nullptr, kBytes, 0), 0);
+  });
 }
 
 auto CubPair(cucache::CachingDeviceAllocator& cub, cudaStream_t stream) {

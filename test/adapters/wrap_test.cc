@@ -50,6 +50,16 @@ TEST_CASE_METHOD(Wrapped, "Each wrapped allocation comes from the pool") {
   }
 }
 
+TEST_CASE_METHOD(Wrapped, "cudaMalloc's blocks are aligned for textures") {
+  SetFreeMode(GENERATE(FreeMode::kWait, FreeMode::kDeferred, FreeMode::kAsync));
+  std::vector<void*> blocks(8);
+  for (void*& block : blocks) {
+    REQUIRE(!cudaMalloc(&block, 700));
+    CHECK(reinterpret_cast<std::uintptr_t>(block) % 512 == 0);
+  }
+  for (void* block : blocks) CHECK(!cudaFree(block));
+}
+
 TEST_CASE_METHOD(Wrapped, "What is not the pool's goes on to CUDA") {
   SetAsyncFree(GENERATE(false, true));
   void* blocks[5] = {};
@@ -149,6 +159,12 @@ TEST_CASE_METHOD(Wrapped, "cudaMemGetInfo counts the cache as free") {
   REQUIRE(held >= 256 << 20);
   CHECK(FreeBytes() == before);
   CHECK(GetStats().held_bytes == held);
+}
+
+TEST_CASE_METHOD(Wrapped, "cudaMemGetInfo knows a limit that is a share") {
+  DefaultAllocator().SetOptions(
+      {.backend = Backend::kCuda, .limit_share = 0.5});
+  CHECK(FreeBytes() == sim.options().capacity / 2);
 }
 
 TEST_CASE_METHOD(Wrapped, "What cudaMemGetInfo calls free can be allocated") {

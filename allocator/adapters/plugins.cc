@@ -1,14 +1,25 @@
 #include "cucache/plugins.h"
 
+#include <string>
+
 #include "adapters/error_codes.h"
 #include "adapters/order.h"
 
 namespace {
 
+// What both frameworks' own pools give.
+constexpr size_t kAlignment = 512;
+
 // A default stream's handle says nothing of its device, so both are passed on.
 void* MallocOn(size_t bytes, int device, cucache::StreamRef stream) {
-  return cucache::Allocate(
-      {bytes, 1, 0, cucache::MemoryKind::kDevice, device, stream});
+  try {
+    return cucache::Allocate(
+        {bytes, 1, kAlignment, cucache::MemoryKind::kDevice, device, stream});
+  } catch (const cucache::OutOfMemory& error) {
+    // Libraries that retry with a smaller batch look for these words.
+    throw cucache::OutOfMemory(std::string("CUDA out of memory. cucache: ") +
+                               error.what());
+  }
 }
 
 }  // namespace

@@ -284,6 +284,7 @@ TEST_CASE("Hazard 35: PyTorch's hooks work on device 1") {
   free(nullptr, 0, 1, stream);
   CHECK_NOTHROW(record(&stream, stream));
   CHECK_THROWS_AS(alloc(kTooMuch, 1, stream), std::runtime_error);
+  CHECK_THROWS_WITH(alloc(kTooMuch, 1, stream), Says("CUDA out of memory."));
   Load<void()>("cucacheTorchReset")();
   CHECK(pool.sim->HeldBytes(1) == 0);
   CHECK_FALSE(pool.sim->HasContext(0));

@@ -226,6 +226,8 @@ void* EntryPoint(std::string_view name) {
       {"cuMemGetAddressRange", erase(MemGetAddressRange)},
       {"cuMemExportToShareableHandle", erase(Unsupported)},
       {"cuMemImportFromShareableHandle", erase(Unsupported)},
+      {"cuMemRetainAllocationHandle", erase(Unsupported)},
+      {"cuMemGetAllocationPropertiesFromHandle", erase(Unsupported)},
       {"cuMemsetD32Async", erase(Unsupported)},
       {"cuStreamWriteValue32", erase(Unsupported)},
       {"cuGetErrorString", erase(Unsupported)},

@@ -9,6 +9,10 @@ project(
 cxx = meson.get_compiler('cpp')
 fs = import('fs')
 pkgconfig = import('pkgconfig')
+toolkit = get_option('toolkit')
+if get_option('wheel')
+  subdir('allocator/python/needs')
+endif
 threads_dep = dependency('threads')
 dl_dep = cxx.find_library('dl', required: false)
 fmt_dep = dependency('fmt', version: '>=8.1')
@@ -19,11 +23,11 @@ fmt_headers_dep = fmt_dep.partial_dependency(compile_args: true, includes: true)
 # Meson's own CUDA dependency rejects toolkits that were assembled from wheels,
 # and prefers the static runtime, so the toolkit is located here.
 nvcc = find_program(
-  get_option('toolkit') == '' ? 'nvcc' : get_option('toolkit') / 'bin/nvcc',
+  toolkit == '' ? 'nvcc' : toolkit / 'bin/nvcc',
   required: false,
 )
-cuda_roots = [get_option('toolkit')]
-if get_option('toolkit') == ''
+cuda_roots = [toolkit]
+if toolkit == ''
   cuda_roots = [
     run_command('sh', '-c', 'printf %s "$CUDA_HOME"', check: true).stdout(),
     nvcc.found() ? fs.parent(fs.parent(nvcc.full_path())) : '',
@@ -86,6 +90,7 @@ subdir('allocator/adapters')
 subdir('tools/trace')
 subdir('matrix')
 subdir('tools/cli')
+subdir('allocator/python')
 
 catch2_dep = dependency(
   'catch2',

@@ -1,0 +1,132 @@
+// The C functions that the Python package calls through ctypes. Each returns an
+// Outcome, and cucachePythonMessage says why it was not kDone.
+#include <cstdint>
+#include <sstream>
+#include <string>
+#include <utility>
+
+#include "cucache/allocator.h"
+
+namespace {
+
+// cucache/_library.py raises an exception for each.
+enum Outcome { kDone, kBadArgument, kOutOfMemory, kFailed };
+
+thread_local std::string message;
+
+template <typename Call>
+Outcome Guarded(Call call) {
+  const auto fail = [](Outcome outcome, const std::exception& error) {
+    message = error.what();
+    return outcome;
+  };
+  try {
+    call();
+    return kDone;
+  } catch (const cucache::OutOfMemory& error) {
+    return fail(kOutOfMemory, error);
+  } catch (const cucache::SizeOverflow& error) {
+    return fail(kOutOfMemory, error);
+  } catch (const cucache::InvalidArgument& error) {
+    return fail(kBadArgument, error);
+  } catch (const std::exception& error) {
+    return fail(kFailed, error);
+  }
+}
+
+}  // namespace
+
+extern "C" {
+
+const char* cucachePythonMessage() { return message.c_str(); }
+
+// `settings` holds a name and then its value, `count` times.
+Outcome cucachePythonConfigure(const char* const* settings, std::size_t count) {
+  return Guarded([&] {
+    cucache::CuAllocatorOptions options = cucache::DefaultAllocator().options();
+    for (std::size_t i = 0; i < count; ++i) {
+      options.Set(settings[2 * i], settings[2 * i + 1]);
+    }
+    if (options.backend == cucache::Backend::kSim) {
+      throw cucache::InvalidArgument(
+          "backend (CUCACHE_BACKEND) is sim, whose memory a framework's "
+          "kernels cannot use; unset it");
+    }
+    if (count > 0) cucache::DefaultAllocator().SetOptions(options);
+  });
+}
+
+Outcome cucachePythonStats(int device,
+                           void (*take)(const char*, std::uint64_t)) {
+  return Guarded([&] {
+    const cucache::CuAllocatorStats stats = cucache::GetStats(device);
+    const std::pair<const char*, std::uint64_t> figures[] = {
+        {"in_use_bytes", stats.in_use_bytes},
+        {"peak_in_use_bytes", stats.peak_in_use_bytes},
+        {"held_bytes", stats.held_bytes},
+        {"peak_held_bytes", stats.peak_held_bytes},
+        {"cached_bytes", stats.cached_bytes},
+        {"largest_free_bytes", stats.largest_free_bytes},
+        {"limit", stats.limit},
+        {"live_blocks", stats.live_blocks},
+        {"malloc_calls", stats.malloc_calls},
+        {"free_calls", stats.free_calls},
+        {"hits", stats.hits},
+        {"misses", stats.misses},
+        {"driver_calls", stats.driver_calls},
+        {"fences", stats.fences},
+        {"waits", stats.waits},
+        {"releases", stats.releases},
+        {"stalls", stats.stalls},
+    };
+    for (const auto& [name, value] : figures) take(name, value);
+  });
+}
+
+Outcome cucachePythonReport(bool json, void (*take)(const char*, std::size_t)) {
+  return Guarded([&] {
+    std::ostringstream out;
+    cucache::DefaultAllocator().PrintMemoryUsage(
+        out,
+        json ? cucache::ReportFormat::kJson : cucache::ReportFormat::kText);
+    take(out.view().data(), out.view().size());
+  });
+}
+
+Outcome cucachePythonTrim(std::size_t floor, std::size_t* released) {
+  return Guarded([&] { *released = cucache::Trim(floor); });
+}
+
+Outcome cucachePythonSetLimit(std::size_t bytes, int device) {
+  return Guarded([&] { cucache::SetLimit(bytes, device); });
+}
+
+Outcome cucachePythonOpenTag(const char* name, std::size_t length,
+                             cucache::TagScope** scope) {
+  return Guarded([&] { *scope = new cucache::TagScope({name, length}); });
+}
+
+Outcome cucachePythonCloseTag(cucache::TagScope* scope) {
+  delete scope;
+  return kDone;
+}
+
+Outcome cucachePythonAllocate(std::size_t bytes, std::size_t alignment,
+                              int device, cucache::StreamHandle stream,
+                              void** pointer) {
+  return Guarded([&] {
+    *pointer = cucache::Allocate(
+        {bytes, 1, alignment, cucache::MemoryKind::kDevice, device, stream});
+  });
+}
+
+// A null stream is one that may no longer exist.
+Outcome cucachePythonFree(void* pointer, cucache::StreamHandle stream) {
+  return Guarded([&] {
+    cucache::Free(pointer, stream != nullptr
+                               ? cucache::StreamRef(stream)
+                               : cucache::StreamRef::Synchronous());
+  });
+}
+
+}  // extern "C"

@@ -1,0 +1,268 @@
+#include "private_pools.h"
+
+#include <c10/cuda/CUDAGuard.h>
+
+#include <algorithm>
+
+namespace cucache::pytorch {
+namespace {
+
+// Requests of middling size share a segment. These are PyTorch's own sizes,
+// which the allocators that users give to a MemPool are written for.
+std::size_t SegmentBytes(std::size_t bytes) {
+  namespace sizes = c10::CachingAllocator;
+  if (IsSmall(bytes)) return sizes::kSmallBuffer;
+  if (bytes < sizes::kMinLargeAlloc) return 2 * sizes::kMinLargeAlloc;
+  return RoundUp(bytes, sizes::kRoundLarge);
+}
+
+}  // namespace
+
+PrivatePool& PrivatePools::At(c10::DeviceIndex device, MempoolId_t id) {
+  PrivatePool& pool = pools_[{device, id}];
+  pool.device = device;
+  pool.id = id;
+  return pool;
+}
+
+PrivatePool& PrivatePools::Get(c10::DeviceIndex device, MempoolId_t id) {
+  const std::lock_guard lock(mutex_);
+  return At(device, id);
+}
+
+void PrivatePools::Retain(c10::DeviceIndex device, MempoolId_t id,
+                          std::shared_ptr<CUDAAllocator> source) {
+  const std::lock_guard lock(mutex_);
+  PrivatePool& pool = At(device, id);
+  ++pool.users;
+  if (source != nullptr) pool.source = std::move(source);
+}
+
+void PrivatePools::Release(c10::DeviceIndex device, MempoolId_t id) {
+  const std::lock_guard lock(mutex_);
+  PrivatePool& pool = At(device, id);
+  if (pool.users > 0) --pool.users;
+}
+
+int PrivatePools::Users(c10::DeviceIndex device, MempoolId_t id) {
+  const std::lock_guard lock(mutex_);
+  return At(device, id).users;
+}
+
+void PrivatePools::SetFlag(c10::DeviceIndex device, MempoolId_t id,
+                           bool PrivatePool::*flag, bool value) {
+  const std::lock_guard lock(mutex_);
+  At(device, id).*flag = value;
+}
+
+void PrivatePools::OpenRoute(c10::DeviceIndex device, MempoolId_t id,
+                             Filter filter) {
+  // cucache must hear of a capture before it begins, and this is the only call
+  // that comes so early. A graph's filter passes no stream until then, whereas
+  // that of use_mem_pool passes any stream of this thread.
+  const bool for_capture = !filter(c10::cuda::getCurrentCUDAStream(device));
+  Collect();
+  if (for_capture) captures_.Begin();
+
+  const std::lock_guard lock(mutex_);
+  PrivatePool& pool = At(device, id);
+  ++pool.users;
+  routes_.push_back(
+      {&pool, std::move(filter), std::this_thread::get_id(), for_capture});
+  any_route_ = true;
+}
+
+void PrivatePools::CloseRoute(c10::DeviceIndex device, MempoolId_t id) {
+  std::unique_lock lock(mutex_);
+  const PrivatePool* pool = &At(device, id);
+  const auto newest = [&](bool of_this_thread) {
+    return std::find_if(routes_.rbegin(), routes_.rend(), [&](auto& route) {
+      return route.pool == pool &&
+             (!of_this_thread || route.thread == std::this_thread::get_id());
+    });
+  };
+  // Where threads share a pool, each closes the route that it opened.
+  auto route = newest(true);
+  if (route == routes_.rend()) route = newest(false);
+  TORCH_CHECK(route != routes_.rend(),
+              "endAllocateToPool: not currently recording to mempool_id");
+
+  const bool for_capture = route->for_capture;
+  routes_.erase(std::next(route).base());
+  any_route_ = !routes_.empty();
+  lock.unlock();
+  if (for_capture) captures_.End();
+  Collect();
+}
+
+PrivatePool* PrivatePools::FindRoute(const KnownStream& stream) {
+  const std::lock_guard lock(mutex_);
+  for (auto route = routes_.rbegin(); route != routes_.rend(); ++route) {
+    if (route->pool->device == stream.device && route->filter(stream.handle)) {
+      return route->pool;
+    }
+  }
+  return nullptr;
+}
+
+void* PrivatePools::TakeSpan(PrivatePool& pool, Block& block) {
+  const Span span = pool.spans.Take(block.bytes, block.stream,
+                                    IsSmall(block.bytes), pool.no_split);
+  if (span.address != nullptr) {
+    block.bytes = span.bytes;
+    block.pool = &pool;
+  }
+  return span.address;
+}
+
+Segment PrivatePools::TakeSegment(const PrivatePool& pool, const Block& block) {
+  const KnownStream& stream = *block.stream;
+  const std::size_t bytes = SegmentBytes(block.bytes);
+  void* address = nullptr;
+  if (pool.source == nullptr) {
+    address = cucache::Allocate({bytes, 1, kAlignment, MemoryKind::kDevice,
+                                 stream.device, stream.name});
+  } else {
+    const c10::cuda::CUDAStreamCaptureModeGuard relaxed(
+        cudaStreamCaptureModeRelaxed);
+    address = pool.source->raw_alloc_with_stream(bytes, stream.handle);
+    if (address == nullptr) {
+      throw OutOfMemory("the MemPool's own allocator refused " +
+                        FormatBytes(bytes) + ".");
+    }
+  }
+  ledger_.CountSegment(pool.device, pool.id, static_cast<std::int64_t>(bytes),
+                       pool.source != nullptr);
+  return {static_cast<char*>(address), bytes, block.stream,
+          IsSmall(block.bytes)};
+}
+
+void* PrivatePools::Allocate(PrivatePool& pool, Block& block) {
+  {
+    const std::lock_guard lock(mutex_);
+    CollectShared(false);
+    if (void* pointer = TakeSpan(pool, block)) return pointer;
+  }
+  const Segment segment = TakeSegment(pool, block);
+  const std::lock_guard lock(mutex_);
+  if (pool.no_split) block.bytes = segment.bytes;
+  block.pool = &pool;
+  return pool.spans.Add(segment, block.bytes).address;
+}
+
+void* PrivatePools::Borrow(Block& block) {
+  const std::lock_guard lock(mutex_);
+  for (auto& [key, pool] : pools_) {
+    if (!pool.lends) continue;
+    if (void* pointer = TakeSpan(pool, block)) return pointer;
+  }
+  return nullptr;
+}
+
+void PrivatePools::RecordStream(void* pointer, const Block& block,
+                                c10::cuda::CUDAStream stream) {
+  const std::lock_guard lock(mutex_);
+  Shared& shared = shared_[pointer];
+  shared.pool = block.pool;
+  shared.unmarked.insert(stream);
+}
+
+void PrivatePools::Free(void* pointer, const Block& block) {
+  const std::lock_guard lock(mutex_);
+  const auto shared = shared_.find(pointer);
+  if (shared == shared_.end()) {
+    block.pool->spans.Give(static_cast<char*>(pointer));
+  } else {
+    shared->second.freed = true;
+    CollectShared(false);
+  }
+}
+
+void PrivatePools::Collect() {
+  const std::lock_guard lock(mutex_);
+  CollectShared(false);
+}
+
+// Events can be neither recorded nor asked about during a capture, so a shared
+// block that is freed in one stays out of use until it has ended.
+void PrivatePools::CollectShared(bool wait) {
+  if (shared_.empty()) return;
+  captures_.IfNone([&] {
+    for (auto entry = shared_.begin(); entry != shared_.end();) {
+      Shared& block = entry->second;
+      if (block.freed && block.Finished(wait)) {
+        block.pool->spans.Give(static_cast<char*>(entry->first));
+        entry = shared_.erase(entry);
+      } else {
+        ++entry;
+      }
+    }
+  });
+}
+
+bool PrivatePools::Shared::Finished(bool wait) {
+  for (const c10::Stream stream : std::exchange(unmarked, {})) {
+    marks.emplace_back(c10::kCUDA).record(stream);
+  }
+  return std::all_of(marks.begin(), marks.end(), [&](const c10::Event& mark) {
+    if (wait) mark.synchronize();
+    return mark.query();
+  });
+}
+
+void PrivatePools::Restore(PrivatePool& pool, const Ledger::Blocks& blocks) {
+  const std::lock_guard lock(mutex_);
+  CollectShared(true);
+  for (const auto& [pointer, block] : blocks) {
+    TORCH_CHECK(pool.spans.TakeAt(static_cast<char*>(pointer), block.bytes),
+                "cucache cannot restore the pool's checkpoint: the block at ",
+                pointer, " is still in use, or has been given back.");
+  }
+}
+
+bool PrivatePools::ReleaseUnused() {
+  struct Idle {
+    const PrivatePool* pool;
+    std::shared_ptr<CUDAAllocator> source;
+    std::vector<Segment> segments;
+  };
+  std::vector<Idle> all;
+  if (!captures_.any()) {
+    const std::lock_guard lock(mutex_);
+    CollectShared(true);
+    for (auto& [key, pool] : pools_) {
+      if (pool.users > 0) continue;
+      std::vector<Segment> segments = pool.spans.RemoveIdle();
+      if (segments.empty()) continue;
+      all.push_back({&pool, pool.source, std::move(segments)});
+      if (pool.spans.by_address().empty()) pool.source = nullptr;
+    }
+  }
+  for (const auto& [pool, source, segments] : all) {
+    for (const Segment& segment : segments) {
+      if (source != nullptr) {
+        source->raw_delete(segment.address);
+      } else {
+        // A graph may have been launched on any stream.
+        FreeNoThrow(segment.address, StreamRef::Synchronous());
+      }
+      ledger_.CountSegment(pool->device, pool->id,
+                           -static_cast<std::int64_t>(segment.bytes),
+                           source != nullptr);
+    }
+  }
+  return !all.empty();
+}
+
+std::vector<std::pair<MempoolId_t, Span>> PrivatePools::Describe() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::pair<MempoolId_t, Span>> all;
+  for (const auto& [key, pool] : pools_) {
+    for (const auto& [address, span] : pool.spans.by_address()) {
+      all.emplace_back(pool.id, span);
+    }
+  }
+  return all;
+}
+
+}  // namespace cucache::pytorch

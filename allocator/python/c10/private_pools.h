@@ -1,0 +1,120 @@
+// The private pools of CUDA graphs and of torch.cuda.MemPool.
+//
+// A pool takes whole segments from cucache and splits them itself, because
+// torch.compile rolls a pool back to a checkpoint and needs each block back at
+// its old address.
+#pragma once
+
+#include <c10/core/Event.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <unordered_set>
+#include <vector>
+
+#include "captures.h"
+#include "ledger.h"
+#include "spans.h"
+
+namespace cucache::pytorch {
+
+using c10::MempoolId_t;
+using c10::cuda::CUDACachingAllocator::CUDAAllocator;
+
+// It is never deleted, as a block may outlive every user of its pool.
+struct PrivatePool {
+  MempoolId_t id;
+  c10::DeviceIndex device = 0;
+  int users = 0;  // Graphs, MemPool objects and open routes.
+  bool no_split = false;
+  bool lends = false;  // To other requests, when memory has run out.
+  std::shared_ptr<CUDAAllocator> source;  // Of its segments; null for cucache.
+  Spans spans;
+};
+
+// Its lock is never held while memory is asked of a source, which may call
+// Python or a pressure callback.
+class PrivatePools {
+ public:
+  using Filter = std::function<bool(cudaStream_t)>;
+
+  PrivatePools(Captures& captures, Ledger& ledger)
+      : captures_(captures), ledger_(ledger) {}
+
+  // Both create the pool if it is new. The second gives a reference that is
+  // good for ever, but whose members need the lock.
+  void Retain(c10::DeviceIndex device, MempoolId_t id,
+              std::shared_ptr<CUDAAllocator> source = nullptr);
+  PrivatePool& Get(c10::DeviceIndex device, MempoolId_t id);
+  void Release(c10::DeviceIndex device, MempoolId_t id);
+  int Users(c10::DeviceIndex device, MempoolId_t id);
+  void SetFlag(c10::DeviceIndex device, MempoolId_t id, bool PrivatePool::*flag,
+               bool value);
+
+  // A route sends the requests whose stream passes `filter` to a pool, which
+  // it retains. The newest route wins.
+  void OpenRoute(c10::DeviceIndex device, MempoolId_t id, Filter filter);
+  void CloseRoute(c10::DeviceIndex device, MempoolId_t id);
+  PrivatePool* Route(const KnownStream& stream) {
+    return any_route_ ? FindRoute(stream) : nullptr;
+  }
+
+  // These set the block's `bytes` and `pool`. The first throws OutOfMemory, and
+  // the second gives null unless some pool lends and has room.
+  void* Allocate(PrivatePool& pool, Block& block);
+  void* Borrow(Block& block);
+  void RecordStream(void* pointer, const Block& block,
+                    c10::cuda::CUDAStream stream);
+  void Free(void* pointer, const Block& block);
+  // Takes back the freed blocks that other streams have finished with.
+  void Collect();
+  // Takes `blocks` at their old addresses. Every block must have been freed.
+  void Restore(PrivatePool& pool, const Ledger::Blocks& blocks);
+
+  // Gives back the idle segments of pools that have no users. Returns whether
+  // there were any.
+  bool ReleaseUnused();
+
+  // Every span, with its pool's id, by pool and address.
+  std::vector<std::pair<MempoolId_t, Span>> Describe();
+
+ private:
+  struct OpenedRoute {
+    PrivatePool* pool;
+    Filter filter;
+    std::thread::id thread;
+    bool for_capture;
+  };
+  // A block that record_stream was called on.
+  struct Shared {
+    PrivatePool* pool = nullptr;
+    bool freed = false;
+    std::unordered_set<c10::Stream> unmarked;
+    std::vector<c10::Event> marks;  // One for each stream, after the free.
+
+    bool Finished(bool wait);
+  };
+
+  PrivatePool* FindRoute(const KnownStream& stream);
+  Segment TakeSegment(const PrivatePool& pool, const Block& block);
+  // These need the lock.
+  PrivatePool& At(c10::DeviceIndex device, MempoolId_t id);
+  void* TakeSpan(PrivatePool& pool, Block& block);
+  void CollectShared(bool wait);
+
+  Captures& captures_;
+  Ledger& ledger_;
+  std::atomic<bool> any_route_ = false;
+
+  std::mutex mutex_;
+  std::map<std::pair<c10::DeviceIndex, MempoolId_t>, PrivatePool> pools_;
+  std::vector<OpenedRoute> routes_;
+  std::map<void*, Shared> shared_;
+};
+
+}  // namespace cucache::pytorch

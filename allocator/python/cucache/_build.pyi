@@ -1,0 +1,2 @@
+CUDA_MAJOR: int
+TOOLKIT: str

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Checks an environment that has cucache installed and nothing else.
+#
+#   check_wheel.sh VENV
+set -euo pipefail
+venv=$(realpath "$1")
+root=$(realpath "$(dirname "$0")/../..")
+scratch=$(mktemp -d)
+trap 'rm -r "$scratch"' EXIT
+cd "$scratch"
+unset LD_LIBRARY_PATH LD_PRELOAD
+
+# Every library but the system's own must come from the environment.
+system='/(ld-linux[^/]*|libc|libm|libdl|libpthread|librt|libgcc_s|libstdc\+\+|libz)\.so'
+for binary in "$venv"/lib/*/site-packages/cucache/{bin,lib}/*; do
+  if ldd "$binary" | grep '=>' | grep -vF "=> $venv/" | grep -vE "$system"; then
+    echo "$binary needs the libraries above, which the wheel does not bring." >&2
+    exit 1
+  fi
+done
+
+"$venv/bin/cucache" replay "$root/bench/traces/torch-gpt2-train.csv.gz" | grep '^peak held'
+"$venv/bin/cucache" report "$root/test/trace/snapshot.pickle" -o page.html 2>log || { cat log; exit 1; }
+grep -q '<svg' page.html
+"$venv/bin/python" -c 'import cucache; assert cucache.stats().held_bytes == 0'

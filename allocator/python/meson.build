@@ -40,6 +40,7 @@ patchelf = find_program('patchelf')
 binaries = {
   'bin/cucache': cucache_exe,
   'lib/libcucache.so.0': cucache_lib,
+  'lib/libcucache-preload.so': cucache_preload_lib,
   'lib/libcucache-python.so': bridge_lib,
 }
 # The command's libraries, which the machine that installs the wheel may lack.

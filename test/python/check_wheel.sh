@@ -22,4 +22,6 @@ done
 "$venv/bin/cucache" replay "$root/bench/traces/torch-gpt2-train.csv.gz" | grep '^peak held'
 "$venv/bin/cucache" report "$root/test/trace/snapshot.pickle" -o page.html 2>log || { cat log; exit 1; }
 grep -q '<svg' page.html
+# It must find its preload library, and pass the program's status on.
+"$venv/bin/cucache" run -- sh -c 'grep -q libcucache-preload /proc/$$/maps' 2>log || { cat log; exit 1; }
 "$venv/bin/python" -c 'import cucache; assert cucache.stats().held_bytes == 0'

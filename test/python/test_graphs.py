@@ -6,7 +6,6 @@ import pytest
 import torch
 from tensors import GIB, MIB, empty, filled, holds
 
-
 # PyTorch's own state does not recover, so this has a process to itself.
 RUINED = """
 import cucache, gc, pytest, torch

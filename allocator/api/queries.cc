@@ -33,11 +33,12 @@ std::vector<BlockInfo> AllocatorState::Blocks(bool live_only) const {
   if (forked) return all;
   pools.ForEach([&](Pool& pool) {
     for (const Block& block : pool.heap().Blocks(live_only)) {
-      all.push_back({PointerTo(block.address),
-                     block.live() ? block.used : block.size, pool.device(),
-                     pool.kind(), StateOf(block),
-                     block.live() && block.tag != 0 ? TagName(block.tag) : "",
-                     block.size});
+      const bool in_view = block.zone == kViewZone;
+      all.push_back(
+          {PointerTo(block.address), block.live() ? block.used : block.size,
+           pool.device(), pool.kind(), StateOf(block),
+           block.live() && block.tag != 0 ? TagName(block.tag) : "", block.size,
+           in_view && !block.live(), in_view && block.live()});
     }
   });
   return all;
@@ -94,7 +95,9 @@ std::optional<BlockInfo> CuMemoryAllocator::FindBlock(
                    pool->kind(),
                    BlockInfo::State::kLive,
                    detail::TagName(block.tag),
-                   block.size};
+                   block.size,
+                   false,
+                   block.stitched};
 }
 
 bool CuMemoryAllocator::Owns(const void* pointer) const {
@@ -113,8 +116,8 @@ bool CuMemoryAllocator::CanAllocate(std::size_t bytes, int device,
   Pool& pool = state_->pools.Of(device, kind);
   std::size_t others = 0;
   for (const auto& rival : RivalsOf(*state_, pool)) {
-    others +=
-        rival->heap().Survey(detail::CaptureGate::IsShut(), false).releasable;
+    if (detail::CaptureGate::IsShut()) break;
+    others += rival->heap().Survey(false, false).releasable;
   }
   return pool.CouldSupply(
       detail::RoundUp(bytes + options().guard_bytes, kMinAlignment), others,

@@ -5,7 +5,7 @@
 namespace cucache::detail {
 
 Block* Arena::AddRegion(Address address, std::size_t size, Zone zone) {
-  if (spare_ == nullptr) AddRecords();
+  ExpectSplits(1);
   Block* block = spare_;
   regions_[address] = {size, block};
   spare_ = block->chain;
@@ -30,12 +30,14 @@ const Arena::Region* Arena::RegionAt(Address address) const {
   return address - start < region.size ? &region : nullptr;
 }
 
-void Arena::AddRecords() {
-  Slab& slab = *slabs_.emplace_back(std::make_unique_for_overwrite<Slab>());
-  for (auto record = slab.rbegin(); record != slab.rend(); ++record) {
-    *record = {};
-    record->chain = spare_;
-    spare_ = &*record;
+[[gnu::noinline]] void Arena::AddRecords(std::size_t least) {
+  for (std::size_t added = 0; added < least; added += Slab().size()) {
+    Slab& slab = *slabs_.emplace_back(std::make_unique_for_overwrite<Slab>());
+    for (auto record = slab.rbegin(); record != slab.rend(); ++record) {
+      *record = {};
+      record->chain = spare_;
+      spare_ = &*record;
+    }
   }
 }
 

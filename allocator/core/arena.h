@@ -32,7 +32,7 @@ class Arena {
   void ExpectSplits(std::size_t count) {
     for (Block* const* spare = &spare_; count > 0; --count) {
       if (*spare == nullptr) [[unlikely]] {
-        return AddRecords();
+        return AddRecords(count);
       }
       spare = &(*spare)->chain;
     }
@@ -112,7 +112,7 @@ class Arena {
  private:
   using Slab = std::array<Block, 256>;
 
-  void AddRecords();
+  void AddRecords(std::size_t least);
 
   Block* SplitOntoSpare(Block* block, std::size_t size) {
     Block* rest = spare_;

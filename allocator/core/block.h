@@ -44,8 +44,12 @@ inline void* PointerTo(Address address) {
 
 // Small blocks are kept in regions of their own, where they cannot pin or
 // divide the large ones' memory.
-enum Zone : std::uint8_t { kSmallZone, kLargeZone };
-inline constexpr int kZones = 2;
+enum Zone : std::uint8_t {
+  kSmallZone,
+  kLargeZone,
+  kViewZone,  // A stitched block, which is in no region.
+};
+inline constexpr int kZones = 2;  // Of the arena.
 
 // A node of a circular list.
 struct Link {

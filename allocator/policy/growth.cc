@@ -58,20 +58,44 @@ Growth SegmentStep(const Accounts& accounts, Zone zone, std::size_t size,
   return {std::max(bytes, DriverFootprint(size)), zone};
 }
 
+// A step is one chunk, unless that would be too large to be of use.
+std::size_t ChunkSize(const Accounts& accounts, std::size_t bytes) {
+  const std::size_t held = accounts.held + bytes;
+  const std::size_t capacity = accounts.capacity();
+  const double left = static_cast<double>(Minus(capacity, accounts.held)) /
+                      static_cast<double>(capacity);
+  std::size_t most =
+      std::max(Scale(capacity / tuning::kLargestChunkShare, left * left),
+               capacity / tuning::kSmallestChunkShare);
+  if (const tuning::Mapped& tuned = MappedTuningFor(accounts);
+      tuned.chunk_share != 0) {
+    most = std::min(most, std::max(held / tuned.chunk_share,
+                                   bytes / tuned.chunk_step_share));
+  }
+  const std::size_t chunks =
+      1 + (bytes - 1) / std::max(RoundDown(most, kPage), kPage);
+  return RoundUp(1 + (bytes - 1) / chunks, kPage);
+}
+
 Growth MappedStep(const Accounts& accounts, Zone zone, const Shortage& shortage,
                   std::size_t room) {
-  const std::size_t ample =
-      zone == kSmallZone
-          ? 0
-          : RoundDown(std::min(room, accounts.held / tuning::kMappedStepShare),
-                      kPage);
-  const std::size_t bytes =
-      shortage.hole.size != 0
-          ? std::min(shortage.hole.size, std::max(shortage.to_map, ample))
-          : std::max(RoundUp(shortage.size, kPage), ample);
-  const std::size_t chunk = std::max(accounts.held / tuning::kChunkShareOfHeld,
-                                     bytes / tuning::kChunkShareOfStep);
-  return {bytes, zone, RoundUp(chunk + 1, kPage), shortage.hole.address};
+  const tuning::Mapped& tuned = MappedTuningFor(accounts);
+  const std::size_t held = accounts.held;
+  const std::size_t most =
+      Scale(accounts.PeakWith(shortage.size), tuned.step_within) +
+      shortage.in_flight;
+  std::size_t ample =
+      std::min(std::max(held / tuned.step_share,
+                        Minus(held, accounts.before_climb) / tuned.climb_share),
+               Minus(most, held));
+  if (held < tuning::kDoubleBelow)
+    ample = std::min(held, tuning::kDoubleBelow - held);
+  if (zone == kSmallZone) ample = 0;
+
+  std::size_t bytes =
+      std::max(shortage.to_map, RoundDown(std::min(ample, room), kPage));
+  if (shortage.hole.size != 0) bytes = std::min(bytes, shortage.hole.size);
+  return {bytes, zone, ChunkSize(accounts, bytes), shortage.hole.address};
 }
 
 Growth Step(const Policy& policy, const Accounts& accounts,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "policy/policy.h"
+#include "policy/tuning.h"
 
 namespace cucache::detail {
 
@@ -9,9 +10,11 @@ namespace cucache::detail {
 struct Shortage {
   std::size_t size = 0;
   // For `mapped`: the hole that needs the least mapped, given the free memory
-  // beside it, and how much that is. The hole is empty if none will do.
+  // beside it, and how much that is. The hole is empty if none will do. For a
+  // request that is to be stitched, it is only what the view still lacks.
   Range hole{};
-  std::size_t to_map = 0;
+  std::size_t to_map = RoundUp(size, tuning::kPage);
+  bool stitch = false;
   // Other streams' work in flight, if waiting for it has been stalling them.
   std::size_t in_flight = 0;
   // The free bytes that the asking stream or graph has already, in pieces.
@@ -27,6 +30,16 @@ struct Growth {
   std::size_t chunk_size = 0;
   Address at = 0;
 };
+
+inline const tuning::Mapped& MappedTuningFor(const Accounts& accounts) {
+  return accounts.factor < tuning::kTightFactor ? tuning::kTight
+                                                : tuning::kUsual;
+}
+
+// The pool's present climb ends when the bytes in use fall below this.
+inline std::size_t DipBelow(const Accounts& accounts) {
+  return Scale(accounts.peak, MappedTuningFor(accounts).dip);
+}
 
 // The most that the factor lets the pool hold once the request is live.
 std::size_t Allowance(const Accounts& accounts, const Shortage& shortage);

@@ -14,15 +14,17 @@ Policy PolicyFor(const CuAllocatorOptions& options, MemoryKind kind,
                  Source source) {
   const bool overlaps =
       options.prefer == Prefer::kOverlap && options.cache_memory;
+  const bool stitches = source == Source::kMapped && options.stitch;
   return {
       .reuses = options.cache_memory,
       .splits = source != Source::kDirect,
       .maps = source == Source::kMapped,
+      .stitches = stitches,
       .overlaps = overlaps,
       .exchanges = !overlaps && source == Source::kSegments &&
                    kind == MemoryKind::kDevice,
-      .small_limit = tuning::kSmallRequest,
-      .cache_share = tuning::kCacheShare,
+      .small_limit = stitches ? 0 : tuning::kSmallRequest,
+      .cache_share = stitches ? tuning::kMappedCacheShare : tuning::kCacheShare,
       .delete_factor = options.delete_factor,
   };
 }

@@ -18,6 +18,7 @@ struct Policy {
   bool reuses = true;
   bool splits = true;     // False where each block is an allocation of its own.
   bool maps = false;      // Memory is mapped into reserved addresses.
+  bool stitches = false;  // And may be mapped again, in views.
   bool overlaps = false;  // No fence, wait or release while there is room.
   bool exchanges = false;       // See TooLargeToCut.
   std::size_t small_limit = 0;  // The largest request of the small zone.
@@ -46,6 +47,7 @@ struct Accounts {
   std::size_t peak_held = 0;
   std::array<std::size_t, kZones> by_zone{};  // Divides `obtained`.
   std::size_t last_grown_for = 0;             // That request's size.
+  std::size_t before_climb = 0;  // What was held at the last dip in use.
 
   double factor = 1;  // memory_factor, which exhaustion lowers.
   std::size_t limit = kUnlimited;

@@ -13,6 +13,7 @@ namespace cucache::detail {
 // is released before the pool grows.
 inline std::size_t Excess(const Policy& policy, const Accounts& accounts,
                           const Shortage& shortage) {
+  if (shortage.to_map == 0) return 0;
   const std::size_t least = LeastGrowth(policy, accounts, shortage).bytes;
   // The factor is on what was asked of the driver; the limit counts its
   // rounding.
@@ -23,21 +24,6 @@ inline std::size_t Excess(const Policy& policy, const Accounts& accounts,
   return std::max(
       Minus(accounts.obtained + asked, Allowance(accounts, shortage)),
       Minus(accounts.held + least, bound));
-}
-
-// Mapped memory is cheap to move, so a new peak of bytes held is resisted from
-// halfway to the factor. Small steps are left alone, since the holes would
-// scatter long-lived blocks.
-inline std::size_t BytesToRemap(const Policy& policy, const Accounts& accounts,
-                                const Shortage& shortage, std::size_t moved) {
-  const std::size_t peak = accounts.PeakWith(shortage.size);
-  const std::size_t halfway = (peak + Allowance(accounts, shortage)) / 2;
-  const std::size_t excess =
-      Minus(accounts.held + LeastGrowth(policy, accounts, shortage).bytes,
-            std::max(halfway, accounts.peak_held));
-  const bool worth_it = policy.maps && excess >= peak / tuning::kRemapShare &&
-                        moved <= tuning::kRemapBudget * peak;
-  return worth_it ? excess : 0;
 }
 
 // memory_factor, once memory has run short.

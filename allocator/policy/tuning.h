@@ -67,21 +67,43 @@ inline constexpr std::size_t kGraphRoom = 2;
 
 // ---- Growth of `mapped` ----
 
-// A step is this share of what is held.
-inline constexpr std::size_t kMappedStepShare = 128;
-// A chunk is the unit of return, and costs two calls each way. It is the larger
-// of these shares of what is held and of its step.
-inline constexpr std::size_t kChunkShareOfHeld = 64;
-inline constexpr std::size_t kChunkShareOfStep = 16;
+// With stitching no free memory is lost between blocks, so all sizes share one
+// zone, and what the cache keeps is most of the waste.
+inline constexpr std::size_t kMappedCacheShare = 1000;
+
+struct Mapped {
+  // A step is this share of what is held, or of what the pool has grown by in
+  // its present climb if that is more. A climb ends when the bytes in use fall
+  // below `dip` times the peak.
+  std::size_t step_share;
+  std::size_t climb_share;
+  double dip;
+  double step_within;  // A step keeps to this multiple of the peak.
+  double grow_within;  // Up to this multiple, growth is preferred to a view.
+  // A chunk that has one live byte can be neither returned nor stitched whole.
+  // So it is at most this share of what is held, or of its step; 0 is no bound.
+  std::size_t chunk_share;
+  std::size_t chunk_step_share;
+};
+inline constexpr Mapped kUsual{100, 20, 0.75, 1.04, 1.02, 0, 0};
+// For a memory_factor under kTightFactor: less memory, for twice the calls.
+inline constexpr Mapped kTight{200, 50, 0.9, 1.02, 1.01, 33, 8};
+inline constexpr double kTightFactor = 1.04;
+// A pool doubles until it has this much.
+inline constexpr std::size_t kDoubleBelow = 64 * kMiB;
+// On an empty device a chunk is at most this share of it. The bound falls with
+// the square of what is left, down to the second share.
+inline constexpr std::size_t kLargestChunkShare = 512;
+inline constexpr std::size_t kSmallestChunkShare = 8192;
+// Views are kept for reuse, and all are searched when no span fits.
+inline constexpr std::size_t kViews = 64;
+// With prefer=overlap, views that have been let go stay mapped up to this many.
+inline constexpr std::size_t kSpentViews = 1024;
 
 // ---- Release ----
 
 // What memory_factor becomes once memory has run short.
 inline constexpr double kLoweredFactor = 1.1;
-// Free pages are moved only in steps of this share of the peak, and only until
-// this many times the peak has been moved.
-inline constexpr std::size_t kRemapShare = 50;
-inline constexpr std::size_t kRemapBudget = 4;
 
 // ---- Sharing between streams; times are in calls of Malloc and Free ----
 

@@ -74,16 +74,7 @@ void GraphPools::Close(const GraphMemory& graph) {
 
 void GraphPools::Unpark(std::list<Pending>* pending) {
   parked_.remove_if([&](Parked& parked) {
-    if (!std::all_of(
-            parked.graphs.begin(), parked.graphs.end(),
-            [](const auto& graph) { return graph->released.load(); })) {
-      return false;
-    }
-    for (const auto& graph : parked.graphs) {
-      for (const auto& device : graph->devices) {
-        Depend(&parked.pending.after, *device);
-      }
-    }
+    if (!DependOnReleased(&parked.pending.after, parked.graphs)) return false;
     parked_bytes_ -= pending->emplace_back(parked.pending).block->size;
     return true;
   });

@@ -5,6 +5,16 @@
 
 namespace cucache::detail {
 
+namespace {
+
+// A cached block is stamped only when it is evicted. That would be too late for
+// one that the next wait for the device is to cover, and a graph has no hits.
+bool Caches(const Lane& lane) {
+  return lane.key() != kDeviceKey && RoleOf(lane.key()) != Role::kGraph;
+}
+
+}  // namespace
+
 void Heap::CloseHits() {
   const Locked lock(lock_);
   lanes_.UnpublishAll();
@@ -28,7 +38,8 @@ Lane& Heap::HomeOf(const BlockRequest& request) {
                       : LaneOf(request.caller, request.hit_name);
 }
 
-Block* Heap::TakeIdle(Lane& lane, std::size_t size, std::size_t alignment) {
+[[gnu::noinline]] Block* Heap::TakeIdle(Lane& lane, std::size_t size,
+                                        std::size_t alignment) {
   if (&lane == &lanes_.idle()) return nullptr;
   Block* block = inventory_.Take(lanes_.idle(), size, alignment);
   if (block != nullptr) block->owner = lane.key();
@@ -38,7 +49,9 @@ Block* Heap::TakeIdle(Lane& lane, std::size_t size, std::size_t alignment) {
 void* Heap::LendTo(const BlockRequest& request, Block* block) {
   block->owner = request.caller.key;
   if (request.observer != nullptr) request.observer->Saw(block->address);
-  return inventory_.Lend(block, request.used, request.tag);
+  void* pointer = inventory_.Lend(block, request.used, request.tag);
+  if (block->zone == kViewZone) block->state = Block::kWatched;
+  return pointer;
 }
 
 void* Heap::Take(const BlockRequest& request) {
@@ -48,7 +61,16 @@ void* Heap::Take(const BlockRequest& request) {
   const Locked lock(lock_);
   if (over_limit()) return nullptr;
   Block* block = TakeAtHand(HomeOf(request), request.size, request.alignment);
+  if (block == nullptr && (block = ClaimStitched(request)) != nullptr) {
+    inventory_.Admit(block, request.used);
+  }
   return block != nullptr ? LendTo(request, block) : nullptr;
+}
+
+Block* Heap::ClaimStitched(const BlockRequest& request) {
+  if (!policy_.stitches) return nullptr;
+  return views_.Claim(inventory_.arena(), UsableBy(request), request.size,
+                      request.alignment);
 }
 
 void* Heap::Lend(Block* block, const BlockRequest& request) {
@@ -69,7 +91,11 @@ bool Heap::Inspect(const void* pointer, LiveBlock* found) const {
   found->size = block->size;
   found->used = block->used;
   found->tag = block->tag;
-  if (block->state == Block::kWatched) found->users = users_.at(block);
+  found->stitched = block->zone == kViewZone;
+  if (block->state == Block::kLive) return true;
+  if (const auto users = users_.find(block); users != users_.end()) {
+    found->users = users->second;
+  }
   return true;
 }
 
@@ -93,64 +119,77 @@ bool Heap::Free(const void* pointer, const Destination& destination) {
   // Made even if the block goes elsewhere, so that its next Free can be a hit.
   if (destination.hit_name != 0)
     LaneOf(destination.caller, destination.hit_name);
+  Lane* lane = LaneFor(destination);
   if (block->state == Block::kWatched) users_.erase(block);
   if (destination.observer != nullptr)
     destination.observer->Saw(block->address);
   inventory_.Reclaim(block);
-  PutAway(block, destination);
+  if (!destination.after.empty() && destination.graphs.empty()) {
+    CountPassed(lane, block->size);
+  }
+
+  if (block->zone == kViewZone) {
+    auto* stitched = static_cast<StitchedBlock*>(inventory_.Withdraw(block));
+    for (Block* piece : stitched->pieces) PutAway(piece, lane, destination);
+    views_.Dissolve(stitched, destination);
+  } else if (lane != nullptr && Caches(*lane)) {
+    block->owner = lane->key();
+    inventory_.Cache(*lane, block);
+  } else {
+    PutAway(inventory_.Withdraw(block), lane, destination);
+  }
   return true;
 }
 
-void Heap::PutAway(Block* block, const Destination& destination) {
-  const auto& [caller, after, graphs, reuse, hit_name, observer] = destination;
-  if (!graphs.empty()) {
-    inventory_.Withdraw(block);
-    if (reuse == Destination::Reuse::kThisBranch) {
-      inventory_.arena().Merge(graphs_.BranchOf(caller, graphs).spans, block,
-                               0);
-      return;
-    }
-    graphs_.Park({block, after}, graphs,
-                 reuse == Destination::Reuse::kLaterGraphs);
-    if (graphs.back()->released) graphs_.Unpark(&pending_);
-    return;
+Lane* Heap::LaneFor(const Destination& destination) {
+  const Dependencies& after = destination.after;
+  if (!destination.graphs.empty()) {
+    return destination.reuse == Destination::Reuse::kThisBranch
+               ? &graphs_.BranchOf(destination.caller, destination.graphs)
+               : nullptr;
   }
-  if (after.empty()) {
-    block->owner = caller.key;
-    return inventory_.Cache(LaneOf(caller), block);
-  }
-  const Timeline* sole = after.size() == 1 ? after[0].timeline.get() : nullptr;
-  if (sole == timelines_.defaults.get()) return GiveToDefaults(block);
-  if (sole == timelines_.whole.get()) return HoldBack(block);
-  CountHandedOver(block->size);
-  pending_.push_back({inventory_.Withdraw(block), after});
+  if (after.empty()) return &LaneOf(destination.caller);
+  Timeline* sole = after.size() == 1 ? after[0].timeline.get() : nullptr;
+  if (sole == timelines_.defaults.get()) return &lanes_.Of(kDefaultsKey, sole);
+  if (sole == timelines_.whole.get()) return &lanes_.Of(kDeviceKey, sole);
+  return nullptr;
 }
 
-bool Heap::FreeAnothers(const Lane& freer, Block* block) {
-  const bool deferred = freer.key() == kDeviceKey;
-  const bool streamless = IsDefault(block->owner) || block->owner == kIdleKey;
-  if (!streamless || !(deferred || IsDefault(freer.key()))) return false;
-  // Making a lane may throw, which is for the slow function.
-  if (!deferred && lanes_.Find(kDefaultsKey) == nullptr) return false;
+void Heap::PutAway(Block* block, Lane* lane, const Destination& destination) {
+  const Graphs& graphs = destination.graphs;
+  if (lane != nullptr) {
+    inventory_.arena().Merge(lane->spans, block, lane->now());
+  } else if (graphs.empty()) {
+    pending_.push_back({block, destination.after});
+  } else {
+    graphs_.Park({block, destination.after}, graphs,
+                 destination.reuse == Destination::Reuse::kLaterGraphs);
+    // The last of them may have gone since the block's users were read.
+    if (AllReleased(graphs)) graphs_.Unpark(&pending_);
+  }
+}
+
+[[gnu::noinline]] bool Heap::FreeAnothers(Lane& freer, Block* block) {
+  if (!IsDefault(block->owner) && block->owner != kIdleKey) return false;
+  if (freer.key() == kDeviceKey) {
+    inventory_.Reclaim(block);
+    inventory_.arena().Merge(freer.spans, inventory_.Withdraw(block),
+                             freer.now());
+    return true;
+  }
+  Lane* defaults = IsDefault(freer.key()) ? lanes_.Find(kDefaultsKey) : nullptr;
+  if (defaults == nullptr) return false;
   inventory_.Reclaim(block);
-  deferred ? HoldBack(block) : GiveToDefaults(block);
+  CountPassed(defaults, block->size);
+  block->owner = kDefaultsKey;
+  inventory_.Cache(*defaults, block);
   return true;
 }
 
-void Heap::GiveToDefaults(Block* block) {
-  CountHandedOver(block->size);
-  ++passed_between_threads_;
-  block->owner = kDefaultsKey;
-  inventory_.Cache(lanes_.Of(kDefaultsKey, timelines_.defaults.get()), block);
-}
-
-void Heap::HoldBack(Block* block) {
-  // It is stamped at once, so that the next wait for the device covers it.
-  Lane& lane = lanes_.Of(kDeviceKey, timelines_.whole.get());
-  inventory_.arena().Merge(lane.spans, inventory_.Withdraw(block), lane.now());
-}
-
-void Heap::CountHandedOver(std::size_t bytes) {
+void Heap::CountPassed(const Lane* lane, std::size_t bytes) {
+  // No event can tell when the whole device has finished.
+  if (lane != nullptr && lane->key() == kDeviceKey) return;
+  passed_between_threads_ += lane != nullptr;
   handed_over_ += bytes;
   if (handed_over_ > HandedOverBudget(inventory_.accounts().peak)) due_ = true;
 }

@@ -15,6 +15,7 @@
 #include "pool/inventory.h"
 #include "pool/request.h"
 #include "pool/usable_memory.h"
+#include "pool/views.h"
 
 namespace cucache::detail {
 
@@ -137,14 +138,25 @@ class Heap {
 
   Accounts accounts() const;
   // `in_flight` says whether other streams' work in flight is allowed for.
-  Shortage Assess(const BlockRequest& request, bool in_flight);
+  Shortage Assess(const BlockRequest& request, bool in_flight,
+                  Stitching stitching);
   // Enters new memory, and claims the request's part of it if that fits.
   Block* Commit(const Obtained& got, Zone zone, const BlockRequest& request);
 
+  // The runs of chunks for a view that would serve the request now; none if
+  // there is not enough free memory.
+  std::vector<Range> PlanView(const BlockRequest& request);
+  // Enters a view, and claims a block for the request if one is still free.
+  Block* AddView(const ViewAddresses& addresses, std::vector<Range> runs,
+                 const BlockRequest& request);
+  // No new block will lie in a view that has any of `memory`.
+  void RetireViews(Range memory);
+  // The retired views that are to be unmapped.
+  std::list<View> TakeSpentViews();
+
   // Claims whole segments or chunks, until `enough` bytes, leaving `floor`
-  // held. Spans beside `spared` are left alone.
-  std::list<Pending> ClaimReleasable(std::size_t enough, std::size_t floor,
-                                     Range spared = {});
+  // held.
+  std::list<Pending> ClaimReleasable(std::size_t enough, std::size_t floor);
   // Claims the segment that would serve the request, but is too large to cut.
   std::list<Pending> ClaimTooLarge(const BlockRequest& request);
   // Evicts `bytes` or more from all caches, by size x age.
@@ -168,7 +180,8 @@ class Heap {
   Unused Survey(bool gate_shut, bool scoped) const;
   // The start of the region that has `pointer`, or null.
   void* RegionOf(const void* pointer) const;
-  // Copies, by address: of the block around `pointer`, and of all.
+  // Copies, by address: of the block around `pointer`, and of all. A piece of a
+  // stitched block is claimed, and has that block's zone.
   std::optional<Block> BlockAround(const void* pointer) const;
   std::vector<Block> Blocks(bool live_only) const;
   // Whether it has neither memory nor addresses.
@@ -190,19 +203,20 @@ class Heap {
   void* LendTo(const BlockRequest& request, Block* block)
       CUCACHE_REQUIRES(lock_);
   Block* FindLive(const void* pointer) const CUCACHE_REQUIRES(lock_);
-  void PutAway(Block* block, const Destination& destination)
+  Block* ClaimStitched(const BlockRequest& request) CUCACHE_REQUIRES(lock_);
+  // A block that has left the pointer table, or a piece of a stitched one.
+  void PutAway(Block* block, Lane* lane, const Destination& destination)
       CUCACHE_REQUIRES(lock_);
   // The hit of Free, where the block's taker has another key but needs no
   // look-up.
-  bool FreeAnothers(const Lane& freer, Block* block) CUCACHE_REQUIRES(lock_);
-  // A reclaimed block goes to the lane of all default streams, or of all
-  // streams.
-  void GiveToDefaults(Block* block) CUCACHE_REQUIRES(lock_);
-  void HoldBack(Block* block) CUCACHE_REQUIRES(lock_);
+  bool FreeAnothers(Lane& freer, Block* block) CUCACHE_REQUIRES(lock_);
+  // The lane for a block that has these users, or null if no one lane will do.
+  Lane* LaneFor(const Destination& destination) CUCACHE_REQUIRES(lock_);
+  // Counts a block that goes to `lane`, or with null among the pending.
+  void CountPassed(const Lane* lane, std::size_t bytes) CUCACHE_REQUIRES(lock_);
   bool over_limit() const CUCACHE_REQUIRES(lock_) {
     return inventory_.accounts().held > inventory_.accounts().limit;
   }
-  void CountHandedOver(std::size_t bytes) CUCACHE_REQUIRES(lock_);
 
   Lane& LaneOf(const Caller& caller, StreamKey hit_name = 0)
       CUCACHE_REQUIRES(lock_);
@@ -223,6 +237,7 @@ class Heap {
   std::list<Pending> pending_ CUCACHE_GUARDED_BY(lock_);  // Oldest first.
   GraphPools graphs_ CUCACHE_GUARDED_BY(lock_);
   Chunks chunks_ CUCACHE_GUARDED_BY(lock_);
+  Views views_ CUCACHE_GUARDED_BY(lock_);
   std::unordered_map<const Block*, BlockUsers> users_ CUCACHE_GUARDED_BY(lock_);
 
   // Since the last sweep.

@@ -20,7 +20,8 @@ Accounts Heap::accounts() const {
   return inventory_.accounts();
 }
 
-Shortage Heap::Assess(const BlockRequest& request, bool in_flight) {
+Shortage Heap::Assess(const BlockRequest& request, bool in_flight,
+                      Stitching stitching) {
   const Locked lock(lock_);
   const UsableMemory usable = UsableBy(request);
   Shortage shortage{.size = request.size,
@@ -37,12 +38,44 @@ Shortage Heap::Assess(const BlockRequest& request, bool in_flight) {
     }
     const std::size_t to_map = std::clamp(
         RoundUp(Minus(end, address), tuning::kPage), tuning::kPage, hole->size);
-    if (shortage.to_map == 0 || to_map < shortage.to_map) {
+    if (shortage.hole.size == 0 || to_map < shortage.to_map) {
       shortage.hole = hole->range();
       shortage.to_map = to_map;
     }
   }
+  if (!policy_.stitches) return shortage;
+  const std::size_t stitchable =
+      views_.Plan(chunks_, usable, request.size, request.alignment).bytes;
+  if (ShouldStitch(inventory_.accounts(), shortage, stitchable, stitching)) {
+    shortage.stitch = true;
+    shortage.to_map = RoundUp(Minus(request.size, stitchable), tuning::kPage);
+  }
   return shortage;
+}
+
+std::vector<Range> Heap::PlanView(const BlockRequest& request) {
+  const Locked lock(lock_);
+  ViewPlan plan =
+      views_.Plan(chunks_, UsableBy(request), request.size, request.alignment);
+  if (plan.bytes < request.size) return {};
+  return std::move(plan.runs);
+}
+
+Block* Heap::AddView(const ViewAddresses& addresses, std::vector<Range> runs,
+                     const BlockRequest& request) {
+  const Locked lock(lock_);
+  views_.Add(addresses, std::move(runs));
+  return ClaimStitched(request);
+}
+
+void Heap::RetireViews(Range memory) {
+  const Locked lock(lock_);
+  views_.Retire(memory);
+}
+
+std::list<View> Heap::TakeSpentViews() {
+  const Locked lock(lock_);
+  return views_.TakeSpent();
 }
 
 Block* Heap::Commit(const Obtained& got, Zone zone,
@@ -75,16 +108,15 @@ Block* Heap::Commit(const Obtained& got, Zone zone,
              : nullptr;
 }
 
-std::list<Pending> Heap::ClaimReleasable(std::size_t enough, std::size_t floor,
-                                         Range spared) {
+std::list<Pending> Heap::ClaimReleasable(std::size_t enough,
+                                         std::size_t floor) {
   const Locked lock(lock_);
   std::list<Pending> claims;
   std::size_t most = Minus(inventory_.accounts().held, floor);
   for (Lane* lane : AllLanes()) {
     std::vector<Block*> spans = lane->spans.List();
     std::erase_if(spans, [&](const Block* span) {
-      return (span->size < tuning::kPage && !Arena::IsWholeRegion(span)) ||
-             span->end() == spared.address || span->address == spared.end();
+      return span->size < tuning::kPage && !Arena::IsWholeRegion(span);
     });
     std::stable_sort(spans.begin(), spans.end(), [](Block* a, Block* b) {
       return a->bin % kBins < b->bin % kBins;
@@ -150,6 +182,7 @@ void Heap::Clear() {
   users_.clear();
   graphs_ = {};
   chunks_ = {};
+  views_ = {};
   inventory_.Clear();
 }
 

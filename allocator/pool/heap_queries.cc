@@ -62,7 +62,8 @@ Unused Heap::Survey(bool gate_shut, bool scoped) const {
     const Range run{first->address, unused[i]->end() - first->address};
     if (policy_.splits) found.largest = std::max(found.largest, run.size);
     const bool whole = first->left == nullptr && unused[i]->right == nullptr;
-    if (gate_shut) continue;
+    // A view makes whole chunks as good as released.
+    if (gate_shut && (whole || !policy_.stitches)) continue;
     found.releasable +=
         whole ? DriverFootprint(run.size) : chunks_.Within(run).size;
   }
@@ -72,13 +73,23 @@ Unused Heap::Survey(bool gate_shut, bool scoped) const {
 void* Heap::RegionOf(const void* pointer) const {
   const Locked lock(lock_);
   const Arena::Region* region = inventory_.arena().RegionAt(AddressOf(pointer));
-  return region != nullptr ? PointerTo(region->first->address) : nullptr;
+  if (region != nullptr) return PointerTo(region->first->address);
+  const View* view = views_.At(AddressOf(pointer));
+  return view != nullptr ? PointerTo(view->addresses.reservation) : nullptr;
 }
 
 std::optional<Block> Heap::BlockAround(const void* pointer) const {
   const Locked lock(lock_);
   const Arena::Region* region = inventory_.arena().RegionAt(AddressOf(pointer));
-  if (region == nullptr) return std::nullopt;
+  if (region == nullptr) {
+    if (views_.At(AddressOf(pointer)) == nullptr) return std::nullopt;
+    for (const Block& block : views_.blocks()) {
+      if (AddressOf(pointer) - block.address < block.size) return block;
+    }
+    Block unused{};
+    unused.state = Block::kFree;
+    return unused;
+  }
   const Block* block = region->first;
   while (block->end() <= AddressOf(pointer)) block = block->right;
   return *block;
@@ -92,6 +103,21 @@ std::vector<Block> Heap::Blocks(bool live_only) const {
       blocks.push_back(block);
     }
   });
+  const auto by_address = [](const Block& a, const Block& b) {
+    return a.address < b.address;
+  };
+  const auto in_arena = std::ssize(blocks);
+  for (const StitchedBlock& stitched : views_.blocks()) {
+    for (const Block* piece : stitched.pieces) {
+      if (live_only) break;
+      std::lower_bound(blocks.begin(), blocks.begin() + in_arena, *piece,
+                       by_address)
+          ->zone = kViewZone;
+    }
+    blocks.push_back(stitched);
+  }
+  if (!views_.blocks().empty())
+    std::sort(blocks.begin(), blocks.end(), by_address);
   return blocks;
 }
 
@@ -128,8 +154,10 @@ void Heap::SelfCheck() const {
               lane->spans.SelfCheck();
     cached += lane->cache.bytes();
   }
-  inventory_.SelfCheck(listed, cached,
-                       BytesOf(pending_) + graphs_.parked_bytes());
+  std::size_t claimed = BytesOf(pending_) + graphs_.parked_bytes();
+  for (const Block& stitched : views_.blocks()) claimed += stitched.size;
+  inventory_.SelfCheck(listed, cached, claimed,
+                       {views_.blocks().begin(), views_.blocks().end()});
   Require(!over_limit() || inventory_.accounts().held <= held_at_limit_,
           "the limit is not passed");
   for (const auto& [block, users] : users_) {

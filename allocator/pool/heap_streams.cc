@@ -159,7 +159,7 @@ Block* Heap::ClaimReady(const BlockRequest& request, Reach reach) {
       return inventory_.Claim(*lane, span, size, request.alignment);
     }
   }
-  return nullptr;
+  return ClaimStitched(request);
 }
 
 Pending Heap::ClaimBusy(const BlockRequest& request, Reach reach) {

@@ -15,14 +15,15 @@ namespace cucache::detail {
   };
 }
 
-[[gnu::flatten]] void Inventory::BoundCache(Lane& lane) {
+[[gnu::noinline, gnu::flatten]] void Inventory::BoundCache(Lane& lane) {
+  if (accounts_.in_use < dip_) accounts_.before_climb = accounts_.held;
   const auto evict = Evictor(lane);
   if (EvictBulky(lane.cache, cache_budget_, evict)) return;
   last_bar_ =
       EvictRound(policy_, accounts_.peak, lane.cache, frees_, last_bar_, evict);
 }
 
-[[gnu::flatten]] void Inventory::MergeCache(Lane& lane) {
+[[gnu::noinline, gnu::flatten]] void Inventory::MergeCache(Lane& lane) {
   const auto evict = Evictor(lane);
   lane.cache.ForEachBin([&](unsigned bin) {
     lane.cache.ForEachIn(bin, [&](Block* block) {
@@ -32,8 +33,8 @@ namespace cucache::detail {
   });
 }
 
-Block* Inventory::MergeAndCut(Lane& lane, std::size_t size,
-                              std::size_t alignment) {
+[[gnu::noinline]] Block* Inventory::MergeAndCut(Lane& lane, std::size_t size,
+                                                std::size_t alignment) {
   if (lane.cache.empty()) return nullptr;
   MergeCache(lane);
   return CutQuickly(lane, size, alignment);
@@ -73,6 +74,7 @@ void Inventory::CountObtained(const Block& fresh) {
   accounts_.by_zone[fresh.zone] += fresh.size;
   accounts_.held += DriverFootprint(fresh.size);
   accounts_.peak_held = std::max(accounts_.peak_held, accounts_.held);
+  dip_ = DipBelow(accounts_);
 }
 
 void Inventory::CountReturned(const Block& block) {
@@ -94,7 +96,9 @@ void Inventory::ResetPeakStats() {
 }
 
 void Inventory::Clear() {
-  arena_.ForEachBlock([&](const Block& block) { forgotten_ += block.live(); });
+  CuAllocatorStats stats;
+  FillStats(&stats);
+  forgotten_ += stats.live_blocks;
   table_.Clear();
   arena_.Clear();
   accounts_.in_use = accounts_.obtained = accounts_.held = cached_ = 0;
@@ -127,7 +131,8 @@ void Inventory::FillStats(CuAllocatorStats* stats) const {
 }
 
 void Inventory::SelfCheck(std::size_t listed, std::size_t cached,
-                          std::size_t claimed) const {
+                          std::size_t claimed,
+                          const std::vector<Block>& stitched) const {
   arena_.SelfCheck();
   table_.SelfCheck();
   std::array<std::size_t, Block::kHole + 1> counts{};
@@ -143,9 +148,11 @@ void Inventory::SelfCheck(std::size_t listed, std::size_t cached,
             "a live block covers its request");
     Require(block.address % kMinAlignment == 0, "blocks are aligned");
   });
+  for (const Block& block : stitched) in_use += block.used;
   CuAllocatorStats stats;
   FillStats(&stats);
-  const std::size_t live = counts[Block::kLive] + counts[Block::kWatched];
+  const std::size_t live =
+      counts[Block::kLive] + counts[Block::kWatched] + stitched.size();
   Require(live == stats.live_blocks, "calls and live blocks agree");
   Require(live + counts[Block::kCached] == table_.count(),
           "live and cached blocks are in the table");

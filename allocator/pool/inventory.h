@@ -7,6 +7,7 @@
 #include "core/pointer_table.h"
 #include "cucache/stats.h"
 #include "policy/eviction.h"
+#include "policy/growth.h"
 #include "policy/placement.h"
 #include "pool/lanes.h"
 
@@ -115,9 +116,10 @@ class Inventory {
 
   void FillStats(CuAllocatorStats* stats) const;
   // The lanes list `listed` blocks, of which `cached` bytes are in caches, and
-  // `claimed` bytes wait elsewhere.
-  void SelfCheck(std::size_t listed, std::size_t cached,
-                 std::size_t claimed) const;
+  // `claimed` bytes wait elsewhere. The live blocks of `stitched` are in no
+  // region.
+  void SelfCheck(std::size_t listed, std::size_t cached, std::size_t claimed,
+                 const std::vector<Block>& stitched) const;
 
  private:
   Block* TakeCached(Lane& lane, Block* block, std::size_t size) {
@@ -157,6 +159,7 @@ class Inventory {
   std::size_t cached_ = 0;
   std::size_t peak_cached_ = 0;
   std::size_t cache_budget_ = 0;
+  std::size_t dip_ = 0;  // DipBelow, as of the last growth.
   PointerTable table_;
   Arena arena_;
   const Policy policy_;

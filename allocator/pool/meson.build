@@ -11,4 +11,5 @@ cucache_sources += files(
   'refill.cc',
   'refill_release.cc',
   'usable_memory.cc',
+  'views.cc',
 )

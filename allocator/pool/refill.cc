@@ -29,7 +29,6 @@ Block* Refill::Supply(const BlockRequest& request) {
   if (Block* block = Reuse(request, reach)) return block;
   settings_.driver.Check(settings_.driver.CheckContext(), "allocate memory");
   if (!heap_.policy().overlaps) {
-    Remap(request);
     if (Block* block = ExchangeSegment(request)) return block;
     if (Block* block = StayWithinFactor(request, reach)) return block;
   }
@@ -69,10 +68,11 @@ Block* Refill::Reuse(const BlockRequest& request, Reach reach) {
   return heap_.ClaimReady(request, reach);
 }
 
-Shortage Refill::Assess(const BlockRequest& request) {
+Shortage Refill::Assess(const BlockRequest& request, Stitching stitching) {
   const Policy& policy = heap_.policy();
-  return heap_.Assess(
-      request, policy.splits && (policy.overlaps || handoff_.stalling()));
+  const bool in_flight =
+      policy.splits && (policy.overlaps || handoff_.stalling());
+  return heap_.Assess(request, in_flight, stitching);
 }
 
 std::size_t Refill::ExcessOf(const BlockRequest& request) {
@@ -97,10 +97,16 @@ Block* Refill::Grow(const BlockRequest& request, bool frugal) {
   bool padded = request.alignment > tuning::kPage ||
                 (!policy.splits && request.shape.rows == 1 &&
                  request.size <= kMiB && request.alignment > kMinAlignment);
-  for (;; padded = true) {
+  Stitching stitching = frugal ? Stitching::kIfPossible : Stitching::kIfWorthIt;
+  for (;;) {
     const BlockRequest asked = padded ? Padded(request) : request;
     const Accounts accounts = heap_.accounts();
-    const Shortage shortage = Assess(asked);
+    const Shortage shortage = Assess(asked, stitching);
+    if (shortage.to_map == 0) {
+      if (Block* block = Stitch(request)) return block;
+      stitching = Stitching::kNever;
+      continue;
+    }
     const Growth growth = frugal ? LeastGrowth(policy, accounts, shortage)
                                  : AmpleGrowth(policy, accounts, shortage);
     if (growth.bytes > Minus(accounts.limit, accounts.held)) return nullptr;
@@ -114,7 +120,20 @@ Block* Refill::Grow(const BlockRequest& request, bool frugal) {
     }
     settings_.driver.Check(status, "allocate memory");
     if (Block* block = heap_.Commit(got, growth.zone, request)) return block;
+    padded |= !shortage.stitch;
   }
+}
+
+Block* Refill::Stitch(const BlockRequest& request) {
+  std::vector<Range> runs = heap_.PlanView(request);
+  if (runs.empty()) return nullptr;
+  UnmapSpentViews(false);
+  ViewAddresses addresses;
+  const Status status = source_.MapView(runs, &addresses);
+  if (status == Status::kNotSupported || status == Status::kOutOfMemory)
+    return nullptr;
+  settings_.driver.Check(status, "map a view of free memory");
+  return heap_.AddView(addresses, std::move(runs), request);
 }
 
 Block* Refill::LastResort(const BlockRequest& request) {
@@ -127,6 +146,8 @@ Block* Refill::LastResort(const BlockRequest& request) {
     settled = handoff_.Settle(Scope::kEverything);
     block = Reuse(request, Reach::kFitting);
   }
+  // A view can use the same chunks that a release would give back.
+  if (block == nullptr && heap_.policy().stitches) block = Grow(request, true);
   if (block == nullptr) {
     released = ReleaseUnused(0);
     block = Grow(request, true);

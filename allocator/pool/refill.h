@@ -36,11 +36,15 @@ class Refill {
   // Null if memory ran out. `frugal` asks for no more than is needed.
   Block* Grow(const BlockRequest& request, bool frugal);
   Block* LastResort(const BlockRequest& request);
-  Shortage Assess(const BlockRequest& request);
+  // Null if the view could not be had, or another thread took its memory.
+  Block* Stitch(const BlockRequest& request);
+  Shortage Assess(const BlockRequest& request,
+                  Stitching stitching = Stitching::kIfWorthIt);
   std::size_t ExcessOf(const BlockRequest& request);
 
   // Giving back: refill_release.cc.
-  void Remap(const BlockRequest& request);
+  // Unmaps the retired views whose work has finished, or with `wait` all.
+  void UnmapSpentViews(bool wait);
   // Gives a block only if the segment could not go, and is cut after all.
   Block* ExchangeSegment(const BlockRequest& request);
   void MakeRoom(const BlockRequest& request);
@@ -54,7 +58,7 @@ class Refill {
   Handoff& handoff_;
   MemorySource& source_;
   const SourceSettings settings_;
-  std::size_t remapped_ = 0;
+  std::list<View> spent_views_;  // Still mapped.
   bool reserved_ = false;
   bool driver_ran_out_ = false;
 };

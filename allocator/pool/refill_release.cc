@@ -5,16 +5,20 @@
 
 namespace cucache::detail {
 
-void Refill::Remap(const BlockRequest& request) {
-  const Accounts accounts = heap_.accounts();
-  const Shortage shortage = Assess(request);
-  const std::size_t bytes =
-      BytesToRemap(heap_.policy(), accounts, shortage, remapped_);
-  if (bytes == 0 || CaptureGate::IsShut()) return;
-  const Growth growth = LeastGrowth(heap_.policy(), accounts, shortage);
-  Release(heap_.ClaimReleasable(bytes, accounts.reservation,
-                                {growth.at, growth.bytes}));
-  remapped_ += accounts.held - heap_.accounts().held;
+void Refill::UnmapSpentViews(bool wait) {
+  spent_views_.splice(spent_views_.end(), heap_.TakeSpentViews());
+  if (!wait && heap_.policy().overlaps &&
+      spent_views_.size() < tuning::kSpentViews)
+    return;
+  spent_views_.remove_if([&](const View& view) {
+    for (const Dependency& work : view.after) {
+      if (!work.finished()) work.timeline->Poll(true);
+      if (wait) handoff_.Wait(work);
+    }
+    const CaptureGate::Pass pass;
+    return pass && AllFinished(view.after) &&
+           source_.UnmapView(view.addresses) == Status::kSuccess;
+  });
 }
 
 Block* Refill::ExchangeSegment(const BlockRequest& request) {
@@ -58,6 +62,9 @@ Status Refill::Release(std::list<Pending> claims) {
     if (status != Status::kSuccess) return status;
     return source_.Return(claim.block->range());
   };
+  // A whole view goes in one call, where each of its chunks would take one.
+  for (const Pending& claim : claims) heap_.RetireViews(claim.block->range());
+  if (!claims.empty()) UnmapSpentViews(false);
   for (; !claims.empty(); claims.pop_front()) {
     if (const Status status = release(claims.front());
         status != Status::kSuccess) {
@@ -82,6 +89,7 @@ std::size_t Refill::Trim(std::size_t floor) {
   heap_.MergeCaches();
   const Status settled = handoff_.Settle(Scope::kEverything);
   const Status released = ReleaseUnused(floor);
+  UnmapSpentViews(true);
   CheckUnlessSkipped(settled, "wait for freed memory");
   CheckUnlessSkipped(released, "release memory");
   return before.held - heap_.accounts().held;
@@ -100,6 +108,7 @@ Status Refill::ReleaseAll() {
   if (!pass) return Status::kCaptureUnsupported;
   source_.ReturnAll();
   heap_.Clear();
+  spent_views_.clear();
   reserved_ = false;
   return Status::kSuccess;
 }

@@ -19,6 +19,20 @@ struct GraphMemory {
 };
 using Graphs = std::vector<std::shared_ptr<GraphMemory>>;
 
+inline bool AllReleased(const Graphs& graphs) {
+  return std::all_of(graphs.begin(), graphs.end(),
+                     [](const auto& graph) { return graph->released.load(); });
+}
+
+// If all of `graphs` have been released, adds their launches to `work`.
+inline bool DependOnReleased(Dependencies* work, const Graphs& graphs) {
+  if (!AllReleased(graphs)) return false;
+  for (const auto& graph : graphs) {
+    for (const auto& device : graph->devices) Depend(work, *device);
+  }
+  return true;
+}
+
 // Appends those of `more` that `items` lacks.
 template <typename Item>
 void Unite(std::vector<Item>* items, const std::vector<Item>& more) {
@@ -80,6 +94,7 @@ struct LiveBlock {
   std::size_t size = 0;
   std::size_t used = 0;
   std::uint32_t tag = 0;
+  bool stitched = false;
   BlockUsers users;
 };
 

@@ -2,26 +2,9 @@
 
 namespace cucache::detail {
 
-Lane* UsableMemory::LaneOf(const Block* block) const {
-  for (Lane* lane : lanes_) {
-    if (lane != nullptr && lane->spans.Has(block)) return lane;
-  }
-  return nullptr;
-}
-
 std::size_t UsableMemory::own_bytes() const {
   return (lanes_[0] ? lanes_[0]->bytes() : 0) +
          (lanes_[1] ? lanes_[1]->bytes() : 0);
-}
-
-Block* UsableMemory::RunStart(Block* block) const {
-  while (LaneOf(block->left) != nullptr) block = block->left;
-  return block;
-}
-
-Block* UsableMemory::RunEnd(Block* block) const {
-  while (LaneOf(block->right) != nullptr) block = block->right;
-  return block;
 }
 
 Block* UsableMemory::ClaimJoined(Arena& arena, std::optional<Zone> zone,

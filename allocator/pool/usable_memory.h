@@ -20,11 +20,28 @@ class UsableMemory {
   const std::array<Lane*, 3>& lanes() const { return lanes_; }
   // The bytes that are not idle.
   std::size_t own_bytes() const;
+  std::size_t bytes() const { return own_bytes() + lanes_[2]->bytes(); }
 
   // The first and the last of the usable spans that adjoin `block` on each
   // side; `block` itself where there is none.
-  Block* RunStart(Block* block) const;
-  Block* RunEnd(Block* block) const;
+  Block* RunStart(Block* block) const {
+    while (LaneOf(block->left) != nullptr) block = block->left;
+    return block;
+  }
+  Block* RunEnd(Block* block) const {
+    while (LaneOf(block->right) != nullptr) block = block->right;
+    return block;
+  }
+  // Visits the first and the last span of each such run.
+  template <typename Visit>
+  void ForEachRun(Visit visit) const {
+    for (const Lane* lane : lanes_) {
+      if (lane == nullptr) continue;
+      lane->spans.ForEach([&](Block* span) {
+        if (LaneOf(span->left) == nullptr) visit(span, RunEnd(span));
+      });
+    }
+  }
 
   // Claims a block that is made of several lanes' spans, and takes as little
   // idle memory as it can. Null if there is none.
@@ -35,7 +52,13 @@ class UsableMemory {
 
  private:
   // Null unless `block` is a usable span.
-  Lane* LaneOf(const Block* block) const;
+  Lane* LaneOf(const Block* block) const {
+    if (block == nullptr || block->state != Block::kFree) return nullptr;
+    for (Lane* lane : lanes_) {
+      if (lane != nullptr && lane->key() == block->owner) return lane;
+    }
+    return nullptr;
+  }
 
   const std::array<Lane*, 3> lanes_;
 };

@@ -1,53 +1,10 @@
-// `mapped`: addresses are reserved once, and chunks of physical memory are
-// mapped into them on demand. Where that cannot be done, it gives segments.
-#include <algorithm>
-#include <map>
+#include "source/mapped.h"
 
-#include "base/lock.h"
-#include "base/retry.h"
+#include <algorithm>
+
 #include "policy/tuning.h"
-#include "source/segments.h"
 
 namespace cucache::detail {
-namespace {
-
-class MappedSource : public SegmentSource {
- public:
-  explicit MappedSource(const SourceSettings& settings);
-
-  Source kind() const override {
-    return mapping_ ? Source::kMapped : Source::kSegments;
-  }
-  Status Obtain(const Growth& growth, Shape shape, Obtained* got) override;
-  Status Return(Range range) override;
-  void ReturnAll() override;
-  void FillStats(CuAllocatorStats* stats) const override;
-
- private:
-  struct Chunk {
-    std::size_t size;
-    PhysicalHandle handle;
-  };
-
-  // For a call that undoes something, and so gets no later chance.
-  template <typename Member, typename... Args>
-  Status Undo(Member member, Args... args) {
-    return TryTwice([&] { return Call(member, args...); });
-  }
-  Status Reserve(std::size_t least, Range* reservation);
-  void Unreserve(Range reservation);
-  Status MapChunks(Range range, std::size_t chunk_size);
-  void ReleaseChunks(Range range);
-  void FallBack(const char* what, Status status);
-  void SetNote(std::string note);
-
-  std::size_t reservation_size_ = 0;
-  std::map<Address, std::size_t> reservations_;
-  std::map<Address, Chunk> chunks_;
-  std::atomic<bool> mapping_{true};
-  mutable Lock note_lock_;
-  std::string note_ CUCACHE_GUARDED_BY(note_lock_);
-};
 
 MappedSource::MappedSource(const SourceSettings& settings)
     : SegmentSource(settings) {
@@ -168,13 +125,19 @@ void MappedSource::ReleaseChunks(Range range) {
 
 Status MappedSource::Return(Range range) {
   if (IsSegment(range.address)) return SegmentSource::Return(range);
-  const Status status =
-      Undo(&Driver::Unmap, PointerTo(range.address), range.size);
+  Status status = UnmapAliasesOf(range);
+  if (status == Status::kSuccess) {
+    status = Undo(&Driver::Unmap, PointerTo(range.address), range.size);
+  }
   if (status == Status::kSuccess) ReleaseChunks(range);
   return status;
 }
 
 void MappedSource::ReturnAll() {
+  UnmapAliasesOf({0, SIZE_MAX});
+  aliases_.clear();
+  views_.clear();
+  view_room_ = {};
   for (const auto& [address, chunk] : chunks_) {
     Undo(&Driver::Unmap, PointerTo(address), chunk.size);
   }
@@ -191,8 +154,6 @@ void MappedSource::FillStats(CuAllocatorStats* stats) const {
   const Locked lock(note_lock_);
   stats->note = note_;
 }
-
-}  // namespace
 
 std::unique_ptr<MemorySource> MakeMappedSource(const SourceSettings& settings) {
   return std::make_unique<MappedSource>(settings);

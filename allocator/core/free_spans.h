@@ -2,6 +2,7 @@
 // policy/placement.h chooses among the shelves.
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "core/bins.h"
@@ -22,9 +23,10 @@ class FreeSpans {
 
   explicit FreeSpans(std::uint64_t id) : owner(id) {}
 
-  // The closest fit on a shelf, or null. Unless it is exhaustive, the search
-  // takes constant time, and sees only the newest span of each bin.
-  template <bool kExhaustive>
+  // The closest fit on a shelf, or null. It compares the newest `kDepth` spans
+  // of each bin, so that only with kAll does it miss none.
+  static constexpr int kAll = std::numeric_limits<int>::max();
+  template <int kDepth>
   [[gnu::always_inline]] Block* Fit(Shelf shelf, std::size_t size,
                                     std::size_t alignment) const {
     for (unsigned bin = shelf + BinOf(size);
@@ -32,12 +34,13 @@ class FreeSpans {
       Block* best = nullptr;
       Block* span = bins_.Newest(bin);
       if (span == nullptr) __builtin_unreachable();
+      int left = kDepth;
       do {
         if (span->Fits(size, alignment) &&
             (best == nullptr || span->size < best->size)) {
           best = span;
         }
-      } while (kExhaustive && (span = bins_.Older(bin, span)) != nullptr);
+      } while (--left > 0 && (span = bins_.Older(bin, span)) != nullptr);
       if (best != nullptr) return best;
     }
     return nullptr;
@@ -69,6 +72,8 @@ class FreeSpans {
     bins_.ForEachBin([&](unsigned bin) { bins_.ForEachIn(bin, visit); });
   }
   std::vector<Block*> List() const;
+  // The same, in a vector that may have room already.
+  const std::vector<Block*>& List(std::vector<Block*>* spans) const;
 
   std::size_t bytes() const { return bins_.bytes(); }
   std::size_t Largest() const { return bins_.Largest(); }

@@ -63,9 +63,15 @@ std::size_t Bins<kShelves, kLazy>::SelfCheck(Block::State state,
 template class Bins<1, true>;
 template class Bins<3, false>;
 
+const std::vector<Block*>& FreeSpans::List(std::vector<Block*>* spans) const {
+  spans->clear();
+  ForEach([&](Block* span) { spans->push_back(span); });
+  return *spans;
+}
+
 std::vector<Block*> FreeSpans::List() const {
   std::vector<Block*> spans;
-  ForEach([&](Block* span) { spans.push_back(span); });
+  List(&spans);
   return spans;
 }
 

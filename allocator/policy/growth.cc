@@ -62,10 +62,11 @@ Growth SegmentStep(const Accounts& accounts, Zone zone, std::size_t size,
 std::size_t ChunkSize(const Accounts& accounts, std::size_t bytes) {
   const std::size_t held = accounts.held + bytes;
   const std::size_t capacity = accounts.capacity();
-  const double left = static_cast<double>(Minus(capacity, accounts.held)) /
-                      static_cast<double>(capacity);
+  const double left =
+      std::min(1.0, static_cast<double>(Minus(capacity, accounts.held)) /
+                        (tuning::kRoomyDevice * static_cast<double>(capacity)));
   std::size_t most =
-      std::max(Scale(capacity / tuning::kLargestChunkShare, left * left),
+      std::max(Scale(capacity / tuning::kLargestChunkShare, left * left * left),
                capacity / tuning::kSmallestChunkShare);
   if (const tuning::Mapped& tuned = MappedTuningFor(accounts);
       tuned.chunk_share != 0) {

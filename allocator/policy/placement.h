@@ -13,17 +13,17 @@ namespace cucache::detail {
 
 // The closest fit, but a large request spoils an open span only when it must,
 // or when that is a whole segment which fits it much better.
-template <bool kExhaustive>
+template <int kDepth>
 [[gnu::always_inline]] inline Block* ChooseSpan(const FreeSpans& spans,
                                                 Zone zone, std::size_t size,
                                                 std::size_t alignment) {
   if (zone == kSmallZone) {
-    return spans.Fit<kExhaustive>(FreeSpans::kSmall, size, alignment);
+    return spans.Fit<kDepth>(FreeSpans::kSmall, size, alignment);
   }
-  Block* span = spans.Fit<kExhaustive>(FreeSpans::kLarge, size, alignment);
+  Block* span = spans.Fit<kDepth>(FreeSpans::kLarge, size, alignment);
   const std::size_t snug = size + size / tuning::kSnugShare;
   if (span != nullptr && span->size <= snug) return span;
-  Block* open = spans.Fit<kExhaustive>(FreeSpans::kOpen, size, alignment);
+  Block* open = spans.Fit<kDepth>(FreeSpans::kOpen, size, alignment);
   if (span == nullptr) return open;
   const bool closer =
       open != nullptr && open->right == nullptr &&
@@ -96,7 +96,7 @@ inline Block* SearchSpans(const Policy& policy, const Accounts& accounts,
                           std::size_t alignment, Reach reach) {
   const Zone own = policy.ZoneOf(size);
   for (const Zone zone : {own, own == kSmallZone ? kLargeZone : kSmallZone}) {
-    Block* span = ChooseSpan<true>(spans, zone, size, alignment);
+    Block* span = ChooseSpan<FreeSpans::kAll>(spans, zone, size, alignment);
     if (span && Suits(policy, accounts, *span, size, alignment, reach)) {
       return span;
     }

@@ -48,6 +48,7 @@ struct Accounts {
   std::array<std::size_t, kZones> by_zone{};  // Divides `obtained`.
   std::size_t last_grown_for = 0;             // That request's size.
   std::size_t before_climb = 0;  // What was held at the last dip in use.
+  bool defers = false;  // It has had a deferred free since the last Trim.
 
   double factor = 1;  // memory_factor, which exhaustion lowers.
   std::size_t limit = kUnlimited;

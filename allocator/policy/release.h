@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "policy/growth.h"
+#include "policy/sharing.h"
 #include "policy/tuning.h"
 
 namespace cucache::detail {
@@ -21,9 +22,13 @@ inline std::size_t Excess(const Policy& policy, const Accounts& accounts,
   // Work in flight is never a reason to run the device out of memory.
   const std::size_t bound =
       shortage.in_flight != 0 ? accounts.capacity() : accounts.limit;
-  return std::max(
-      Minus(accounts.obtained + asked, Allowance(accounts, shortage)),
-      Minus(accounts.held + least, bound));
+  // Deferred frees hold back half their budget on average. Without room for
+  // that a pool at the factor would release and grow again after every wait.
+  const std::size_t held_back =
+      accounts.defers ? HeldBackBudget(accounts) / 2 : 0;
+  return std::max(Minus(accounts.obtained + asked,
+                        Allowance(accounts, shortage) + held_back),
+                  Minus(accounts.held + least, bound));
 }
 
 // memory_factor, once memory has run short.

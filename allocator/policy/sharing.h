@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "policy/policy.h"
 #include "policy/tuning.h"
 
 namespace cucache::detail {
@@ -39,16 +40,52 @@ class Rate {
 inline constexpr Rate kStalls(tuning::kStallInterval, tuning::kStallBurst,
                               tuning::kStallMemory);
 
-// Counts the times that the stream in search of memory is another than the
-// last. Until this is high, that stream takes over all finished memory, and so
-// places its blocks as a lone stream would. After that it takes what it needs.
-inline constexpr Rate kTurns(tuning::kTurnLength, tuning::kTurnBurst,
-                             tuning::kTurnLength);
+// Decides between two ways for streams to share memory whose work has finished.
+// Either one arena passes whole from each stream to the next, so that blocks
+// are placed as a lone stream would place them, at the price of an event at
+// each change of turn. Or each stream takes what it needs, keeps it, and soon
+// makes no CUDA call at all, at the price of scattered memory.
+class Turns {
+ public:
+  // The stream in search of memory is another than the last.
+  void Changed(std::uint64_t now) { changes_.Count(now); }
+  void Grew(std::uint64_t now, std::size_t held) {
+    if (held >= tuning::kPoolWorthTurns)
+      growing_until_ = now + tuning::kSettling;
+  }
+  void Collided(std::uint64_t now) {
+    parallel_until_ = now + tuning::kSettling;
+  }
+
+  // Long turns are cheap. Short ones are paid for while the pool is still
+  // finding its size, unless threads are running at once and would queue for
+  // them.
+  bool ShareOneArena(std::uint64_t now) const {
+    return !changes_.High(now) ||
+           (now < growing_until_ && now >= parallel_until_);
+  }
+
+ private:
+  Rate changes_{tuning::kTurnLength, tuning::kTurnBurst, tuning::kTurnMemory};
+  std::uint64_t growing_until_ = 0;
+  std::uint64_t parallel_until_ = 0;
+};
 
 // How many bytes may be handed over between streams before their work is asked
 // about. Like a cache they are kept from the arena, and harm it likewise.
 inline std::size_t HandedOverBudget(std::size_t peak) {
   return peak / tuning::kHandedOverShare;
+}
+
+// What deferred frees may hold back before the device is waited for. Until then
+// blocks are cut from whatever else is free, which spoils it for larger ones,
+// so the wait comes well before the factor would force it.
+inline std::size_t HeldBackBudget(const Accounts& accounts) {
+  return Scale(accounts.peak, (accounts.factor - 1) / tuning::kHeldBackShare);
+}
+inline bool WorthAWait(const Policy& policy, const Accounts& accounts,
+                       std::size_t held_back) {
+  return !policy.overlaps && held_back > HeldBackBudget(accounts);
 }
 
 // How much to take of another stream's busy span of `span` bytes.

@@ -36,6 +36,8 @@ inline constexpr std::size_t kSmallRequest = kMiB;
 inline constexpr int kExactDepth = 4;
 // The same for a near match, where the alternative is a driver call.
 inline constexpr int kNearDepth = 64;
+// How many spans of a bin are compared in a pool that stitches. Others try one.
+inline constexpr int kFitDepth = 8;
 // A span that leaves at most this share of the request over is a snug fit.
 inline constexpr std::size_t kSnugShare = 8;
 // A whole segment is cut in place of a used one if it is this many times
@@ -46,7 +48,7 @@ inline constexpr double kMostSlack = 0.25;
 // One block keeps its whole segment from the driver. Where that would strand
 // more than this share of the device's headroom, the segment is exchanged for
 // a closer fit. So a nearly full device makes more driver calls, and fits more.
-inline constexpr std::size_t kStrandedShare = 3;
+inline constexpr std::size_t kStrandedShare = 4;
 
 // ---- Growth of `segments` ----
 
@@ -91,8 +93,9 @@ inline constexpr Mapped kTight{200, 50, 0.9, 1.02, 1.01, 33, 8};
 inline constexpr double kTightFactor = 1.04;
 // A pool doubles until it has this much.
 inline constexpr std::size_t kDoubleBelow = 64 * kMiB;
-// On an empty device a chunk is at most this share of it. The bound falls with
-// the square of what is left, down to the second share.
+// While this much of the device is left, a chunk is at most the first share of
+// it. The bound then falls with the cube of what is left, down to the second.
+inline constexpr double kRoomyDevice = 0.8;
 inline constexpr std::size_t kLargestChunkShare = 512;
 inline constexpr std::size_t kSmallestChunkShare = 8192;
 // Views are kept for reuse, and all are searched when no span fits.
@@ -102,6 +105,8 @@ inline constexpr std::size_t kSpentViews = 1024;
 
 // ---- Release ----
 
+// Deferred frees may hold back this share of the room that memory_factor gives.
+inline constexpr double kHeldBackShare = 2;
 // What memory_factor becomes once memory has run short.
 inline constexpr double kLoweredFactor = 1.1;
 
@@ -113,11 +118,16 @@ inline constexpr std::uint64_t kStallInterval = 4000;
 inline constexpr std::uint64_t kStallBurst = 8;
 // It stops doing so this long after the last stall that it spared them.
 inline constexpr std::uint64_t kStallMemory = 200'000;
-// Streams that take turns of this length are served from one arena, which
-// passes from each to the next. For shorter turns the passing would cost more
-// than the calls themselves.
-inline constexpr std::uint64_t kTurnLength = 64;
-inline constexpr std::uint64_t kTurnBurst = 4;
+// Passing the arena between streams is always worth it for turns of this
+// length, after a first burst of shorter ones. It is tried again this long
+// after those.
+inline constexpr std::uint64_t kTurnLength = 32;
+inline constexpr std::uint64_t kTurnBurst = 32;
+inline constexpr std::uint64_t kTurnMemory = 1000;
+// For shorter turns it is worth it this long after a pool of this size has
+// grown.
+inline constexpr std::uint64_t kSettling = 100000;
+inline constexpr std::size_t kPoolWorthTurns = 32 * kMiB;
 // A block that one stream passed to another serves no one until its work is
 // asked about. That is done once such blocks add up to this share of the peak.
 inline constexpr std::size_t kHandedOverShare = 64;

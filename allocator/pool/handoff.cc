@@ -11,14 +11,15 @@ void Ask(const Dependencies& dependencies) {
 
 }  // namespace
 
-bool Handoff::TakeTurn(const Caller& caller) {
+bool Handoff::TakeTurn(StreamKey asker) {
   const std::uint64_t now = heap_.calls();
-  if (std::exchange(whose_turn_, caller.key) != caller.key) {
-    turns_.Count(now);
+  if (collided_.exchange(false)) turns_.Collided(now);
+  if (std::exchange(whose_turn_, asker) != asker) {
+    turns_.Changed(now);
     passed_before_last_turn_ =
         std::exchange(passed_before_turn_, heap_.passed_between_threads());
   }
-  return !turns_.High(now);
+  return turns_.ShareOneArena(now);
 }
 
 void Handoff::CatchUpWithRaw(const Dependencies& wanted) {
@@ -33,33 +34,34 @@ void Handoff::CatchUpWithRaw(const Dependencies& wanted) {
   }
 }
 
-bool Handoff::Collect(const BlockRequest& request, Scope scope) {
+void Handoff::Collect(const BlockRequest& request, Scope scope) {
   const Caller& caller = request.caller;
   const StreamKey asker = request.asker();
-  const Outstanding outstanding = heap_.FindOutstanding(scope, asker);
-  if (outstanding.nothing) return false;
-  Ask(outstanding.others);
-  CatchUpWithRaw(outstanding.others);
-  heap_.Sweep(scope, asker);
-  if (request.idle || !heap_.policy().splits || !TakeTurn(caller)) return true;
+  const auto [others, own, overdue, nothing] =
+      heap_.FindOutstanding(scope, asker);
+  if (nothing) return;
+  for (const Dependency& work : overdue) Wait(work);
+  Ask(others);
+  CatchUpWithRaw(others);
+  if (!TakeTurn(asker) || request.idle || !heap_.policy().splits) {
+    return heap_.Sweep(scope, asker);
+  }
 
   // Threads that pass blocks to each other have ordered their streams already,
   // so a fence between them holds up nothing new, and lets them share it all.
   if (caller.role() == Role::kThread && !heap_.policy().overlaps &&
       heap_.passed_between_threads() != passed_before_last_turn_) {
-    for (const Dependency& work : outstanding.others) {
+    for (const Dependency& work : others) {
       if (work.timeline.get() == caller.timeline) Fence(caller, work);
     }
   }
   // Whatever merges with a busy stream's spans is busy too. So such a stream
-  // takes over idle memory only when it has run out, and not in passing.
-  Dependencies ahead = outstanding.others;
-  if (AllFinished(ahead) && !outstanding.own.empty() && !IsDefault(asker)) {
-    Ask(outstanding.own);
-    if (!AllFinished(outstanding.own)) return true;
+  // takes over memory only when it has run out, and not in passing.
+  if (AllFinished(others) && !IsDefault(asker)) {
+    Ask(own);
+    if (!AllFinished(own)) return heap_.Sweep(scope, asker);
   }
-  heap_.Adopt(caller, scope, ahead);
-  return true;
+  heap_.Adopt(caller, scope, others);
 }
 
 Status Handoff::Wait(const Dependency& work) {

@@ -16,9 +16,8 @@ class Handoff {
  public:
   explicit Handoff(Heap& heap) : heap_(heap) {}
 
-  // Asks, and gives the request's stream what has finished. Returns false if
-  // there was nothing to ask about.
-  bool Collect(const BlockRequest& request, Scope scope);
+  // Asks, and makes what has finished idle or gives it to the request's stream.
+  void Collect(const BlockRequest& request, Scope scope);
   // Claims memory that other streams may still be using, and orders the request
   // after them. Null if there is none, or it cannot be ordered.
   Block* Borrow(const BlockRequest& request, Reach reach);
@@ -37,7 +36,9 @@ class Handoff {
   void CountStall() { stalls_.Count(heap_.calls()); }
   void ForgetStalls() { stalls_.Reset(); }
 
-  // Any thread may call these three.
+  void CountGrowth() { turns_.Grew(heap_.calls(), heap_.accounts().held); }
+
+  // Any thread may call the rest.
 
   // Whether a raw stream's Free should record an event this time.
   bool WantsRawMark() {
@@ -45,13 +46,15 @@ class Handoff {
            (raw_marks_left_.load(std::memory_order_relaxed) > 0 &&
             --raw_marks_left_ >= 0);
   }
+  // A thread found another in the slow path.
+  void CountCollision() { collided_ = true; }
   // For a wait that is made elsewhere.
   void CountWait() { ++waits_; }
   void FillStats(CuAllocatorStats* stats) const;
 
  private:
-  // Whether streams are taking long turns, of which this is the caller's.
-  bool TakeTurn(const Caller& caller);
+  // Whether the asker is to have the whole arena, if it is free to take.
+  bool TakeTurn(StreamKey asker);
   // Raw streams' memory is wanted: has them marked again, and waits for what is
   // not.
   void CatchUpWithRaw(const Dependencies& wanted);
@@ -65,7 +68,8 @@ class Handoff {
   std::atomic<std::int64_t> raw_marks_left_{raw_marks_};
 
   Rate stalls_ = kStalls;
-  Rate turns_ = kTurns;
+  Turns turns_;
+  std::atomic<bool> collided_{false};
   StreamKey whose_turn_ = 0;
   // Heap::passed_between_threads() as this turn began, and as the last did.
   std::uint64_t passed_before_turn_ = 0;

@@ -22,7 +22,7 @@ void Heap::CloseHits() {
 
 Lane& Heap::LaneOf(const Caller& caller, StreamKey hit_name) {
   Lane& lane = lanes_.Of(caller.key, caller.timeline);
-  if (lanes_.busy().size() > lane_limit_) due_ = true;
+  if (lanes_.busy().size() > lane_limit_) exempt_ = kNoOne;
   // A scope shuts the gate before it closes the hits, so none slips between.
   if (hit_name != 0 && !CaptureGate::IsShut() && !over_limit()) {
     lanes_.Publish(hit_name, lane);
@@ -123,7 +123,7 @@ bool Heap::Free(const void* pointer, const Destination& destination) {
   if (block->state == Block::kWatched) users_.erase(block);
   if (destination.observer != nullptr)
     destination.observer->Saw(block->address);
-  inventory_.Reclaim(block);
+  const bool last = inventory_.Reclaim(block);
   if (!destination.after.empty() && destination.graphs.empty()) {
     CountPassed(lane, block->size);
   }
@@ -138,6 +138,7 @@ bool Heap::Free(const void* pointer, const Destination& destination) {
   } else {
     PutAway(inventory_.Withdraw(block), lane, destination);
   }
+  if (last) NothingIsLive();
   return true;
 }
 
@@ -173,6 +174,7 @@ void Heap::PutAway(Block* block, Lane* lane, const Destination& destination) {
   if (!IsDefault(block->owner) && block->owner != kIdleKey) return false;
   if (freer.key() == kDeviceKey) {
     inventory_.Reclaim(block);
+    CountPassed(&freer, block->size);
     inventory_.arena().Merge(freer.spans, inventory_.Withdraw(block),
                              freer.now());
     return true;
@@ -186,12 +188,25 @@ void Heap::PutAway(Block* block, Lane* lane, const Destination& destination) {
   return true;
 }
 
+// A program that starts again from nothing then places its blocks as it did the
+// last time, and finds its views ready.
+[[gnu::noinline]] void Heap::NothingIsLive() {
+  if (views_.empty()) return;
+  for (const auto& lane : lanes_.busy()) inventory_.MergeCache(*lane);
+  inventory_.MergeCache(lanes_.idle());
+}
+
 void Heap::CountPassed(const Lane* lane, std::size_t bytes) {
-  // No event can tell when the whole device has finished.
-  if (lane != nullptr && lane->key() == kDeviceKey) return;
+  if (lane != nullptr && lane->key() == kDeviceKey) {
+    inventory_.accounts().defers = true;
+    if (WorthAWait(policy_, inventory_.accounts(), lane->bytes() + bytes))
+      exempt_ = kNoOne;
+    return;
+  }
   passed_between_threads_ += lane != nullptr;
   handed_over_ += bytes;
-  if (handed_over_ > HandedOverBudget(inventory_.accounts().peak)) due_ = true;
+  if (handed_over_ > HandedOverBudget(inventory_.accounts().peak))
+    exempt_ = kNoOne;
 }
 
 Dependencies Heap::WorkBefore(const GraphMemory& graph) const {

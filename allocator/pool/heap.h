@@ -29,6 +29,7 @@ enum class Scope {
 struct Outstanding {
   Dependencies others;
   Dependencies own;      // What uses the stream's own free memory.
+  Dependencies overdue;  // Among `others`, and worth a wait on the host.
   bool nothing = false;  // There is no such memory, nor any other lane.
 };
 
@@ -57,7 +58,7 @@ class Heap {
     if (lane == nullptr) return nullptr;
     Block* block = inventory_.TakeNewest(*lane, size, alignment);
     if (block == nullptr) {
-      if (collection_due()) return nullptr;
+      if (MustCollect(lane->key())) return nullptr;
       block = TakeAtHand(*lane, size, alignment);
       if (block == nullptr) return nullptr;
     }
@@ -74,8 +75,11 @@ class Heap {
     if (block->owner != lane->key()) [[unlikely]] {
       return FreeAnothers(*lane, block);
     }
-    inventory_.Reclaim(block);
+    const bool last = inventory_.Reclaim(block);
     inventory_.Cache(*lane, block);
+    if (last) [[unlikely]] {
+      NothingIsLive();
+    }
     return true;
   }
 
@@ -102,10 +106,13 @@ class Heap {
 
   // ---- Between streams, for Handoff: heap_streams.cc. ----
 
-  // Whether so much has been handed over, or there are so many lanes, that the
-  // next miss should look for finished work.
-  bool collection_due() const { return due_.load(std::memory_order_relaxed); }
-  Scope ScopeDue() const;
+  // Whether this stream should look for finished work before it cuts a block:
+  // much has been handed over, there are many lanes, or the arena is another's.
+  bool MustCollect(StreamKey asker) const {
+    const StreamKey exempt = exempt_.load(std::memory_order_relaxed);
+    return exempt != kEveryone && exempt != asker;
+  }
+  Scope ScopeDue(StreamKey asker) const;
   // Puts all lanes' memory where the searches below will see it.
   void Expose(const BlockRequest& request);
   void MergeCaches();
@@ -113,8 +120,8 @@ class Heap {
   // Makes idle the memory whose work has finished, but for `asker`'s, and drops
   // the lanes that are left empty.
   void Sweep(Scope scope, StreamKey asker);
-  // Gives `caller` all idle memory and what else it follows on its timeline,
-  // unless some of the work of `others` is still ahead of it.
+  // The same, but gives `caller` that memory, all idle memory, and what else it
+  // follows. If some of the work of `others` is still ahead of it, just sweeps.
   void Adopt(const Caller& caller, Scope scope, const Dependencies& others);
 
   // Claims memory that the request may use with no CUDA call, or gives null.
@@ -214,6 +221,7 @@ class Heap {
   Lane* LaneFor(const Destination& destination) CUCACHE_REQUIRES(lock_);
   // Counts a block that goes to `lane`, or with null among the pending.
   void CountPassed(const Lane* lane, std::size_t bytes) CUCACHE_REQUIRES(lock_);
+  void NothingIsLive() CUCACHE_REQUIRES(lock_);
   bool over_limit() const CUCACHE_REQUIRES(lock_) {
     return inventory_.accounts().held > inventory_.accounts().limit;
   }
@@ -227,11 +235,16 @@ class Heap {
   std::vector<Lane*> AllLanes() CUCACHE_REQUIRES(lock_);
   Block* SearchLane(const Lane& lane, const BlockRequest& request,
                     Reach reach) const CUCACHE_REQUIRES(lock_);
+  void SweepInto(Lane& to, Scope scope, StreamKey asker)
+      CUCACHE_REQUIRES(lock_);
   void Transfer(Lane& from, Block* span, Lane& to) CUCACHE_REQUIRES(lock_);
   std::size_t InFlight(const Lane& home) const CUCACHE_REQUIRES(lock_);
 
   mutable Lock lock_;
-  std::atomic<bool> due_{false};
+  // Who may miss without collecting first.
+  static constexpr StreamKey kEveryone = 0;
+  static constexpr StreamKey kNoOne = ~StreamKey{0};
+  std::atomic<StreamKey> exempt_{kEveryone};
   Inventory inventory_ CUCACHE_GUARDED_BY(lock_);
   Lanes lanes_ CUCACHE_GUARDED_BY(lock_);
   std::list<Pending> pending_ CUCACHE_GUARDED_BY(lock_);  // Oldest first.
@@ -240,12 +253,16 @@ class Heap {
   Views views_ CUCACHE_GUARDED_BY(lock_);
   std::unordered_map<const Block*, BlockUsers> users_ CUCACHE_GUARDED_BY(lock_);
 
+  // The stream that has adopted all free memory, until another wants some.
+  StreamKey holder_ CUCACHE_GUARDED_BY(lock_) = kEveryone;
   // Since the last sweep.
   std::size_t handed_over_ CUCACHE_GUARDED_BY(lock_) = 0;
   std::uint64_t passed_between_threads_ CUCACHE_GUARDED_BY(lock_) = 0;
   std::size_t lane_limit_ CUCACHE_GUARDED_BY(lock_) = NextLaneLimit(0);
   // What was held when the limit was last set, which may be above it.
   std::size_t held_at_limit_ CUCACHE_GUARDED_BY(lock_) = 0;
+
+  std::vector<Block*> scratch_ CUCACHE_GUARDED_BY(lock_);
 
   const Policy policy_;
   const DeviceTimelines timelines_;

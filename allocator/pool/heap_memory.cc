@@ -28,6 +28,7 @@ Shortage Heap::Assess(const BlockRequest& request, bool in_flight,
                     .in_flight = in_flight ? InFlight(HomeOf(request)) : 0,
                     .fragments = usable.own_bytes(),
                     .for_graph = request.graphs != nullptr};
+
   for (const auto& [address, hole] : chunks_.holes()) {
     const Address end =
         RoundUp(usable.RunStart(hole)->address, request.alignment) +
@@ -143,8 +144,8 @@ std::list<Pending> Heap::ClaimTooLarge(const BlockRequest& request) {
   const Locked lock(lock_);
   const std::size_t size = request.size;
   for (Lane* lane : {&HomeOf(request), &lanes_.idle()}) {
-    Block* span = ChooseSpan<true>(lane->spans, policy_.ZoneOf(size), size,
-                                   request.alignment);
+    Block* span = ChooseSpan<FreeSpans::kAll>(lane->spans, policy_.ZoneOf(size),
+                                              size, request.alignment);
     if (span != nullptr && RoleOf(lane->key()) != Role::kGraph &&
         TooLargeToCut(policy_, inventory_.accounts(), *span, size,
                       request.alignment)) {

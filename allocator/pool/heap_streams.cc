@@ -32,10 +32,12 @@ UsableMemory Heap::UsableBy(const BlockRequest& request) {
   return {HomeOf(request), shared, lanes_.idle()};
 }
 
-Scope Heap::ScopeDue() const {
+Scope Heap::ScopeDue(StreamKey asker) const {
   const Locked lock(lock_);
-  return lanes_.busy().size() > lane_limit_ ? Scope::kEverything
-                                            : Scope::kHandedOver;
+  return (holder_ != kEveryone && holder_ != asker) ||
+                 lanes_.busy().size() > lane_limit_
+             ? Scope::kEverything
+             : Scope::kHandedOver;
 }
 
 void Heap::Expose(const BlockRequest& request) {
@@ -53,7 +55,7 @@ void Heap::MergeCaches() {
 Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker) {
   const Locked lock(lock_);
   Outstanding found;
-  found.nothing = pending_.empty() && !collection_due() &&
+  found.nothing = pending_.empty() && !MustCollect(asker) &&
                   (asker == kIdleKey || lanes_.idle().bytes() == 0);
   for (const Pending& entry : pending_) {
     for (const Dependency& work : entry.after) {
@@ -70,6 +72,10 @@ Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker) {
         inventory_.MergeCache(*lane);
       }
       DependOnSpans(&found.others, *lane);
+      if (lane->key() == kDeviceKey &&
+          WorthAWait(policy_, inventory_.accounts(), lane->bytes())) {
+        DependOnSpans(&found.overdue, *lane);
+      }
       found.nothing = false;
     }
   }
@@ -82,12 +88,10 @@ void Heap::Transfer(Lane& from, Block* span, Lane& to) {
   inventory_.arena().Merge(to.spans, span, stamp);
 }
 
-void Heap::Sweep(Scope scope, StreamKey asker) {
-  const Locked lock(lock_);
-  Lane& idle = lanes_.idle();
+void Heap::SweepInto(Lane& to, Scope scope, StreamKey asker) {
   for (auto entry = pending_.begin(); entry != pending_.end();) {
     if (AllFinished(entry->after)) {
-      inventory_.arena().Merge(idle.spans, entry->block, 0);
+      inventory_.arena().Merge(to.spans, entry->block, 0);
       entry = pending_.erase(entry);
     } else {
       ++entry;
@@ -95,37 +99,41 @@ void Heap::Sweep(Scope scope, StreamKey asker) {
   }
   for (const auto& lane : lanes_.busy()) {
     if (lane->key() == asker || !InScope(*lane, scope)) continue;
-    for (Block* span : lane->spans.List()) {
-      if (lane->timeline->Finished(span->stamp)) Transfer(*lane, span, idle);
+    const Timeline& timeline = *lane->timeline;
+    // A stamp means nothing on another timeline, so only finished work crosses.
+    const bool same = &timeline == to.timeline.get();
+    for (Block* span : lane->spans.List(&scratch_)) {
+      if (same ? to.Follows(timeline, span->stamp)
+               : timeline.Finished(span->stamp)) {
+        Transfer(*lane, span, to);
+      }
     }
   }
   if (scope == Scope::kEverything) {
     lanes_.DropEmpty(asker);
     lane_limit_ = NextLaneLimit(lanes_.busy().size());
+    holder_ = &to == &lanes_.idle() ? kEveryone : asker;
   }
   handed_over_ = 0;
-  due_ = false;
+  exempt_ = holder_;
+}
+
+void Heap::Sweep(Scope scope, StreamKey asker) {
+  const Locked lock(lock_);
+  SweepInto(lanes_.idle(), scope, asker);
 }
 
 void Heap::Adopt(const Caller& caller, Scope scope,
                  const Dependencies& others) {
   const Locked lock(lock_);
   Lane& home = LaneOf(caller);
-  for (const Dependency& work : others) {
-    if (!home.Follows(*work.timeline, work.stamp)) return;
-  }
   Lane& idle = lanes_.idle();
-  for (Block* span : idle.spans.List()) Transfer(idle, span, home);
-  for (const auto& lane : lanes_.busy()) {
-    if (lane.get() == &home || lane->timeline != home.timeline ||
-        !InScope(*lane, scope)) {
-      continue;
-    }
-    for (Block* span : lane->spans.List()) {
-      if (home.Follows(*home.timeline, span->stamp))
-        Transfer(*lane, span, home);
-    }
+  for (const Dependency& work : others) {
+    if (!home.Follows(*work.timeline, work.stamp))
+      return SweepInto(idle, scope, caller.key);
   }
+  SweepInto(home, scope, caller.key);
+  for (Block* span : idle.spans.List(&scratch_)) Transfer(idle, span, home);
 }
 
 Block* Heap::SearchLane(const Lane& lane, const BlockRequest& request,

@@ -85,6 +85,7 @@ void Inventory::CountReturned(const Block& block) {
 
 void Inventory::ForgetPeak() {
   accounts_.peak = 0;
+  accounts_.defers = false;
   RaisePeaks();
 }
 

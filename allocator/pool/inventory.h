@@ -66,9 +66,10 @@ class Inventory {
   Block* Find(const void* pointer) const {
     return table_.Find(AddressOf(pointer));
   }
-  void Reclaim(Block* block) {
-    accounts_.in_use -= block->used;
+  // Returns whether it was the last live block.
+  bool Reclaim(Block* block) {
     ++frees_;
+    return (accounts_.in_use -= block->used) == 0;
   }
   // The block's owner must be the lane's.
   void Cache(Lane& lane, Block* block) {
@@ -131,8 +132,13 @@ class Inventory {
 
   [[gnu::always_inline]] Block* CutQuickly(Lane& lane, std::size_t size,
                                            std::size_t alignment) {
+    // Views are dear, so where they make up for a poor fit it pays to look
+    // harder.
     Block* span =
-        ChooseSpan<false>(lane.spans, policy_.ZoneOf(size), size, alignment);
+        policy_.stitches
+            ? ChooseSpan<tuning::kFitDepth>(lane.spans, kLargeZone, size,
+                                            alignment)
+            : ChooseSpan<1>(lane.spans, policy_.ZoneOf(size), size, alignment);
     if (span == nullptr ||
         TooLargeToCut(policy_, accounts_, *span, size, alignment)) {
       return nullptr;

@@ -55,10 +55,13 @@ Pool::Pool(const SourceSettings& settings, const CuAllocatorOptions& options,
             FirstAccounts(settings, options), timelines) {}
 
 void* Pool::Take(const BlockRequest& request) {
-  // If another thread is at it, this one need not wait.
-  if (heap_.collection_due() && mutex_.try_lock()) {
-    const std::lock_guard lock(mutex_, std::adopt_lock);
-    handoff_.Collect(request, heap_.ScopeDue());
+  if (heap_.MustCollect(request.asker())) {
+    // If another thread is at it, this one need not wait.
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+      handoff_.Collect(request, heap_.ScopeDue(request.asker()));
+    } else {
+      handoff_.CountCollision();
+    }
   }
   return heap_.Take(request);
 }

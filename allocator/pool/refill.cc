@@ -83,10 +83,13 @@ std::size_t Refill::ExcessOf(const BlockRequest& request) {
 Block* Refill::StayWithinFactor(const BlockRequest& request, Reach reach) {
   if (ExcessOf(request) == 0) return nullptr;
   if (Block* block = handoff_.Borrow(request, reach)) return block;
-  // Blocks that were handed over merge only once they have finished.
-  handoff_.Settle(Scope::kHandedOver, request.asker());
+  // Blocks that were handed over merge only once they have finished. And what
+  // could be released can as well be stitched, once it has.
+  const bool stitches = heap_.policy().stitches;
+  handoff_.Settle(stitches ? Scope::kEverything : Scope::kHandedOver,
+                  request.asker());
   if (Block* block = Reuse(request, reach)) return block;
-  MakeRoom(request);
+  if (!stitches) MakeRoom(request);
   return nullptr;
 }
 
@@ -119,6 +122,7 @@ Block* Refill::Grow(const BlockRequest& request, bool frugal) {
       return nullptr;
     }
     settings_.driver.Check(status, "allocate memory");
+    handoff_.CountGrowth();
     if (Block* block = heap_.Commit(got, growth.zone, request)) return block;
     padded |= !shortage.stitch;
   }

@@ -175,14 +175,16 @@ TEST_CASE("the arena's free spans are the gaps between its blocks") {
         zone == detail::kSmallZone ? random.Size(20) : MiB + random.Size(26),
         256);
     const std::size_t alignment = 256 << random.Below(8);
-    Block* best = ChooseSpan<true>(spans, zone, size, alignment);
+    Block* best = detail::ChooseSpan<detail::FreeSpans::kAll>(spans, zone, size,
+                                                              alignment);
     REQUIRE((best != nullptr) ==
             std::any_of(expected.begin(), expected.end(), [&](const auto& gap) {
               return RoundUp(gap.first, alignment) + size <= gap.second;
             }));
     refusals += best == nullptr;
-    Block* span =
-        step % 2 == 0 ? best : ChooseSpan<false>(spans, zone, size, alignment);
+    Block* span = step % 2 == 0
+                      ? best
+                      : detail::ChooseSpan<1>(spans, zone, size, alignment);
     if (span == nullptr) continue;
     Block* block = taken.emplace_back(
         arena.Cut(spans, span, span->Padding(alignment), size));

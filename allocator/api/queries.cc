@@ -33,12 +33,11 @@ std::vector<BlockInfo> AllocatorState::Blocks(bool live_only) const {
   if (forked) return all;
   pools.ForEach([&](Pool& pool) {
     for (const Block& block : pool.heap().Blocks(live_only)) {
-      const bool in_view = block.zone == kViewZone;
-      all.push_back(
-          {PointerTo(block.address), block.live() ? block.used : block.size,
-           pool.device(), pool.kind(), StateOf(block),
-           block.live() && block.tag != 0 ? TagName(block.tag) : "", block.size,
-           in_view && !block.live(), in_view && block.live()});
+      all.push_back({PointerTo(block.address),
+                     block.live() ? block.used : block.size, pool.device(),
+                     pool.kind(), StateOf(block),
+                     block.live() && block.tag != 0 ? TagName(block.tag) : "",
+                     block.size, block.zone == kViewZone});
     }
   });
   return all;
@@ -96,7 +95,6 @@ std::optional<BlockInfo> CuMemoryAllocator::FindBlock(
                    BlockInfo::State::kLive,
                    detail::TagName(block.tag),
                    block.size,
-                   false,
                    block.stitched};
 }
 

@@ -12,29 +12,29 @@ namespace cucache::detail {
 namespace {
 
 // The allocators of the process.
-struct Registry {
+struct Allocators {
   ForkHeldMutex mutex;
   std::vector<std::shared_ptr<AllocatorState>> all;
 };
 
-Registry& TheRegistry();
+Allocators& TheAllocators();
 
 // A child may make allocators of its own, and use those not yet used.
 void AfterFork() {
-  for (const auto& state : TheRegistry().all) {
+  for (const auto& state : TheAllocators().all) {
     if (!state->devices.started() && !state->scopes.any()) continue;
     state->forked = true;
     state->shortcuts.Clear();
   }
 }
 
-Registry& TheRegistry() {
-  static Registry* const registry = [] {
-    auto* made = new Registry;
+Allocators& TheAllocators() {
+  static Allocators* const allocators = [] {
+    auto* made = new Allocators;
     pthread_atfork(nullptr, nullptr, AfterFork);
     return made;
   }();
-  return *registry;
+  return *allocators;
 }
 
 void ReleaseEverything(AllocatorState& state) {
@@ -88,14 +88,14 @@ void AllocatorState::Shutdown() noexcept {
 
 std::shared_ptr<AllocatorState> MakeState(const CuAllocatorOptions& options) {
   auto state = std::make_shared<AllocatorState>(options);
-  const std::lock_guard lock(TheRegistry().mutex);
-  return TheRegistry().all.emplace_back(std::move(state));
+  const std::lock_guard lock(TheAllocators().mutex);
+  return TheAllocators().all.emplace_back(std::move(state));
 }
 
 std::vector<std::shared_ptr<Pool>> RivalsOf(AllocatorState& state,
                                             const Pool& pool) {
-  std::unique_lock lock(TheRegistry().mutex);
-  const auto all = TheRegistry().all;
+  std::unique_lock lock(TheAllocators().mutex);
+  const auto all = TheAllocators().all;
   lock.unlock();
   std::vector<std::shared_ptr<Pool>> rivals;
   for (const auto& other : all) {
@@ -114,12 +114,12 @@ std::vector<std::shared_ptr<Pool>> RivalsOf(AllocatorState& state,
 }
 
 void Retire(std::shared_ptr<AllocatorState> state) noexcept {
-  if (state->forked) return;  // The registry keeps it.
+  if (state->forked) return;  // The list keeps it.
   state->streams.Abandon(-1);
   CaptureGate::WhenOpen([state = std::move(state)] {
     ReleaseEverything(*state);
-    const std::lock_guard lock(TheRegistry().mutex);
-    std::erase(TheRegistry().all, state);
+    const std::lock_guard lock(TheAllocators().mutex);
+    std::erase(TheAllocators().all, state);
   });
 }
 

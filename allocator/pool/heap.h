@@ -187,8 +187,7 @@ class Heap {
   Unused Survey(bool gate_shut, bool scoped) const;
   // The start of the region that has `pointer`, or null.
   void* RegionOf(const void* pointer) const;
-  // Copies, by address: of the block around `pointer`, and of all. A piece of a
-  // stitched block is claimed, and has that block's zone.
+  // Copies, by address: of the block around `pointer`, and of all.
   std::optional<Block> BlockAround(const void* pointer) const;
   std::vector<Block> Blocks(bool live_only) const;
   // Whether it has neither memory nor addresses.

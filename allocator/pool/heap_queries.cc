@@ -1,5 +1,6 @@
 // What a heap can tell about itself.
 #include <algorithm>
+#include <unordered_set>
 
 #include "order/this_thread.h"
 #include "pool/heap.h"
@@ -97,27 +98,25 @@ std::optional<Block> Heap::BlockAround(const void* pointer) const {
 
 std::vector<Block> Heap::Blocks(bool live_only) const {
   std::vector<Block> blocks;
-  const Locked lock(lock_);
-  inventory_.arena().ForEachBlock([&](const Block& block) {
-    if (live_only ? block.live() : block.state != Block::kHole) {
-      blocks.push_back(block);
+  std::unordered_set<const Block*> pieces;
+  {
+    const Locked lock(lock_);
+    for (const StitchedBlock& stitched : views_.blocks()) {
+      blocks.push_back(stitched);
+      pieces.insert(stitched.pieces.begin(), stitched.pieces.end());
     }
-  });
-  const auto by_address = [](const Block& a, const Block& b) {
-    return a.address < b.address;
-  };
-  const auto in_arena = std::ssize(blocks);
-  for (const StitchedBlock& stitched : views_.blocks()) {
-    for (const Block* piece : stitched.pieces) {
-      if (live_only) break;
-      std::lower_bound(blocks.begin(), blocks.begin() + in_arena, *piece,
-                       by_address)
-          ->zone = kViewZone;
-    }
-    blocks.push_back(stitched);
+    inventory_.arena().ForEachBlock([&](const Block& block) {
+      if (block.live() || (!live_only && block.state != Block::kHole &&
+                           !pieces.contains(&block))) {
+        blocks.push_back(block);
+      }
+    });
   }
-  if (!views_.blocks().empty())
-    std::sort(blocks.begin(), blocks.end(), by_address);
+  if (!pieces.empty()) {
+    std::sort(blocks.begin(), blocks.end(), [](const Block& a, const Block& b) {
+      return a.address < b.address;
+    });
+  }
   return blocks;
 }
 

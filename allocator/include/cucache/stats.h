@@ -73,9 +73,8 @@ struct BlockInfo {
   State state = State::kLive;
   std::string tag;             // Of a live block; empty if it has none.
   std::size_t span_bytes = 0;  // With a live block's guard and slack.
-  // A stitched block is listed at its own address, and so is each piece of the
-  // memory behind it. The pieces are marked with this, in the state kPending.
-  bool backs_view = false;
+  // It lies in a view. The memory behind it is not listed a second time, and so
+  // shows as gaps between the other blocks.
   bool stitched = false;
 };
 

@@ -91,8 +91,6 @@ std::vector<Span> ReplayedLayout(const Trace& trace, const Replayer& replayer,
   std::vector<Span> layout;
   for (const BlockInfo& block : replayer.allocator().Blocks()) {
     if (block.device != stats.device || block.kind != stats.kind) continue;
-    // A stitched block is shown once, at its view.
-    if (block.backs_view) continue;
     Span span{reinterpret_cast<std::uintptr_t>(block.pointer),
               std::max(block.bytes, block.span_bytes)};
     if (block.state == BlockInfo::State::kLive) {

@@ -226,9 +226,6 @@ void AddRunCommand(CLI::App& app, std::span<char*> rest) {
                 "Record each allocation's call stack in the trace",
                 ExportOption);
   AddCachingFlags(command, ExportOption);
-  AddOptionFlag(command, "prefer", "memory|overlap",
-                "Hold less, or never stall in order to hold less",
-                ExportOption);
   AddOptionFlag(command, "guard-bytes", "SIZE",
                 "Put this much after each block, to find overruns",
                 ExportOption);

@@ -59,7 +59,7 @@ void AddSharedSegments(const Ledger::Blocks& live, Segments& segments) {
   char* end = nullptr;  // Of the last block, while its run can go on.
   for (const BlockInfo& block : DefaultAllocator().Blocks()) {
     // Memory behind a stitched block is shown once, at the block's address.
-    if (block.kind != MemoryKind::kDevice || block.backs_view) continue;
+    if (block.kind != MemoryKind::kDevice) continue;
     char* const start = static_cast<char*>(block.pointer);
     if (end != nullptr && segments.back().device != block.device) end = nullptr;
     const auto add = [&](char* from, std::size_t bytes, bool active) {

@@ -210,6 +210,33 @@ TEST_CASE("A profile catches a peak that lasts one event") {
                       [](auto& at) { return at.in_use_bytes > 256; }) == 1);
 }
 
+TEST_CASE("The address map shows a stitched block once, with its tag") {
+  // The last block fits only in the holes that the others leave.
+  std::string text = "op,id,bytes,tag\n";
+  for (int i = 0; i < 16; ++i)
+    text += fmt::format("alloc,{},{},\n", i, 32 * kMiB);
+  for (int i = 0; i < 16; i += 2) text += fmt::format("free,{}\n", i);
+  text += fmt::format("alloc,99,{},large\n", 260 * kMiB);
+  const Trace trace = LoadBytes(text);
+  ReplayOptions options;
+  options.allocator.source = Source::kMapped;
+  options.capacity = 520 * kMiB;
+  Replayer replayer(trace, options);
+  replayer.Run();
+  const std::vector<BlockInfo> blocks = replayer.allocator().Blocks();
+  REQUIRE(std::ranges::count(blocks, true, &BlockInfo::stitched) == 1);
+
+  const Profile profile = ProfileTrace(trace, options);
+  std::size_t shown = 0;
+  std::size_t large = 0;
+  for (const Span& span : profile.pools.at(0).moment.layout) {
+    shown += span.bytes;
+    if (trace.tags[span.tag] == "large") large += span.bytes;
+  }
+  CHECK(shown == profile.result.pools[0].held_bytes);
+  CHECK(large == 260 * kMiB);
+}
+
 TEST_CASE("The page stays under 5 MB with every part full of long names") {
   std::string text = "op,id,bytes,device,tag,stack\n";
   const std::string name(300, '<');

@@ -312,6 +312,8 @@ case_getting_started() {
   local waits # With frees that wait, and then deferred.
   mapfile -t waits < <(grep -oP '\d+(?= waits? for the device)' reports)
   ((waits[1] < waits[0]))
+  # In neither mode does the pool keep trading one segment for another.
+  if grep -P 'made \d{3,} driver calls' reports; then false; fi
 }
 
 case_kaldi() {

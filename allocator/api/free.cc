@@ -25,6 +25,11 @@ namespace {
 [[gnu::noinline]] void FreeSlowly(AllocatorState& state, void* pointer,
                                   StreamRef stream) {
   if (pointer == nullptr || state.forked) return;
+  if (const auto [guess, name] =
+          state.shortcuts.For<Shortcuts::Call::kFree>(stream);
+      guess != nullptr && guess->heap().FreeByName(name, pointer)) {
+    return;
+  }
   LiveBlock block;
   Pool& pool = state.pools.Locate(pointer, "free", &block);
   stream = state.Effective(stream);

@@ -1,7 +1,7 @@
 // Malloc, MallocPitch and Allocate: the hit, and the one slow function that
 // serves whatever the hit does not.
 #include <algorithm>
-#include <bit>
+#include <type_traits>
 
 #include "api/state.h"
 #include "order/capture_gate.h"
@@ -11,6 +11,11 @@ namespace detail {
 namespace {
 
 constexpr std::size_t kMaxAlignment = std::size_t{1} << 30;
+
+// 0 asks for none.
+bool IsAlignment(std::size_t value) {
+  return (value & (value - 1)) == 0 && value <= kMaxAlignment;
+}
 
 [[noreturn]] void ThrowOverflow(const Request& request) {
   throw SizeOverflow(
@@ -35,8 +40,7 @@ void Check(const Request& request) {
       total >= kMaxRequest) {
     ThrowOverflow(request);
   }
-  if (request.alignment != 0 && (!std::has_single_bit(request.alignment) ||
-                                 request.alignment > kMaxAlignment)) {
+  if (!IsAlignment(request.alignment)) {
     throw InvalidArgument("the alignment " + std::to_string(request.alignment) +
                           " is not a power of two up to 1 GiB");
   }
@@ -208,74 +212,118 @@ bool NeedsIdleMemory(AllocatorState& state, const Request& request,
   return pointer;
 }
 
-// Inlined into each public function, which folds away what it does not use.
-[[gnu::always_inline]] inline void* AllocateOn(CuMemoryAllocator& allocator,
-                                               const Request& request,
-                                               std::size_t* pitch) {
-  const auto [pool, name] =
-      AllocatorState::Of(allocator).shortcuts.For<Shortcuts::Call::kMalloc>(
-          request.stream);
-  if (pool != nullptr && request.kind == MemoryKind::kDevice &&
-      (request.device == -1 || request.device == pool->device()) &&
-      (request.alignment & (request.alignment - 1)) == 0 &&
-      request.alignment <= kMaxAlignment) [[likely]] {
-    const Layout layout = LayOut(request, pool->known_pitch_alignment());
-    if (layout.bytes != 0) [[likely]] {
-      const std::size_t size = RoundUp(layout.bytes, kMinAlignment);
-      if (size == 0) __builtin_unreachable();
-      if (void* pointer = pool->heap().TryTake(name, size, layout.alignment,
-                                               this_thread.tag)) [[likely]] {
-        if (pitch != nullptr) *pitch = layout.pitch;
-        return pointer;
-      }
-    }
-  }
-  // A copy, so that the hit need not build the request in memory.
-  return AllocateSlowly(allocator, Request(request), pitch);
+// The slow function with its arguments in registers, so that the hit can jump
+// to it.
+[[gnu::noinline]] void* MallocSlowly(CuMemoryAllocator& allocator,
+                                     std::size_t bytes, std::size_t rows,
+                                     std::size_t* pitch, StreamRef stream) {
+  return AllocateSlowly(
+      allocator, {bytes, rows, 0, MemoryKind::kDevice, -1, stream}, pitch);
 }
 
-[[gnu::always_inline]] inline Request Rows(std::size_t bytes, std::size_t rows,
-                                           StreamRef stream) {
-  return {bytes, rows, 0, MemoryKind::kDevice, -1, stream};
+[[gnu::always_inline]] inline Shortcut ShortcutOf(CuMemoryAllocator& allocator,
+                                                  StreamRef stream) {
+  return AllocatorState::Of(allocator).shortcuts.For<Shortcuts::Call::kMalloc>(
+      stream);
+}
+
+[[gnu::always_inline]] inline std::size_t BlockSize(std::size_t bytes) {
+  const std::size_t size = RoundUp(bytes, kMinAlignment);
+  if (size == 0) __builtin_unreachable();
+  return size;
+}
+
+// The hit of Malloc. `slowly` has the arguments again.
+template <typename Slowly>
+[[gnu::always_inline]] inline void* HitBytes(Shortcut shortcut,
+                                             std::size_t bytes, Slowly slowly) {
+  if (shortcut.pool == nullptr || bytes - 1 >= kMaxRequest - 1) [[unlikely]] {
+    return slowly();
+  }
+  return shortcut.pool->heap().TakeOr<false>(
+      shortcut.name, BlockSize(bytes),
+      std::integral_constant<std::size_t, kMinAlignment>(), slowly);
+}
+
+// The hit of a request that may have rows and an alignment.
+template <typename Slowly>
+[[gnu::always_inline]] inline void* HitRows(Shortcut shortcut,
+                                            const Request& request,
+                                            std::size_t* pitch, Slowly slowly) {
+  if (shortcut.pool == nullptr) [[unlikely]] {
+    return slowly();
+  }
+  const Layout layout = LayOut(request, shortcut.pool->known_pitch_alignment());
+  if (layout.bytes == 0) [[unlikely]] {
+    return slowly();
+  }
+  void* pointer = shortcut.pool->heap().TakeOr<true>(
+      shortcut.name, BlockSize(layout.bytes), layout.alignment, slowly);
+  if (pitch != nullptr) *pitch = layout.pitch;
+  return pointer;
+}
+
+[[noreturn, gnu::noinline]] void ThrowNoPitch() {
+  throw InvalidArgument("MallocPitch's `pitch` is null");
 }
 
 std::size_t* Given(std::size_t* pitch) {
-  if (pitch == nullptr) throw InvalidArgument("MallocPitch's `pitch` is null");
+  if (pitch == nullptr) ThrowNoPitch();
   return pitch;
 }
 
 }  // namespace
 }  // namespace detail
 
-using detail::AllocateOn;
 using detail::Given;
-using detail::Rows;
+using detail::HitBytes;
+using detail::HitRows;
+using detail::MallocSlowly;
+using detail::ShortcutOf;
 
-[[gnu::flatten]] void* CuMemoryAllocator::Malloc(std::size_t bytes) {
-  return AllocateOn(*this, Rows(bytes, 1, {}), nullptr);
+void* CuMemoryAllocator::Malloc(std::size_t bytes) {
+  return HitBytes(ShortcutOf(*this, {}), bytes, [=, this] {
+    return MallocSlowly(*this, bytes, 1, nullptr, {});
+  });
 }
 
-[[gnu::flatten]] void* CuMemoryAllocator::Malloc(std::size_t bytes,
-                                                 StreamRef stream) {
-  return AllocateOn(*this, Rows(bytes, 1, stream), nullptr);
+void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
+  return HitBytes(ShortcutOf(*this, stream), bytes, [=, this] {
+    return MallocSlowly(*this, bytes, 1, nullptr, stream);
+  });
 }
 
 [[gnu::flatten]] void* CuMemoryAllocator::MallocPitch(std::size_t row_bytes,
                                                       std::size_t rows,
                                                       std::size_t* pitch) {
-  return AllocateOn(*this, Rows(row_bytes, rows, {}), Given(pitch));
+  return HitRows(
+      ShortcutOf(*this, {}), {.bytes = row_bytes, .rows = rows, .stream = {}},
+      Given(pitch),
+      [=, this] { return MallocSlowly(*this, row_bytes, rows, pitch, {}); });
 }
 
 [[gnu::flatten]] void* CuMemoryAllocator::MallocPitch(std::size_t row_bytes,
                                                       std::size_t rows,
                                                       std::size_t* pitch,
                                                       StreamRef stream) {
-  return AllocateOn(*this, Rows(row_bytes, rows, stream), Given(pitch));
+  return HitRows(ShortcutOf(*this, stream),
+                 {.bytes = row_bytes, .rows = rows, .stream = {}}, Given(pitch),
+                 [=, this] {
+                   return MallocSlowly(*this, row_bytes, rows, pitch, stream);
+                 });
 }
 
 [[gnu::flatten]] void* CuMemoryAllocator::Allocate(const Request& request,
                                                    std::size_t* pitch) {
-  return AllocateOn(*this, request, pitch);
+  const detail::Shortcut shortcut = ShortcutOf(*this, request.stream);
+  const auto slowly = [&] {
+    return detail::AllocateSlowly(*this, request, pitch);
+  };
+  const bool usual =
+      shortcut.pool != nullptr && request.kind == MemoryKind::kDevice &&
+      (request.device == -1 || request.device == shortcut.pool->device()) &&
+      detail::IsAlignment(request.alignment);
+  return usual ? HitRows(shortcut, request, pitch, slowly) : slowly();
 }
 
 }  // namespace cucache

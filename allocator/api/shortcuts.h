@@ -28,11 +28,12 @@ class Shortcuts {
   [[gnu::always_inline]] Shortcut For(StreamRef stream) const {
     switch (stream.form()) {
       case StreamRef::Form::kNone:
+        if (Pool* pool = Load(serving_); pool || kCall == Call::kMalloc)
+            [[likely]] {
+          return {pool, this_thread.key};
+        }
         // Free finds its device from the pointer, so it can afford a guess.
-        return {Load(kCall == Call::kMalloc
-                         ? serving_
-                         : streamless_[Slot(this_thread.device)]),
-                this_thread.key};
+        return {Load(streamless_[Slot(this_thread.device)]), this_thread.key};
       case StreamRef::Form::kStream:
         return {Load(by_device_[Slot(stream.state()->device)]),
                 stream.state()->key};

@@ -13,6 +13,7 @@
 #endif
 #define CUCACHE_GUARDED_BY(lock) CUCACHE_ANNOTATE(guarded_by(lock))
 #define CUCACHE_REQUIRES(lock) CUCACHE_ANNOTATE(requires_capability(lock))
+#define CUCACHE_RELEASES(lock) CUCACHE_ANNOTATE(release_capability(lock))
 
 namespace cucache::detail {
 

@@ -62,13 +62,18 @@ class Arena {
   Block* Cut(FreeSpans& spans, Block* span, std::size_t offset,
              std::size_t size) {
     ExpectSplits(offset != 0 ? 2 : 1);
-    spans.Remove(span);
     if (offset != 0) {
       Block* before = span;
+      spans.Remove(before);
       span = SplitOntoSpare(before, offset);
+      span->owner = spans.owner;
       spans.Add(before);
+      if (span->size > size) spans.Add(SplitOntoSpare(span, size));
+    } else if (const std::size_t whole = span->size; whole > size) {
+      spans.Replace(span, whole, SplitOntoSpare(span, size));
+    } else {
+      spans.Remove(span);
     }
-    if (span->size > size) spans.Add(SplitOntoSpare(span, size));
     span->state = Block::kClaimed;
     return span;
   }
@@ -120,7 +125,6 @@ class Arena {
     rest->address = block->address + size;
     rest->size = block->size - size;
     rest->stamp = block->stamp;
-    rest->owner = block->owner;
     rest->zone = block->zone;
     rest->left = block;
     rest->right = block->right;

@@ -49,29 +49,29 @@ class Bins {
 
   // Into the bin that `block->bin` names.
   void Push(Block* block) {
-    const std::size_t bin = block->bin;
-    Link* head = &heads_[bin];
-    Link* first = head->next;
-    block->next = first;
-    first->prev = block;
-    block->prev = head;
-    head->next = block;
+    LinkFirst(block);
     bytes_ += block->size;
-    if constexpr (kLazy) {
-      if (marked_[bin]) return;
-      marked_[bin] = true;
-    }
-    marks_[bin / 64] |= Bit(bin);
-    words_ |= Bit(bin / 64);
+    Mark(block->bin);
+  }
+
+  // Removes `old`, which was pushed with `size` bytes, and pushes `block`. If
+  // they share a bin, as they often do, the bitmap is left alone.
+  void Replace(Block* old, std::size_t size, Block* block) {
+    const bool last = old->next == old->prev;
+    Unlink(old, size - block->size);
+    LinkFirst(block);
+    if (old->bin == block->bin) return;
+    if (last) Unmark(old->bin);
+    Mark(block->bin);
   }
 
   void Remove(Block* block) {
     const bool last = block->next == block->prev;
-    Unlink(block);
+    Unlink(block, block->size);
     if (last) Unmark(block->bin);
   }
 
-  void RemoveLazily(Block* block) requires kLazy { Unlink(block); }
+  void RemoveLazily(Block* block) requires kLazy { Unlink(block, block->size); }
 
   // Each gives null where there is no such block.
   Block* Newest(unsigned bin) const { return At(bin, heads_[bin].next); }
@@ -147,12 +147,30 @@ class Bins {
     return static_cast<Block*>(link);
   }
 
-  void Unlink(Block* block) {
+  void LinkFirst(Block* block) {
+    Link* head = &heads_[block->bin];
+    Link* first = head->next;
+    block->next = first;
+    first->prev = block;
+    block->prev = head;
+    head->next = block;
+  }
+
+  void Mark(std::size_t bin) {
+    if constexpr (kLazy) {
+      if (marked_[bin]) return;
+      marked_[bin] = true;
+    }
+    marks_[bin / 64] |= Bit(bin);
+    words_ |= Bit(bin / 64);
+  }
+
+  void Unlink(Block* block, std::size_t bytes) {
     Link* next = block->next;
     Link* prev = block->prev;
     prev->next = next;
     next->prev = prev;
-    bytes_ -= block->size;
+    bytes_ -= bytes;
   }
 
   void Unmark(std::size_t bin) const {

@@ -47,13 +47,15 @@ class FreeSpans {
   }
 
   void Add(Block* span) {
-    span->state = Block::kFree;
-    span->owner = owner;
-    const unsigned shelf = span->zone == kSmallZone ? kSmall
-                           : IsOpen(span)           ? kOpen
-                                                    : kLarge;
-    span->bin = static_cast<std::uint16_t>(shelf + BinOf(span->size));
+    Label(span);
     bins_.Push(span);
+  }
+
+  // Lists `rest` in place of `span`, which had `whole` bytes when it was
+  // listed.
+  void Replace(Block* span, std::size_t whole, Block* rest) {
+    Label(rest);
+    bins_.Replace(span, whole, rest);
   }
 
   void Remove(Block* span) {
@@ -87,6 +89,15 @@ class FreeSpans {
   static bool IsOpen(const Block* span) {
     return span->right == nullptr ? span->left == nullptr
                                   : span->right->state == Block::kHole;
+  }
+
+  void Label(Block* span) const {
+    span->state = Block::kFree;
+    span->owner = owner;
+    const unsigned shelf = span->zone == kSmallZone ? kSmall
+                           : IsOpen(span)           ? kOpen
+                                                    : kLarge;
+    span->bin = static_cast<std::uint16_t>(shelf + BinOf(span->size));
   }
 
   Bins<3, false> bins_;

@@ -19,7 +19,7 @@ class PointerTable {
   }
 
   void Insert(Block* block) {
-    if (++count_ > mask_ / 2) [[unlikely]] {
+    if (--room_ < 0) [[unlikely]] {
       Grow();
     }
     Chain(block);
@@ -29,10 +29,10 @@ class PointerTable {
     Block** link = &slots_[Slot(block->address)];
     while (*link != block) link = &(*link)->chain;
     *link = block->chain;
-    --count_;
+    ++room_;
   }
 
-  std::size_t count() const { return count_; }
+  std::size_t count() const { return slots_.size() / 2 - room_; }
   std::size_t host_bytes() const { return slots_.capacity() * sizeof(void*); }
   void Clear();
   void SelfCheck() const;
@@ -41,8 +41,8 @@ class PointerTable {
   // Scatters each 64 KiB of addresses but keeps their order, so that in a table
   // too big for the CPU's cache, neighbouring blocks share its lines.
   std::size_t Slot(Address address) const {
-    const std::uint64_t scatter = (address >> 16) * 0x9E3779B97F4A7C15 >> 32;
-    return (scatter + (address >> 8)) & mask_;
+    const std::uint64_t scatter = (address >> 16) * multiplier_ >> 24;
+    return (scatter + address) >> 8 & mask_;
   }
 
   void Chain(Block* block) {
@@ -55,7 +55,9 @@ class PointerTable {
 
   std::vector<Block*> slots_;
   std::size_t mask_ = 0;
-  std::size_t count_ = 0;
+  // From memory it takes one instruction less than as a constant.
+  std::uint64_t multiplier_ = 0x9E3779B97F4A7C15;
+  std::ptrdiff_t room_ = 0;  // Until it is half full.
 };
 
 }  // namespace cucache::detail

@@ -78,7 +78,7 @@ std::vector<Block*> FreeSpans::List() const {
 void PointerTable::Clear() {
   slots_ = std::vector<Block*>(4096);
   mask_ = slots_.size() - 1;
-  count_ = 0;
+  room_ = std::ssize(slots_) / 2;
 }
 
 void PointerTable::Grow() noexcept {
@@ -88,6 +88,7 @@ void PointerTable::Grow() noexcept {
   } catch (const std::bad_alloc&) {
     return;  // Longer chains are slower, but still right.
   }
+  room_ += std::ssize(slots_) / 2;
   slots_.swap(old);
   mask_ = slots_.size() - 1;
   for (Block* block : old) {
@@ -108,7 +109,7 @@ void PointerTable::SelfCheck() const {
               "the table has only live and cached blocks");
     }
   }
-  Require(count == count_, "the table's count is right");
+  Require(count == this->count(), "the table's count is right");
 }
 
 }  // namespace cucache::detail

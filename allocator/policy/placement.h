@@ -59,13 +59,16 @@ inline std::size_t LargestFor(const Accounts& accounts, std::size_t size) {
   return size + Scale(size, std::min(accounts.factor - 1, tuning::kMostSlack));
 }
 
-// The cached block that serves a request as it is, or null.
-inline Block* ChooseCached(const Policy& policy, const Accounts& accounts,
-                           const MruCache& cache, std::size_t size,
-                           std::size_t alignment) {
-  return policy.splits ? cache.FindExact(size, alignment, tuning::kExactDepth)
-                       : cache.FindNear(size, LargestFor(accounts, size),
-                                        alignment, tuning::kNearDepth);
+// The cached block that serves a request as it is, or null: where blocks are
+// split, and where they are not.
+inline Block* ChooseExact(const MruCache& cache, std::size_t size,
+                          std::size_t alignment) {
+  return cache.FindExact(size, alignment, tuning::kExactDepth);
+}
+inline Block* ChooseNear(const Accounts& accounts, const MruCache& cache,
+                         std::size_t size, std::size_t alignment) {
+  return cache.FindNear(size, LargestFor(accounts, size), alignment,
+                        tuning::kNearDepth);
 }
 
 // How particular the slow path is about a span.
@@ -100,6 +103,7 @@ inline Block* SearchSpans(const Policy& policy, const Accounts& accounts,
     if (span && Suits(policy, accounts, *span, size, alignment, reach)) {
       return span;
     }
+    if (policy.splits && reach != Reach::kAny) break;
   }
   return nullptr;
 }

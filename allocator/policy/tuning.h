@@ -71,7 +71,7 @@ inline constexpr std::size_t kGraphRoom = 2;
 
 // With stitching no free memory is lost between blocks, so all sizes share one
 // zone, and what the cache keeps is most of the waste.
-inline constexpr std::size_t kMappedCacheShare = 1000;
+inline constexpr std::size_t kMappedCacheShare = 512;
 
 struct Mapped {
   // A step is this share of what is held, or of what the pool has grown by in

@@ -5,16 +5,6 @@
 
 namespace cucache::detail {
 
-namespace {
-
-// A cached block is stamped only when it is evicted. That would be too late for
-// one that the next wait for the device is to cover, and a graph has no hits.
-bool Caches(const Lane& lane) {
-  return lane.key() != kDeviceKey && RoleOf(lane.key()) != Role::kGraph;
-}
-
-}  // namespace
-
 void Heap::CloseHits() {
   const Locked lock(lock_);
   lanes_.UnpublishAll();
@@ -123,7 +113,8 @@ bool Heap::Free(const void* pointer, const Destination& destination) {
   if (block->state == Block::kWatched) users_.erase(block);
   if (destination.observer != nullptr)
     destination.observer->Saw(block->address);
-  const bool last = inventory_.Reclaim(block);
+  const bool last = inventory_.IsLastToMerge(*block);
+  inventory_.Reclaim(block);
   if (!destination.after.empty() && destination.graphs.empty()) {
     CountPassed(lane, block->size);
   }
@@ -132,13 +123,12 @@ bool Heap::Free(const void* pointer, const Destination& destination) {
     auto* stitched = static_cast<StitchedBlock*>(inventory_.Withdraw(block));
     for (Block* piece : stitched->pieces) PutAway(piece, lane, destination);
     views_.Dissolve(stitched, destination);
-  } else if (lane != nullptr && Caches(*lane)) {
-    block->owner = lane->key();
-    inventory_.Cache(*lane, block);
+  } else if (lane != nullptr) {
+    Keep(*lane, block);
   } else {
     PutAway(inventory_.Withdraw(block), lane, destination);
   }
-  if (last) NothingIsLive();
+  if (last) MergeAllCaches();
   return true;
 }
 
@@ -170,30 +160,38 @@ void Heap::PutAway(Block* block, Lane* lane, const Destination& destination) {
   }
 }
 
-[[gnu::noinline]] bool Heap::FreeAnothers(Lane& freer, Block* block) {
-  if (!IsDefault(block->owner) && block->owner != kIdleKey) return false;
-  if (freer.key() == kDeviceKey) {
-    inventory_.Reclaim(block);
-    CountPassed(&freer, block->size);
-    inventory_.arena().Merge(freer.spans, inventory_.Withdraw(block),
-                             freer.now());
-    return true;
+bool Heap::FreeByName(StreamKey name, const void* pointer) {
+  const Locked lock(lock_);
+  Lane* freer = lanes_.Named(name);
+  Block* block = freer != nullptr ? inventory_.Find(pointer) : nullptr;
+  if (block == nullptr || block->state != Block::kLive) return false;
+  Lane* lane = freer;
+  if (block->owner != freer->key()) {
+    if (!IsDefault(block->owner) && block->owner != kIdleKey) return false;
+    if (freer->key() != kDeviceKey) {
+      lane = IsDefault(freer->key()) ? lanes_.Find(kDefaultsKey) : nullptr;
+      if (lane == nullptr) return false;
+    }
+    CountPassed(lane, block->size);
   }
-  Lane* defaults = IsDefault(freer.key()) ? lanes_.Find(kDefaultsKey) : nullptr;
-  if (defaults == nullptr) return false;
+  const bool last = inventory_.IsLastToMerge(*block);
   inventory_.Reclaim(block);
-  CountPassed(defaults, block->size);
-  block->owner = kDefaultsKey;
-  inventory_.Cache(*defaults, block);
+  Keep(*lane, block);
+  if (last) MergeAllCaches();
   return true;
 }
 
-// A program that starts again from nothing then places its blocks as it did the
-// last time, and finds its views ready.
-[[gnu::noinline]] void Heap::NothingIsLive() {
-  if (views_.empty()) return;
-  for (const auto& lane : lanes_.busy()) inventory_.MergeCache(*lane);
-  inventory_.MergeCache(lanes_.idle());
+void Heap::Keep(Lane& lane, Block* block) {
+  // A cached block is stamped only when it is evicted. That would be too late
+  // for one that the next wait for the device is to cover, and a graph has no
+  // hits.
+  if (lane.key() == kDeviceKey || RoleOf(lane.key()) == Role::kGraph) {
+    inventory_.arena().Merge(lane.spans, inventory_.Withdraw(block),
+                             lane.now());
+  } else {
+    block->owner = lane.key();
+    inventory_.Cache(lane, block);
+  }
 }
 
 void Heap::CountPassed(const Lane* lane, std::size_t bytes) {

@@ -10,6 +10,7 @@
 
 #include "base/lock.h"
 #include "core/chunks.h"
+#include "order/this_thread.h"
 #include "policy/sharing.h"
 #include "pool/graph_pools.h"
 #include "pool/inventory.h"
@@ -47,22 +48,31 @@ class Heap {
   const Policy& policy() const { return policy_; }
 
   // ---- The hit, for a stream whose name the slow functions have published.
-  // Each gives up at the first surprise, a lock that is taken included. ----
+  // ---- Each gives up at the first surprise, a lock that is taken included.
+  // Neither makes a call but as its last act, so that its caller needs no stack
+  // frame.
 
-  [[gnu::always_inline]] void* TryTake(StreamKey name, std::size_t size,
-                                       std::size_t alignment,
-                                       std::uint32_t tag) {
-    if (!lock_.try_lock()) return nullptr;
-    const Locked lock(lock_, std::adopt_lock);
-    Lane* lane = lanes_.Named(name);
-    if (lane == nullptr) return nullptr;
-    Block* block = inventory_.TakeNewest(*lane, size, alignment);
-    if (block == nullptr) {
-      if (MustCollect(lane->key())) return nullptr;
-      block = TakeAtHand(*lane, size, alignment);
-      if (block == nullptr) return nullptr;
+  // Gives a block from memory at hand, or else what `otherwise` does. With
+  // `kInlineMiss`, for callers that mostly miss, it is all one function.
+  template <bool kInlineMiss, typename Alignment, typename Otherwise>
+  [[gnu::always_inline]] void* TakeOr(StreamKey name, std::size_t size,
+                                      Alignment alignment,
+                                      Otherwise otherwise) {
+    if (!lock_.try_lock()) [[unlikely]] {
+      return otherwise();
     }
-    return inventory_.Lend(block, size, tag);
+    Lane* lane = lanes_.Named(name);
+    if (lane == nullptr) [[unlikely]] {
+      lock_.unlock();
+      return otherwise();
+    }
+    if (Block* block = inventory_.TakeNewest(*lane, size, alignment)) {
+      void* pointer = inventory_.Lend(block, size, this_thread.tag);
+      lock_.unlock();
+      return pointer;
+    }
+    if constexpr (kInlineMiss) return Miss(*lane, size, alignment, otherwise);
+    return MissApart(*lane, size, alignment, otherwise);
   }
 
   [[gnu::always_inline]] bool TryFree(StreamKey name, const void* pointer) {
@@ -71,15 +81,13 @@ class Heap {
     Lane* lane = lanes_.Named(name);
     if (lane == nullptr) return false;
     Block* block = inventory_.Find(pointer);
-    if (block == nullptr || block->state != Block::kLive) return false;
-    if (block->owner != lane->key()) [[unlikely]] {
-      return FreeAnothers(*lane, block);
+    if (block == nullptr || block->state != Block::kLive ||
+        block->owner != lane->key() || inventory_.IsLastToMerge(*block))
+        [[unlikely]] {
+      return false;
     }
-    const bool last = inventory_.Reclaim(block);
+    inventory_.Reclaim(block);
     inventory_.Cache(*lane, block);
-    if (last) [[unlikely]] {
-      NothingIsLive();
-    }
     return true;
   }
 
@@ -92,6 +100,10 @@ class Heap {
   void* Take(const BlockRequest& request);
   // Hands over a block that the refill has claimed.
   void* Lend(Block* block, const BlockRequest& request);
+  // Frees a block that needs no word from CUDA and no look-up: the published
+  // stream's own, or one that no stream but default ones can be using. False,
+  // with nothing changed, for any other.
+  bool FreeByName(StreamKey name, const void* pointer);
   // These three are false if `pointer` is not a live block.
   bool Inspect(const void* pointer, LiveBlock* found) const;
   bool AddUsers(const void* pointer, const BlockUsers& more);
@@ -197,6 +209,28 @@ class Heap {
   void SelfCheck() const;
 
  private:
+  // The rest of TakeOr. Both release the lock.
+  template <typename Alignment, typename Otherwise>
+  [[gnu::always_inline]] void* Miss(Lane& lane, std::size_t size,
+                                    Alignment alignment, Otherwise otherwise)
+      CUCACHE_RELEASES(lock_) {
+    {
+      const Locked lock(lock_, std::adopt_lock);
+      if (!MustCollect(lane.key())) [[likely]] {
+        if (Block* block = TakeAtHand(lane, size, alignment)) [[likely]] {
+          return inventory_.Lend(block, size, this_thread.tag);
+        }
+      }
+    }
+    return otherwise();
+  }
+  template <typename Alignment, typename Otherwise>
+  [[gnu::noinline, gnu::flatten]] void* MissApart(Lane& lane, std::size_t size,
+                                                  Alignment alignment,
+                                                  Otherwise otherwise)
+      CUCACHE_RELEASES(lock_) {
+    return Miss(lane, size, alignment, otherwise);
+  }
   // From the lane's own memory, and then from idle memory.
   [[gnu::always_inline]] Block* TakeAtHand(Lane& lane, std::size_t size,
                                            std::size_t alignment)
@@ -210,17 +244,16 @@ class Heap {
       CUCACHE_REQUIRES(lock_);
   Block* FindLive(const void* pointer) const CUCACHE_REQUIRES(lock_);
   Block* ClaimStitched(const BlockRequest& request) CUCACHE_REQUIRES(lock_);
+  // A reclaimed block that only this lane's streams may be using.
+  void Keep(Lane& lane, Block* block) CUCACHE_REQUIRES(lock_);
   // A block that has left the pointer table, or a piece of a stitched one.
   void PutAway(Block* block, Lane* lane, const Destination& destination)
       CUCACHE_REQUIRES(lock_);
-  // The hit of Free, where the block's taker has another key but needs no
-  // look-up.
-  bool FreeAnothers(Lane& freer, Block* block) CUCACHE_REQUIRES(lock_);
   // The lane for a block that has these users, or null if no one lane will do.
   Lane* LaneFor(const Destination& destination) CUCACHE_REQUIRES(lock_);
   // Counts a block that goes to `lane`, or with null among the pending.
   void CountPassed(const Lane* lane, std::size_t bytes) CUCACHE_REQUIRES(lock_);
-  void NothingIsLive() CUCACHE_REQUIRES(lock_);
+  void MergeAllCaches() CUCACHE_REQUIRES(lock_);
   bool over_limit() const CUCACHE_REQUIRES(lock_) {
     return inventory_.accounts().held > inventory_.accounts().limit;
   }

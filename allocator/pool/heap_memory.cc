@@ -66,6 +66,7 @@ Block* Heap::AddView(const ViewAddresses& addresses, std::vector<Range> runs,
                      const BlockRequest& request) {
   const Locked lock(lock_);
   views_.Add(addresses, std::move(runs));
+  inventory_.MergeWhenEmpty();
   return ClaimStitched(request);
 }
 

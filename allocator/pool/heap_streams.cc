@@ -42,14 +42,20 @@ Scope Heap::ScopeDue(StreamKey asker) const {
 
 void Heap::Expose(const BlockRequest& request) {
   const Locked lock(lock_);
-  for (Lane* lane : AllLanes()) {
+  inventory_.Expose(lanes_.idle(), request.size, request.alignment);
+  for (const auto& lane : lanes_.busy()) {
     inventory_.Expose(*lane, request.size, request.alignment);
   }
 }
 
+void Heap::MergeAllCaches() {
+  inventory_.MergeCache(lanes_.idle());
+  for (const auto& lane : lanes_.busy()) inventory_.MergeCache(*lane);
+}
+
 void Heap::MergeCaches() {
   const Locked lock(lock_);
-  for (Lane* lane : AllLanes()) inventory_.MergeCache(*lane);
+  MergeAllCaches();
 }
 
 Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker) {
@@ -138,6 +144,7 @@ void Heap::Adopt(const Caller& caller, Scope scope,
 
 Block* Heap::SearchLane(const Lane& lane, const BlockRequest& request,
                         Reach reach) const {
+  if (lane.spans.bytes() < request.size) return nullptr;
   return SearchSpans(policy_, inventory_.accounts(), lane.spans, request.size,
                      request.alignment, reach);
 }
@@ -162,7 +169,8 @@ Block* Heap::ClaimReady(const BlockRequest& request, Reach reach) {
   }
   const Lane& home = HomeOf(request);
   for (const auto& lane : lanes_.busy()) {
-    Block* span = SearchLane(*lane, request, reach);
+    Block* span =
+        lane.get() != &home ? SearchLane(*lane, request, reach) : nullptr;
     if (span != nullptr && home.Follows(*lane->timeline, span->stamp)) {
       return inventory_.Claim(*lane, span, size, request.alignment);
     }

@@ -33,6 +33,12 @@ namespace cucache::detail {
   });
 }
 
+[[gnu::noinline]] Block* Inventory::TakeWhole(Lane& lane, std::size_t size,
+                                              std::size_t alignment) {
+  Block* block = ChooseNear(accounts_, lane.cache, size, alignment);
+  return block != nullptr ? TakeCached(lane, block, size) : nullptr;
+}
+
 [[gnu::noinline]] Block* Inventory::MergeAndCut(Lane& lane, std::size_t size,
                                                 std::size_t alignment) {
   if (lane.cache.empty()) return nullptr;
@@ -41,9 +47,9 @@ namespace cucache::detail {
 }
 
 void Inventory::Expose(Lane& lane, std::size_t size, std::size_t alignment) {
+  if (lane.cache.empty()) return;
   if (policy_.splits) return MergeCache(lane);
-  if (Block* block =
-          ChooseCached(policy_, accounts_, lane.cache, size, alignment)) {
+  if (Block* block = ChooseNear(accounts_, lane.cache, size, alignment)) {
     lane.cache.Remove(block);
     Evictor(lane)(block);
   }

@@ -30,11 +30,12 @@ class Inventory {
   // has been merged with its spans.
   [[gnu::always_inline]] Block* Take(Lane& lane, std::size_t size,
                                      std::size_t alignment) {
-    if (Block* block =
-            ChooseCached(policy_, accounts_, lane.cache, size, alignment)) {
+    if (!policy_.splits) [[unlikely]] {
+      return TakeWhole(lane, size, alignment);
+    }
+    if (Block* block = ChooseExact(lane.cache, size, alignment)) {
       return TakeCached(lane, block, size);
     }
-    if (!policy_.splits) return nullptr;
     if (lane.cache.bytes() > cache_budget_) BoundCache(lane);
     Block* block = CutQuickly(lane, size, alignment);
     return block != nullptr ? block : MergeAndCut(lane, size, alignment);
@@ -42,10 +43,7 @@ class Inventory {
 
   // Enters a claimed block in the table, as a miss of `used` bytes.
   Block* Admit(Block* block, std::size_t used) {
-    block->bin = static_cast<std::uint16_t>(BinOf(block->size));
-    table_.Insert(block);
-    ++misses_[BucketOf(BinOf(used))];
-    return block;
+    return Admit(block, BinOf(block->size), BinOf(used));
   }
 
   void* Lend(Block* block, std::size_t used, std::uint32_t tag) {
@@ -66,10 +64,16 @@ class Inventory {
   Block* Find(const void* pointer) const {
     return table_.Find(AddressOf(pointer));
   }
-  // Returns whether it was the last live block.
-  bool Reclaim(Block* block) {
+  void Reclaim(Block* block) {
+    accounts_.in_use -= block->used;
     ++frees_;
-    return (accounts_.in_use -= block->used) == 0;
+  }
+  // Once a pool has views, its caches are merged whenever nothing is live. A
+  // program that starts again then places its blocks as it did the last time,
+  // and finds its views ready.
+  void MergeWhenEmpty() { merge_at_ = 0; }
+  bool IsLastToMerge(const Block& block) const {
+    return accounts_.in_use - block.used == merge_at_;
   }
   // The block's owner must be the lane's.
   void Cache(Lane& lane, Block* block) {
@@ -123,6 +127,13 @@ class Inventory {
                  const std::vector<Block>& stitched) const;
 
  private:
+  Block* Admit(Block* block, unsigned bin, unsigned bin_of_request) {
+    block->bin = static_cast<std::uint16_t>(bin);
+    table_.Insert(block);
+    ++misses_[BucketOf(bin_of_request)];
+    return block;
+  }
+
   Block* TakeCached(Lane& lane, Block* block, std::size_t size) {
     cached_ -= block->size;
     ++hits_[BucketOf(BinOf(size))];
@@ -144,7 +155,7 @@ class Inventory {
       return nullptr;
     }
     return Admit(arena_.Cut(lane.spans, span, span->Padding(alignment), size),
-                 size);
+                 BinOf(size), BinOf(size));
   }
 
   void RaisePeaks() {
@@ -154,6 +165,7 @@ class Inventory {
     cache_budget_ = CacheBudget(policy_, accounts_.peak);
   }
 
+  Block* TakeWhole(Lane& lane, std::size_t size, std::size_t alignment);
   Block* MergeAndCut(Lane& lane, std::size_t size, std::size_t alignment);
   void BoundCache(Lane& lane);
   // What to do with each block that leaves the lane's cache.
@@ -162,6 +174,7 @@ class Inventory {
   Accounts accounts_;
   std::size_t lower_peak_ = 0;  // Of the reported one and growth's.
   std::uint64_t frees_ = 0;     // Also the clock by which cached blocks age.
+  std::size_t merge_at_ = SIZE_MAX;  // Bytes in use.
   std::size_t cached_ = 0;
   std::size_t peak_cached_ = 0;
   std::size_t cache_budget_ = 0;

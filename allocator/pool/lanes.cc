@@ -36,6 +36,7 @@ void Lanes::DropEmpty(StreamKey keep) {
     if (lane->bytes() != 0 || lane->key() == keep) continue;
     Slot& slot = slots_[SlotOf(by_key_.extract(lane->key()).mapped().name)];
     if (slot.lane == lane.get()) slot = {};
+    last_ = {};
     lane->timeline.reset();
     lane->fenced.clear();
     if (spares_.size() < kSpares) spares_.push_back(std::move(lane));
@@ -48,10 +49,13 @@ void Lanes::Publish(StreamKey name, Lane& lane) {
   Slot& slot = slots_[SlotOf(name)];
   if (slot.name == name && slot.lane == &lane) return;
   if (&lane != &idle_) by_key_.at(lane.key()).name = name;
-  slot = {name, &lane};
+  last_ = slot = {name, &lane};
 }
 
-void Lanes::UnpublishAll() { slots_ = {}; }
+void Lanes::UnpublishAll() {
+  last_ = {};
+  slots_ = {};
+}
 
 std::size_t Lanes::host_bytes() const {
   return (busy_.size() + spares_.size()) * sizeof(Lane);

@@ -52,11 +52,14 @@ class Lanes {
 
   // The hit's look-up. It knows only the names that were published, and forgets
   // one when another takes its slot. No name is 0.
-  Lane* Named(StreamKey name) const {
-    const Slot& slot = slots_[SlotOf(name)];
-    if (slot.name != name) return nullptr;
-    if (slot.lane == nullptr) __builtin_unreachable();
-    return slot.lane;
+  Lane* Named(StreamKey name) {
+    if (last_.name != name) [[unlikely]] {
+      const Slot& slot = slots_[SlotOf(name)];
+      if (slot.name != name) return nullptr;
+      last_ = slot;
+    }
+    if (last_.lane == nullptr) __builtin_unreachable();
+    return last_.lane;
   }
   void Publish(StreamKey name, Lane& lane);
   void UnpublishAll();
@@ -76,6 +79,7 @@ class Lanes {
 
   Lane* Search(StreamKey key);
 
+  Slot last_;  // A copy of the one that was last found.
   std::array<Slot, kSlots> slots_{};
   Lane idle_{kIdleKey};
   std::vector<std::unique_ptr<Lane>> busy_;

@@ -49,10 +49,15 @@ Accounts FirstAccounts(const SourceSettings& settings,
 
 Pool::Pool(const SourceSettings& settings, const CuAllocatorOptions& options,
            const DeviceTimelines& timelines)
-    : settings_(settings),
-      source_(MakeSource(settings, options)),
-      heap_(PolicyFor(options, settings.kind, source_->kind()),
-            FirstAccounts(settings, options), timelines) {}
+    : Pool(settings, options, timelines, MakeSource(settings, options)) {}
+
+Pool::Pool(const SourceSettings& settings, const CuAllocatorOptions& options,
+           const DeviceTimelines& timelines,
+           std::unique_ptr<MemorySource> source)
+    : heap_(PolicyFor(options, settings.kind, source->kind()),
+            FirstAccounts(settings, options), timelines),
+      settings_(settings),
+      source_(std::move(source)) {}
 
 void* Pool::Take(const BlockRequest& request) {
   if (heap_.MustCollect(request.asker())) {

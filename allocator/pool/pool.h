@@ -61,10 +61,13 @@ class Pool {
   void SelfCheck();
 
  private:
+  Pool(const SourceSettings& settings, const CuAllocatorOptions& options,
+       const DeviceTimelines& timelines, std::unique_ptr<MemorySource> source);
+
+  Heap heap_;  // First, where the hit finds its lock with no offset.
+  std::atomic<std::size_t> pitch_alignment_{0};
   const SourceSettings settings_;
   const std::unique_ptr<MemorySource> source_;
-  std::atomic<std::size_t> pitch_alignment_{0};
-  Heap heap_;
 
   std::mutex mutex_;  // Guards the source and these.
   Handoff handoff_{heap_};

@@ -49,7 +49,6 @@ class Views {
   // Takes out the retired views that no live block and no graph is using.
   std::list<View> TakeSpent();
 
-  bool empty() const { return views_.empty(); }
   const View* At(Address address) const;
   const std::list<StitchedBlock>& blocks() const { return blocks_; }
 

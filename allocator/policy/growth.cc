@@ -68,7 +68,7 @@ std::size_t ChunkSize(const Accounts& accounts, std::size_t bytes) {
   std::size_t most =
       std::max(Scale(capacity / tuning::kLargestChunkShare, left * left * left),
                capacity / tuning::kSmallestChunkShare);
-  if (const tuning::Mapped& tuned = MappedTuningFor(accounts);
+  if (const tuning::Mapped& tuned = MappedTuning(accounts.factor);
       tuned.chunk_share != 0) {
     most = std::min(most, std::max(held / tuned.chunk_share,
                                    bytes / tuned.chunk_step_share));
@@ -80,7 +80,7 @@ std::size_t ChunkSize(const Accounts& accounts, std::size_t bytes) {
 
 Growth MappedStep(const Accounts& accounts, Zone zone, const Shortage& shortage,
                   std::size_t room) {
-  const tuning::Mapped& tuned = MappedTuningFor(accounts);
+  const tuning::Mapped& tuned = MappedTuning(accounts.factor);
   const std::size_t held = accounts.held;
   const std::size_t most =
       Scale(accounts.PeakWith(shortage.size), tuned.step_within) +

@@ -31,14 +31,9 @@ struct Growth {
   Address at = 0;
 };
 
-inline const tuning::Mapped& MappedTuningFor(const Accounts& accounts) {
-  return accounts.factor < tuning::kTightFactor ? tuning::kTight
-                                                : tuning::kUsual;
-}
-
 // The pool's present climb ends when the bytes in use fall below this.
 inline std::size_t DipBelow(const Accounts& accounts) {
-  return Scale(accounts.peak, MappedTuningFor(accounts).dip);
+  return Scale(accounts.peak, MappedTuning(accounts.factor).dip);
 }
 
 // The most that the factor lets the pool hold once the request is live.

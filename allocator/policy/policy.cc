@@ -24,7 +24,8 @@ Policy PolicyFor(const CuAllocatorOptions& options, MemoryKind kind,
       .exchanges = !overlaps && source == Source::kSegments &&
                    kind == MemoryKind::kDevice,
       .small_limit = stitches ? 0 : tuning::kSmallRequest,
-      .cache_share = stitches ? tuning::kMappedCacheShare : tuning::kCacheShare,
+      .cache_share = stitches ? MappedTuning(options.memory_factor).cache_share
+                              : tuning::kCacheShare,
       .delete_factor = options.delete_factor,
   };
 }

@@ -6,6 +6,7 @@
 
 #include "core/block.h"
 #include "cucache/options.h"
+#include "policy/tuning.h"
 
 namespace cucache::detail {
 
@@ -62,6 +63,10 @@ struct Accounts {
     return peak > in_use + size ? peak : in_use + size;
   }
 };
+
+inline const tuning::Mapped& MappedTuning(double memory_factor) {
+  return memory_factor < tuning::kTightFactor ? tuning::kTight : tuning::kUsual;
+}
 
 inline std::size_t Scale(std::size_t bytes, double factor) {
   const double scaled = static_cast<double>(bytes) * factor;

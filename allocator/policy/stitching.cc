@@ -103,7 +103,7 @@ bool ShouldStitch(const Accounts& accounts, const Shortage& shortage,
   if (stitching == Stitching::kNever || lacking >= shortage.to_map)
     return false;
   const std::size_t close = Scale(accounts.PeakWith(shortage.size),
-                                  MappedTuningFor(accounts).grow_within);
+                                  MappedTuning(accounts.factor).grow_within);
   return stitching == Stitching::kIfPossible ||
          accounts.held + shortage.to_map >
              std::min(close + shortage.in_flight, accounts.capacity());

@@ -69,11 +69,10 @@ inline constexpr std::size_t kGraphRoom = 2;
 
 // ---- Growth of `mapped` ----
 
-// With stitching no free memory is lost between blocks, so all sizes share one
-// zone, and what the cache keeps is most of the waste.
-inline constexpr std::size_t kMappedCacheShare = 512;
-
 struct Mapped {
+  // In place of kCacheShare. With stitching little free memory is lost between
+  // blocks, so all sizes share one zone, and the cache is most of the waste.
+  std::size_t cache_share;
   // A step is this share of what is held, or of what the pool has grown by in
   // its present climb if that is more. A climb ends when the bytes in use fall
   // below `dip` times the peak.
@@ -87,9 +86,9 @@ struct Mapped {
   std::size_t chunk_share;
   std::size_t chunk_step_share;
 };
-inline constexpr Mapped kUsual{100, 20, 0.75, 1.04, 1.02, 0, 0};
+inline constexpr Mapped kUsual{1000, 100, 20, 0.75, 1.04, 1.02, 0, 0};
 // For a memory_factor under kTightFactor: less memory, for twice the calls.
-inline constexpr Mapped kTight{200, 50, 0.9, 1.02, 1.01, 33, 8};
+inline constexpr Mapped kTight{4000, 200, 50, 0.9, 1.02, 1.01, 33, 8};
 inline constexpr double kTightFactor = 1.04;
 // A pool doubles until it has this much.
 inline constexpr std::size_t kDoubleBelow = 64 * kMiB;

@@ -1,7 +1,6 @@
 // Malloc, MallocPitch and Allocate: the hit, and the one slow function that
 // serves whatever the hit does not.
 #include <algorithm>
-#include <type_traits>
 
 #include "api/state.h"
 #include "order/capture_gate.h"
@@ -240,25 +239,31 @@ template <typename Slowly>
   if (shortcut.pool == nullptr || bytes - 1 >= kMaxRequest - 1) [[unlikely]] {
     return slowly();
   }
-  return shortcut.pool->heap().TakeOr<false>(
-      shortcut.name, BlockSize(bytes),
-      std::integral_constant<std::size_t, kMinAlignment>(), slowly);
+  return shortcut.pool->heap().TakeOr<false, kMinAlignment>(
+      shortcut.name, BlockSize(bytes), slowly);
 }
 
-// The hit of a request that may have rows and an alignment.
+// The hit of a request that may have rows and an alignment. It knows the two
+// alignments that nearly all have, since a constant makes the miss much
+// shorter.
 template <typename Slowly>
 [[gnu::always_inline]] inline void* HitRows(Shortcut shortcut,
                                             const Request& request,
                                             std::size_t* pitch, Slowly slowly) {
+  constexpr std::size_t kTextureAlignment = 512;
   if (shortcut.pool == nullptr) [[unlikely]] {
     return slowly();
   }
   const Layout layout = LayOut(request, shortcut.pool->known_pitch_alignment());
-  if (layout.bytes == 0) [[unlikely]] {
+  if (layout.bytes == 0 || layout.alignment > kTextureAlignment) [[unlikely]] {
     return slowly();
   }
-  void* pointer = shortcut.pool->heap().TakeOr<true>(
-      shortcut.name, BlockSize(layout.bytes), layout.alignment, slowly);
+  Heap& heap = shortcut.pool->heap();
+  const std::size_t size = BlockSize(layout.bytes);
+  void* pointer =
+      layout.alignment == kTextureAlignment
+          ? heap.TakeOr<true, kTextureAlignment>(shortcut.name, size, slowly)
+          : heap.TakeOr<true, kMinAlignment>(shortcut.name, size, slowly);
   if (pitch != nullptr) *pitch = layout.pitch;
   return pointer;
 }

@@ -54,9 +54,8 @@ class Heap {
 
   // Gives a block from memory at hand, or else what `otherwise` does. With
   // `kInlineMiss`, for callers that mostly miss, it is all one function.
-  template <bool kInlineMiss, typename Alignment, typename Otherwise>
+  template <bool kInlineMiss, std::size_t kAlignment, typename Otherwise>
   [[gnu::always_inline]] void* TakeOr(StreamKey name, std::size_t size,
-                                      Alignment alignment,
                                       Otherwise otherwise) {
     if (!lock_.try_lock()) [[unlikely]] {
       return otherwise();
@@ -66,13 +65,13 @@ class Heap {
       lock_.unlock();
       return otherwise();
     }
-    if (Block* block = inventory_.TakeNewest(*lane, size, alignment)) {
+    if (Block* block = inventory_.TakeNewest(*lane, size, kAlignment)) {
       void* pointer = inventory_.Lend(block, size, this_thread.tag);
       lock_.unlock();
       return pointer;
     }
-    if constexpr (kInlineMiss) return Miss(*lane, size, alignment, otherwise);
-    return MissApart(*lane, size, alignment, otherwise);
+    if constexpr (kInlineMiss) return Miss<kAlignment>(*lane, size, otherwise);
+    return MissApart<kAlignment>(*lane, size, otherwise);
   }
 
   [[gnu::always_inline]] bool TryFree(StreamKey name, const void* pointer) {
@@ -210,26 +209,25 @@ class Heap {
 
  private:
   // The rest of TakeOr. Both release the lock.
-  template <typename Alignment, typename Otherwise>
+  template <std::size_t kAlignment, typename Otherwise>
   [[gnu::always_inline]] void* Miss(Lane& lane, std::size_t size,
-                                    Alignment alignment, Otherwise otherwise)
+                                    Otherwise otherwise)
       CUCACHE_RELEASES(lock_) {
     {
       const Locked lock(lock_, std::adopt_lock);
       if (!MustCollect(lane.key())) [[likely]] {
-        if (Block* block = TakeAtHand(lane, size, alignment)) [[likely]] {
+        if (Block* block = TakeAtHand(lane, size, kAlignment)) [[likely]] {
           return inventory_.Lend(block, size, this_thread.tag);
         }
       }
     }
     return otherwise();
   }
-  template <typename Alignment, typename Otherwise>
+  template <std::size_t kAlignment, typename Otherwise>
   [[gnu::noinline, gnu::flatten]] void* MissApart(Lane& lane, std::size_t size,
-                                                  Alignment alignment,
                                                   Otherwise otherwise)
       CUCACHE_RELEASES(lock_) {
-    return Miss(lane, size, alignment, otherwise);
+    return Miss<kAlignment>(lane, size, otherwise);
   }
   // From the lane's own memory, and then from idle memory.
   [[gnu::always_inline]] Block* TakeAtHand(Lane& lane, std::size_t size,

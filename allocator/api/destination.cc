@@ -106,14 +106,15 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
   // Only the freer has used it, so it can stay with the freer.
   const bool own = others.empty() && destination.graphs.empty();
   const bool host = pool.kind() != MemoryKind::kDevice;
-  if (caller.role() == Role::kRaw) {
-    if (own && !host && !pool.WantsRawMark()) {
-      caller.timeline->LeaveUnmarked();
-    } else {
-      caller.timeline->MarkRaw(caller.handle);
-    }
+  const bool raw = caller.role() == Role::kRaw;
+  if (raw && own && !host && !pool.WantsRawMark()) {
+    caller.timeline->LeaveUnmarked();
+  } else if (raw) {
+    caller.timeline->MarkRaw(caller.handle);
   }
-  if (!own && caller.timeline != nullptr) Depend(&others, *caller.timeline);
+  // In a cache, host memory would lose the stamp that has just been marked.
+  if ((!own || (raw && host)) && caller.timeline != nullptr)
+    Depend(&others, *caller.timeline);
   // Host memory is reused only once it is seen to be idle, and beside a scope
   // the default streams cannot be asked later.
   if (own && host && IsDefault(caller.key) && CaptureGate::IsShut()) {

@@ -130,15 +130,14 @@ void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
                                        CaptureGate::IsShut()));
 }
 
-// Whether stream order is not enough for this request's block. The host writes
-// its kinds outside stream order, and so do fills. A default handle may mean
-// either of two devices' streams.
-bool NeedsIdleMemory(AllocatorState& state, const Request& request,
-                     const Caller& caller) {
-  return caller.role() == Role::kIdle || request.kind != MemoryKind::kDevice ||
-         state.observers.touch_blocks() ||
-         (request.device != -1 && IsDefaultHandle(request.stream) &&
-          state.devices.OtherDefaults(request.device) != nullptr);
+// A default handle means the current device's stream, even where the block is
+// to be another device's. That stream is then one of its users.
+void AddOtherDevice(AllocatorState& state, const Request& request,
+                    BlockUsers* users) {
+  if (request.device == -1 || !IsDefaultHandle(request.stream)) return;
+  if (Timeline* other = state.devices.OtherDefaults(request.device)) {
+    users->readers.push_back({other->shared_from_this(), nullptr});
+  }
 }
 
 // Resolves the stream, sizes the request, takes a block and tells the
@@ -163,6 +162,8 @@ bool NeedsIdleMemory(AllocatorState& state, const Request& request,
                          ? caller.device
                          : state.devices.Choose(request.device);
   Pool& pool = state.pools.Of(device, request.kind);
+  AddOtherDevice(state, request, &users);
+  const bool shared = scoped || !users.readers.empty();
 
   const Layout layout = LayOut(
       request,
@@ -179,8 +180,11 @@ bool NeedsIdleMemory(AllocatorState& state, const Request& request,
       .used = RoundUp(layout.bytes, kMinAlignment),
       .alignment = layout.alignment,
       .shape = as_rows ? Shape{request.bytes, request.rows} : Shape{guarded},
-      // A graph may be launched on any stream.
-      .idle = scoped || NeedsIdleMemory(state, request, caller),
+      // Stream order is of no use to the host, to a fill, or to other streams,
+      // on any of which a graph may be launched.
+      .idle = caller.role() == Role::kIdle ||
+              request.kind != MemoryKind::kDevice ||
+              state.observers.touch_blocks() || shared,
       .tag = this_thread.tag};
   if (wanted.idle == (caller.role() == Role::kIdle)) {
     wanted.hit_name = state.OpenShortcut(pool, caller);
@@ -201,7 +205,7 @@ bool NeedsIdleMemory(AllocatorState& state, const Request& request,
         state.observers.Allocated(pool, pointer, layout.bytes)) {
       users.checked_bytes = layout.bytes;
     }
-    if (scoped || users.checked_bytes != 0)
+    if (shared || users.checked_bytes != 0)
       pool.heap().AddUsers(pointer, users);
   } catch (...) {
     allocator.Free(pointer, StreamRef::Synchronous());

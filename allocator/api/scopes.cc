@@ -7,6 +7,7 @@
 namespace cucache::detail {
 
 void Scopes::Open(const Scope& scope) {
+  ++scope.memory->open_scopes;
   pools_.ForEach([&](Pool& pool) { pool.BeforeScopeOpens(scope.memory); });
   {
     const std::lock_guard lock(mutex_);
@@ -24,6 +25,7 @@ void Scopes::Close(const Scope& scope) {
     any_ = !open_.empty();
   }
   pools_.ForEach([&](Pool& pool) { pool.heap().CloseGraph(*scope.memory); });
+  --scope.memory->open_scopes;
   CaptureGate::Reopen();
 }
 

@@ -108,11 +108,11 @@ Caller StreamResolver::ResolveLongLived(StreamHandle handle, int device,
     if (raw.capture.capturing) return raw;
     const auto made =
         Timeline::Make(devices_.driver(), raw.device, Role::kStream, handle);
-    {
-      const Locked lock(lock_);
-      timeline = handles_.try_emplace(handle, made).first->second;
-    }
-    Keep(timeline->key(), timeline);
+    // Under one lock, or another thread's Free might not find the taker.
+    const Locked lock(lock_);
+    timeline = handles_.try_emplace(handle, made).first->second;
+    if (kept_.try_emplace(timeline->key(), timeline).second)
+      ++timeline->keepers;
   }
   timeline->MarkIfWanted();
   const CaptureInfo capture = ask ? CaptureOf(0, handle) : CaptureInfo{};
@@ -127,7 +127,9 @@ void StreamResolver::Forget(StreamHandle handle) {
     const Locked lock(lock_);
     known = handles_.extract(handle);
   }
-  if (known) known.mapped()->Close();
+  if (!known) return;
+  known.mapped()->Close();
+  Keep(known.mapped()->key(), known.mapped());  // For its chance to prune.
 }
 
 void StreamResolver::Abandon(int device) {

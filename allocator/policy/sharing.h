@@ -84,8 +84,9 @@ inline std::size_t HeldBackBudget(const Accounts& accounts) {
   return Scale(accounts.peak, (accounts.factor - 1) / tuning::kHeldBackShare);
 }
 inline bool WorthAWait(const Policy& policy, const Accounts& accounts,
-                       std::size_t held_back) {
-  return !policy.overlaps && held_back > HeldBackBudget(accounts);
+                       std::size_t held_back, std::size_t size = 0) {
+  return !policy.overlaps && held_back >= size &&
+         held_back > HeldBackBudget(accounts);
 }
 
 // How much to take of another stream's busy span of `span` bytes.

@@ -86,7 +86,7 @@ struct Mapped {
   std::size_t chunk_share;
   std::size_t chunk_step_share;
 };
-inline constexpr Mapped kUsual{1000, 100, 20, 0.75, 1.04, 1.02, 0, 0};
+inline constexpr Mapped kUsual{700, 100, 20, 0.75, 1.04, 1.02, 0, 0};
 // For a memory_factor under kTightFactor: less memory, for twice the calls.
 inline constexpr Mapped kTight{4000, 200, 50, 0.9, 1.02, 1.01, 33, 8};
 inline constexpr double kTightFactor = 1.04;

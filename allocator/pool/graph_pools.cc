@@ -47,6 +47,8 @@ Dependencies GraphPools::WorkBefore(const GraphMemory& graph) const {
 }
 
 void GraphPools::Open(Arena& arena, const std::shared_ptr<GraphMemory>& graph) {
+  // A capture that is under way may have freed some of these itself.
+  if (graph->open_scopes > 1) return;
   parked_.remove_if([&](const Parked& parked) {
     if (!parked.SharedWithin(*graph) || !AllFinished(parked.pending.after)) {
       return false;

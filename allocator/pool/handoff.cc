@@ -22,46 +22,48 @@ bool Handoff::TakeTurn(StreamKey asker) {
   return turns_.ShareOneArena(now);
 }
 
-void Handoff::CatchUpWithRaw(const Dependencies& wanted) {
+void Handoff::ResumeRawMarks(const Dependencies& wanted) {
+  constexpr std::int64_t kMost = INT64_MAX / tuning::kRawMarksGrowth;
   for (const Dependency& work : wanted) {
     if (work.timeline->role() != Role::kRaw) continue;
-    if (!work.timeline->Marked(work.stamp) && !work.finished() &&
-        !heap_.policy().overlaps && Wait(work) == Status::kSuccess) {
-      raw_marks_ = std::min(raw_marks_, INT64_MAX / tuning::kRawMarksGrowth) *
-                   tuning::kRawMarksGrowth;
-    }
+    if (raw_marks_left_ <= 0)
+      raw_marks_ = std::min(raw_marks_, kMost) * tuning::kRawMarksGrowth;
     raw_marks_left_ = raw_marks_;
   }
 }
 
-void Handoff::Collect(const BlockRequest& request, Scope scope) {
-  const Caller& caller = request.caller;
+bool Handoff::Collect(const BlockRequest& request, Scope scope) {
   const StreamKey asker = request.asker();
-  const auto [others, own, overdue, nothing] =
-      heap_.FindOutstanding(scope, asker);
-  if (nothing) return;
-  for (const Dependency& work : overdue) Wait(work);
-  Ask(others);
-  CatchUpWithRaw(others);
-  if (!TakeTurn(asker) || request.idle || !heap_.policy().splits) {
-    return heap_.Sweep(scope, asker);
+  const Outstanding outstanding =
+      heap_.FindOutstanding(scope, asker, request.size);
+  if (outstanding.nothing) return false;
+  Ask(outstanding.others);
+  ResumeRawMarks(outstanding.others);
+  for (const Dependency& work : outstanding.overdue) Wait(work);
+  if (TakeTurn(asker) && !request.idle && heap_.policy().splits &&
+      ReadyToAdopt(request.caller, outstanding)) {
+    heap_.Adopt(request.caller, scope, outstanding.others);
+  } else {
+    heap_.Sweep(scope, asker);
   }
+  return true;
+}
 
+bool Handoff::ReadyToAdopt(const Caller& caller,
+                           const Outstanding& outstanding) {
   // Threads that pass blocks to each other have ordered their streams already,
   // so a fence between them holds up nothing new, and lets them share it all.
   if (caller.role() == Role::kThread && !heap_.policy().overlaps &&
       heap_.passed_between_threads() != passed_before_last_turn_) {
-    for (const Dependency& work : others) {
+    for (const Dependency& work : outstanding.others) {
       if (work.timeline.get() == caller.timeline) Fence(caller, work);
     }
   }
   // Whatever merges with a busy stream's spans is busy too. So such a stream
   // takes over memory only when it has run out, and not in passing.
-  if (AllFinished(others) && !IsDefault(asker)) {
-    Ask(own);
-    if (!AllFinished(own)) return heap_.Sweep(scope, asker);
-  }
-  heap_.Adopt(caller, scope, others);
+  if (IsDefault(caller.key) || !AllFinished(outstanding.others)) return true;
+  Ask(outstanding.own);
+  return AllFinished(outstanding.own);
 }
 
 Status Handoff::Wait(const Dependency& work) {

@@ -17,7 +17,8 @@ class Handoff {
   explicit Handoff(Heap& heap) : heap_(heap) {}
 
   // Asks, and makes what has finished idle or gives it to the request's stream.
-  void Collect(const BlockRequest& request, Scope scope);
+  // Returns false if there was nothing to ask about.
+  bool Collect(const BlockRequest& request, Scope scope);
   // Claims memory that other streams may still be using, and orders the request
   // after them. Null if there is none, or it cannot be ordered.
   Block* Borrow(const BlockRequest& request, Reach reach);
@@ -55,9 +56,9 @@ class Handoff {
  private:
   // Whether the asker is to have the whole arena, if it is free to take.
   bool TakeTurn(StreamKey asker);
-  // Raw streams' memory is wanted: has them marked again, and waits for what is
-  // not.
-  void CatchUpWithRaw(const Dependencies& wanted);
+  bool ReadyToAdopt(const Caller& caller, const Outstanding& outstanding);
+  // If any of this is a raw stream's, their frees are to be marked again.
+  void ResumeRawMarks(const Dependencies& wanted);
   Status Fence(const Caller& caller, Dependency work);
 
   Heap& heap_;

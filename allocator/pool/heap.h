@@ -124,10 +124,13 @@ class Heap {
     return exempt != kEveryone && exempt != asker;
   }
   Scope ScopeDue(StreamKey asker) const;
-  // Puts all lanes' memory where the searches below will see it.
-  void Expose(const BlockRequest& request);
+  // Puts all lanes' memory where the searches below will see it. Returns
+  // whether any was cached.
+  bool Expose(const BlockRequest& request);
   void MergeCaches();
-  Outstanding FindOutstanding(Scope scope, StreamKey asker);
+  // `size` is that of the request, if there is one.
+  Outstanding FindOutstanding(Scope scope, StreamKey asker,
+                              std::size_t size = 0);
   // Makes idle the memory whose work has finished, but for `asker`'s, and drops
   // the lanes that are left empty.
   void Sweep(Scope scope, StreamKey asker);

@@ -44,7 +44,10 @@ Shortage Heap::Assess(const BlockRequest& request, bool in_flight,
       shortage.to_map = to_map;
     }
   }
-  if (!policy_.stitches) return shortage;
+  if (!policy_.stitches || !ShouldStitch(inventory_.accounts(), shortage,
+                                         usable.bytes(), stitching)) {
+    return shortage;
+  }
   const std::size_t stitchable =
       views_.Plan(chunks_, usable, request.size, request.alignment).bytes;
   if (ShouldStitch(inventory_.accounts(), shortage, stitchable, stitching)) {

@@ -40,12 +40,12 @@ Scope Heap::ScopeDue(StreamKey asker) const {
              : Scope::kHandedOver;
 }
 
-void Heap::Expose(const BlockRequest& request) {
+bool Heap::Expose(const BlockRequest& request) {
   const Locked lock(lock_);
-  inventory_.Expose(lanes_.idle(), request.size, request.alignment);
-  for (const auto& lane : lanes_.busy()) {
+  if (inventory_.cached() == 0) return false;
+  for (Lane* lane : AllLanes())
     inventory_.Expose(*lane, request.size, request.alignment);
-  }
+  return true;
 }
 
 void Heap::MergeAllCaches() {
@@ -58,7 +58,8 @@ void Heap::MergeCaches() {
   MergeAllCaches();
 }
 
-Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker) {
+Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker,
+                                  std::size_t size) {
   const Locked lock(lock_);
   Outstanding found;
   found.nothing = pending_.empty() && !MustCollect(asker) &&
@@ -78,8 +79,13 @@ Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker) {
         inventory_.MergeCache(*lane);
       }
       DependOnSpans(&found.others, *lane);
-      if (lane->key() == kDeviceKey &&
-          WorthAWait(policy_, inventory_.accounts(), lane->bytes())) {
+      // No event covers these two, so only a wait for the device can free them.
+      const Timeline& timeline = *lane->timeline;
+      const bool unmarked =
+          timeline.role() == Role::kDevice ||
+          (timeline.role() == Role::kRaw && !timeline.Marked(timeline.now()));
+      if (unmarked &&
+          WorthAWait(policy_, inventory_.accounts(), lane->bytes(), size)) {
         DependOnSpans(&found.overdue, *lane);
       }
       found.nothing = false;

@@ -107,7 +107,7 @@ class Inventory {
   const Arena& arena() const { return arena_; }
   Accounts& accounts() { return accounts_; }
   const Accounts& accounts() const { return accounts_; }
-  std::uint64_t frees() const { return frees_; }
+  std::size_t cached() const { return cached_; }
   // Of Malloc and Free; those that live blocks have had are not counted.
   std::uint64_t calls() const { return 2 * frees_; }
 

@@ -63,9 +63,9 @@ void Refill::Reserve() {
 // Memory whose work has finished is everyone's, so it comes before all else.
 Block* Refill::Reuse(const BlockRequest& request, Reach reach) {
   if (Block* block = heap_.ClaimReady(request, reach)) return block;
-  heap_.Expose(request);
-  handoff_.Collect(request, Scope::kEverything);
-  return heap_.ClaimReady(request, reach);
+  const bool exposed = heap_.Expose(request);
+  const bool collected = handoff_.Collect(request, Scope::kEverything);
+  return exposed || collected ? heap_.ClaimReady(request, reach) : nullptr;
 }
 
 Shortage Refill::Assess(const BlockRequest& request, Stitching stitching) {
@@ -75,13 +75,15 @@ Shortage Refill::Assess(const BlockRequest& request, Stitching stitching) {
   return heap_.Assess(request, in_flight, stitching);
 }
 
-std::size_t Refill::ExcessOf(const BlockRequest& request) {
-  return Excess(heap_.policy(), heap_.accounts(), Assess(request));
+std::size_t Refill::ExcessOf(const BlockRequest& request, Stitching stitching) {
+  return Excess(heap_.policy(), heap_.accounts(), Assess(request, stitching));
 }
 
 // Gives a block if busy memory serves. Otherwise it releases what it can.
 Block* Refill::StayWithinFactor(const BlockRequest& request, Reach reach) {
-  if (ExcessOf(request) == 0) return nullptr;
+  // The first is the quicker to tell, and mostly enough.
+  if (ExcessOf(request, Stitching::kNever) == 0 || ExcessOf(request) == 0)
+    return nullptr;
   if (Block* block = handoff_.Borrow(request, reach)) return block;
   // Blocks that were handed over merge only once they have finished. And what
   // could be released can as well be stitched, once it has.
@@ -125,6 +127,8 @@ Block* Refill::Grow(const BlockRequest& request, bool frugal) {
     handoff_.CountGrowth();
     if (Block* block = heap_.Commit(got, growth.zone, request)) return block;
     padded |= !shortage.stitch;
+    // A segment that came instead cannot be stitched.
+    if (got.chunk_size == 0) stitching = Stitching::kNever;
   }
 }
 

@@ -38,9 +38,9 @@ class Refill {
   Block* LastResort(const BlockRequest& request);
   // Null if the view could not be had, or another thread took its memory.
   Block* Stitch(const BlockRequest& request);
-  Shortage Assess(const BlockRequest& request,
-                  Stitching stitching = Stitching::kIfWorthIt);
-  std::size_t ExcessOf(const BlockRequest& request);
+  Shortage Assess(const BlockRequest& request, Stitching stitching);
+  std::size_t ExcessOf(const BlockRequest& request,
+                       Stitching stitching = Stitching::kIfWorthIt);
 
   // Giving back: refill_release.cc.
   // Unmaps the retired views whose work has finished, or with `wait` all.

@@ -17,6 +17,8 @@ void Refill::UnmapSpentViews(bool wait) {
     }
     const CaptureGate::Pass pass;
     return pass && AllFinished(view.after) &&
+           CheckDeviceNotCapturing(settings_.driver, settings_.device) ==
+               Status::kSuccess &&
            source_.UnmapView(view.addresses) == Status::kSuccess;
   });
 }

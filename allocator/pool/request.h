@@ -13,6 +13,7 @@ namespace cucache::detail {
 
 // The memory that a GraphScope or a GraphPool keeps, as pools know it.
 struct GraphMemory {
+  std::atomic<int> open_scopes{0};    // Those that are opening or closing too.
   std::atomic<bool> released{false};  // Publishes `devices`.
   // Where its graphs may have been launched: on any stream of any of these.
   std::vector<std::shared_ptr<Timeline>> devices;

@@ -128,8 +128,12 @@ void VerifyStitching(Checker& checker, Fault fault) {
   constexpr std::size_t kHoles = 8;
   for (std::size_t i = 0; i < 2 * kHoles; ++i) take(7 * kMiB + 256, i / 2);
   for (std::size_t i = 0; i < kHoles; ++i) free(i);
+  int views = 0;
   for (int round = 0; round < AliasRounds(); ++round) {
     for (std::size_t i = 0; i < 3; ++i) take((10 + i) * kMiB, round + i);
+    for (const cucache::BlockInfo& block : client.allocator().LiveBlocks()) {
+      views += block.stitched ? 1 : 0;
+    }
     for (auto& [block, stream] : live) {
       checker.Check(block, stream);
       block = checker.Fill(block.pointer, block.bytes, stream);
@@ -139,7 +143,7 @@ void VerifyStitching(Checker& checker, Fault fault) {
   }
   while (!live.empty()) free(0);
   for (cudaStream_t stream : streams) tested.CloseStream(stream);
-  client.Finish(checker, "stitching");
+  client.Finish(checker, std::to_string(views) + " stitched blocks");
 }
 
 }  // namespace verify

@@ -18,7 +18,7 @@ probe_exe = executable(
 )
 shared_module('no-blas', 'no_blas.cc')
 
-foreach framework : is_variable('bridge_lib') ? ['torch', 'cupy'] : []
+foreach framework : ['torch', 'cupy']
   benchmark(framework, find_program('frameworks.py'), args: framework, suite: 'gpu', timeout: 600)
 endforeach
 

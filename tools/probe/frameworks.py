@@ -25,7 +25,8 @@ SIMULATED = bool(os.environ.get("SIMULATED"))
 SKIP = 77
 # The first is the one that the others are compared with.
 ALLOCATORS = {
-    "torch": ["stock", "segments", "mapped", "expandable"],
+    # Expandable segments call NVML, for which there is no stand-in.
+    "torch": ["stock", "segments", "mapped"] + ([] if SIMULATED else ["expandable"]),
     "cupy": ["stock", "segments", "mapped"],
 }
 SOURCES = {"segments", "mapped"}  # cucache's.

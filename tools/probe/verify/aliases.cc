@@ -144,6 +144,10 @@ void VerifyStitching(Checker& checker, Fault fault) {
   while (!live.empty()) free(0);
   for (cudaStream_t stream : streams) tested.CloseStream(stream);
   client.Finish(checker, std::to_string(views) + " stitched blocks");
+  if (views == 0 && client.allocator().options().stitch &&
+      client.allocator().GetStats().source == cucache::Source::kMapped) {
+    throw std::runtime_error("no block was stitched, so no view was checked");
+  }
 }
 
 }  // namespace verify

@@ -88,7 +88,9 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
       caller.capture.capturing |= DependOnReader(state, reader, &others);
     }
   }
-  state.scopes.Keep(caller.capture.capturing, &destination.graphs);
+  if (state.scopes.any() || caller.capture.capturing) {
+    state.scopes.Keep(caller.capture.capturing, &destination.graphs);
+  }
 
   if (block.users.capture != 0) {
     const bool same_branch = others.empty() && caller.branch() != 0 &&

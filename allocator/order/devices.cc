@@ -4,15 +4,11 @@
 
 namespace cucache::detail {
 
-const std::shared_ptr<Driver>& Devices::driver() {
-  if (!has_driver_.load(std::memory_order_acquire)) {
-    const std::lock_guard lock(mutex_);
-    if (driver_ == nullptr) {
-      driver_ = options_.driver ? options_.driver : GetDriver(options_.backend);
-      has_driver_.store(true, std::memory_order_release);
-    }
-  }
-  return driver_;
+void Devices::FindDriver() {
+  const std::lock_guard lock(mutex_);
+  if (driver_ != nullptr) return;
+  driver_ = options_.driver ? options_.driver : GetDriver(options_.backend);
+  has_driver_.store(true, std::memory_order_release);
 }
 
 int Devices::Start() {

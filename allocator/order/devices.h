@@ -22,7 +22,10 @@ class Devices {
   explicit Devices(const CuAllocatorOptions& options) : options_(options) {}
 
   // Makes no CUDA call.
-  const std::shared_ptr<Driver>& driver();
+  const std::shared_ptr<Driver>& driver() {
+    if (!has_driver_.load(std::memory_order_acquire)) FindDriver();
+    return driver_;
+  }
   // Throws DriverError if there is no usable device.
   int count() {
     const int known = count_.load(std::memory_order_acquire);
@@ -51,6 +54,7 @@ class Devices {
   Timeline* OtherDefaults(int device);
 
  private:
+  void FindDriver();
   int Start();
 
   const CuAllocatorOptions& options_;

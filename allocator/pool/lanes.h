@@ -46,7 +46,10 @@ class Lanes {
     return lane != nullptr ? lane : Search(key);
   }
   // Makes it if there is none.
-  Lane& Of(StreamKey key, Timeline* timeline);
+  Lane& Of(StreamKey key, Timeline* timeline) {
+    Lane* lane = Find(key);
+    return lane != nullptr ? *lane : Make(key, timeline);
+  }
   // Drops those with no memory, but for `keep`.
   void DropEmpty(StreamKey keep);
 
@@ -78,9 +81,11 @@ class Lanes {
   static std::size_t SlotOf(StreamKey name) { return SerialOf(name) % kSlots; }
 
   Lane* Search(StreamKey key);
+  Lane& Make(StreamKey key, Timeline* timeline);
 
   Slot last_;  // A copy of the one that was last found.
   std::array<Slot, kSlots> slots_{};
+  Lane* searched_ = nullptr;  // What Search last found.
   Lane idle_{kIdleKey};
   std::vector<std::unique_ptr<Lane>> busy_;
   std::vector<std::unique_ptr<Lane>> spares_;

@@ -62,12 +62,14 @@ void DropWorkOn(int device, Dependencies* work) {
 }  // namespace
 
 Destination FindDestination(AllocatorState& state, Pool& pool,
-                            const LiveBlock& block, StreamRef stream) {
+                            const LiveBlock& block, StreamRef stream,
+                            StreamKey name) {
   Destination destination{.graphs = block.users.graphs};
   Caller& caller = destination.caller;
   Dependencies& others = destination.after;
   try {
-    caller = state.streams.Resolve(stream, pool.device(), state.scopes.any());
+    caller =
+        state.streams.Resolve(stream, pool.device(), state.scopes.any(), name);
     // The thread's default stream may be another device's than the block's.
     if (IsDefault(caller.key) &&
         (IsDefaultHandle(stream) || pool.kind() != MemoryKind::kDevice)) {
@@ -109,10 +111,11 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
   const bool own = others.empty() && destination.graphs.empty();
   const bool host = pool.kind() != MemoryKind::kDevice;
   const bool raw = caller.role() == Role::kRaw;
-  if (raw && own && !host && !pool.WantsRawMark()) {
+  if (raw && own && !host && !pool.WantsRawMarks()) {
     caller.timeline->LeaveUnmarked();
   } else if (raw) {
     caller.timeline->MarkRaw(caller.handle);
+    if (own) pool.CountRawMark();
   }
   // In a cache, host memory would lose the stamp that has just been marked.
   if ((!own || (raw && host)) && caller.timeline != nullptr)

@@ -7,9 +7,11 @@
 namespace cucache::detail {
 
 // Never throws for its stream's sake: work that cannot be identified is taken
-// to be anywhere. Sets the caller's `capturing` if any of the users is.
+// to be anywhere. Sets the caller's `capturing` if any of the users is. `name`
+// is as for StreamResolver::Resolve.
 Destination FindDestination(AllocatorState& state, Pool& pool,
-                            const LiveBlock& block, StreamRef stream);
+                            const LiveBlock& block, StreamRef stream,
+                            StreamKey name);
 
 // Waits for the block's device, or with host memory for all of them; and with
 // `everything`, for its other users too. What could not be waited for is left

@@ -25,15 +25,18 @@ namespace {
 [[gnu::noinline]] void FreeSlowly(AllocatorState& state, void* pointer,
                                   StreamRef stream) {
   if (pointer == nullptr || state.forked) return;
-  if (const auto [guess, name] =
-          state.shortcuts.For<Shortcuts::Call::kFree>(stream);
-      guess != nullptr && guess->heap().FreeByName(name, pointer)) {
+  const auto [guess, name] =
+      state.shortcuts.Ask(Shortcuts::Call::kFree, stream, state.devices);
+  if (guess != nullptr &&
+      !(RoleOf(name) == Role::kRaw && guess->WantsRawMarks()) &&
+      guess->heap().FreeByName(name, pointer)) {
     return;
   }
+
   LiveBlock block;
   Pool& pool = state.pools.Locate(pointer, "free", &block);
   stream = state.Effective(stream);
-  Destination destination = FindDestination(state, pool, block, stream);
+  Destination destination = FindDestination(state, pool, block, stream, name);
   Recorder::Entry entry(state.observers.recorder(),
                         {Recorder::Op::kFree, pool.kind(), pool.device(), 0,
                          destination.caller.key, ThisThreadKey()});

@@ -140,6 +140,26 @@ void AddOtherDevice(AllocatorState& state, const Request& request,
   }
 }
 
+// Whether the shortcut's pool is the one that a valid request is for.
+[[gnu::always_inline]] inline bool Serves(Shortcut shortcut,
+                                          const Request& request) {
+  return shortcut.pool != nullptr && request.kind == MemoryKind::kDevice &&
+         (request.device == -1 || request.device == shortcut.pool->device()) &&
+         IsAlignment(request.alignment);
+}
+
+// Most calls that are no hit only found the lock taken, or had to ask CUDA
+// which stream they mean.
+void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
+  if (!Serves(shortcut, request)) return nullptr;
+  const Layout layout = LayOut(request, shortcut.pool->known_pitch_alignment());
+  if (layout.bytes == 0) return nullptr;
+  void* pointer = shortcut.pool->heap().TakeByName(
+      shortcut.name, RoundUp(layout.bytes, kMinAlignment), layout.alignment);
+  if (pointer != nullptr && pitch != nullptr) *pitch = layout.pitch;
+  return pointer;
+}
+
 // Resolves the stream, sizes the request, takes a block and tells the
 // observers.
 [[gnu::noinline]] void* AllocateSlowly(CuMemoryAllocator& allocator,
@@ -152,9 +172,13 @@ void AddOtherDevice(AllocatorState& state, const Request& request,
     return nullptr;
   }
   state.CheckNotForked();
+  const Shortcut shortcut = state.shortcuts.Ask(Shortcuts::Call::kMalloc,
+                                                request.stream, state.devices);
+  if (void* pointer = TryAgain(shortcut, request, pitch)) return pointer;
 
-  const Caller caller = state.streams.Resolve(
-      state.Effective(request.stream), request.device, state.scopes.any());
+  const Caller caller =
+      state.streams.Resolve(state.Effective(request.stream), request.device,
+                            state.scopes.any(), shortcut.name);
   BlockUsers users{.graphs = state.scopes.Keeping(caller.capture.capturing)};
   const bool scoped = !users.graphs.empty();
   if (caller.capture.capturing && !scoped) ThrowCapturing();
@@ -288,6 +312,7 @@ using detail::Given;
 using detail::HitBytes;
 using detail::HitRows;
 using detail::MallocSlowly;
+using detail::Serves;
 using detail::ShortcutOf;
 
 void* CuMemoryAllocator::Malloc(std::size_t bytes) {
@@ -328,11 +353,8 @@ void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
   const auto slowly = [&] {
     return detail::AllocateSlowly(*this, request, pitch);
   };
-  const bool usual =
-      shortcut.pool != nullptr && request.kind == MemoryKind::kDevice &&
-      (request.device == -1 || request.device == shortcut.pool->device()) &&
-      detail::IsAlignment(request.alignment);
-  return usual ? HitRows(shortcut, request, pitch, slowly) : slowly();
+  return Serves(shortcut, request) ? HitRows(shortcut, request, pitch, slowly)
+                                   : slowly();
 }
 
 }  // namespace cucache

@@ -10,6 +10,7 @@ cucache_sources += files(
   'pressure.cc',
   'queries.cc',
   'scopes.cc',
+  'shortcuts.cc',
   'state.cc',
   'stream.cc',
 )

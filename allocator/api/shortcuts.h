@@ -21,8 +21,7 @@ class Shortcuts {
  public:
   enum class Call { kMalloc, kFree };
 
-  explicit Shortcuts(bool long_lived_streams)
-      : long_lived_(long_lived_streams) {}
+  explicit Shortcuts(const CuAllocatorOptions& options);
 
   template <Call kCall>
   [[gnu::always_inline]] Shortcut For(StreamRef stream) const {
@@ -46,23 +45,13 @@ class Shortcuts {
     }
   }
 
-  void Add(Pool& pool, Devices& devices, const CuAllocatorOptions& options) {
-    // Stores would take the hits' cache line from other threads.
-    const auto store = [&](std::atomic<Pool*>& slot) {
-      if (Load(slot) != &pool) slot = &pool;
-    };
-    store(by_device_[Slot(pool.device())]);
-    if (devices.count() == 1) store(only_);
-    if (options.wait_on_free) return;  // No stream then means Synchronous().
-    store(streamless_[Slot(pool.device())]);
-    if (devices.AlwaysServing(pool.device())) store(serving_);
-  }
+  // For the slow functions' first step: the same, but with a question to CUDA
+  // where that is what it takes. The name of a raw stream is given even if the
+  // guess at its pool is wrong, so that CUDA need not be asked twice.
+  Shortcut Ask(Call call, StreamRef stream, Devices& devices) const;
 
-  void Clear() {
-    serving_ = only_ = nullptr;
-    for (auto& pool : by_device_) pool = nullptr;
-    for (auto& pool : streamless_) pool = nullptr;
-  }
+  void Add(Pool& pool, Devices& devices);
+  void Clear();
 
  private:
   static constexpr unsigned kSlots = 16;
@@ -81,13 +70,15 @@ class Shortcuts {
     return pool.load(std::memory_order_acquire);
   }
 
-  std::atomic<Pool*> serving_{
-      nullptr};  // Unless that varies from call to call.
+  // The pool of a call without a stream, unless that varies from call to call.
+  std::atomic<Pool*> serving_{nullptr};
   // If there is one device, so that a default handle can mean no other.
   std::atomic<Pool*> only_{nullptr};
   std::array<std::atomic<Pool*>, kSlots> by_device_{};
   std::array<std::atomic<Pool*>, kSlots> streamless_{};
   const bool long_lived_;
+  const bool waits_;  // No stream means Synchronous().
+  const bool follows_device_;
 };
 
 }  // namespace cucache::detail

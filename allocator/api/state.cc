@@ -54,7 +54,7 @@ void ReleaseEverything(AllocatorState& state) {
 }  // namespace
 
 AllocatorState::AllocatorState(const CuAllocatorOptions& chosen)
-    : shortcuts(chosen.long_lived_streams), options(chosen) {
+    : shortcuts(chosen), options(chosen) {
   options.Check();
 }
 
@@ -71,8 +71,7 @@ StreamKey AllocatorState::OpenShortcut(Pool& pool, const Caller& caller) {
     return 0;
   }
   this_thread.device = pool.device();
-  if (caller.role() == Role::kRaw) return 0;
-  shortcuts.Add(pool, devices, options);
+  shortcuts.Add(pool, devices);
   return caller.alias != 0 ? caller.alias : caller.key;
 }
 

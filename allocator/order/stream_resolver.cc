@@ -25,11 +25,21 @@ StreamState::~StreamState() {
   }
 }
 
+StreamKey NameOfRaw(Driver& driver, StreamHandle handle) {
+  // Asking for a capturing stream's id would ruin the capture.
+  std::uint64_t id = 0;
+  return CheckNotCapturing(driver, 0, handle) == Status::kSuccess &&
+                 driver.StreamId(handle, &id) == Status::kSuccess
+             ? MakeKey(Role::kRaw, id)
+             : 0;
+}
+
 StreamResolver::~StreamResolver() {
   for (const auto& [name, timeline] : kept_) --timeline->keepers;
 }
 
-Caller StreamResolver::Resolve(StreamRef stream, int device, bool ask) {
+Caller StreamResolver::Resolve(StreamRef stream, int device, bool ask,
+                               StreamKey name) {
   devices_.count();
   Caller caller;
   if (const StreamState* state = stream.state()) {
@@ -45,7 +55,7 @@ Caller StreamResolver::Resolve(StreamRef stream, int device, bool ask) {
     return ResolveDefault(stream, device, ask);
   } else {
     return long_lived_ ? ResolveLongLived(stream.handle(), device, ask)
-                       : ResolveRaw(stream.handle(), device);
+                       : ResolveRaw(stream.handle(), device, name);
   }
   if (ask) caller.capture = CaptureOf(caller.device, caller.handle);
   return caller;
@@ -70,17 +80,19 @@ Caller StreamResolver::ResolveDefault(StreamRef stream, int device, bool ask) {
   return caller;
 }
 
-Caller StreamResolver::ResolveRaw(StreamHandle handle, int device) {
+Caller StreamResolver::ResolveRaw(StreamHandle handle, int device,
+                                  StreamKey name) {
   devices_.count();
-  // Asking for a capturing stream's id or device would ruin the capture.
-  if (const CaptureInfo capture = CaptureOf(0, handle); capture.capturing) {
-    device = device == -1 ? devices_.Current() : devices_.Choose(device);
-    return {kIdleKey, nullptr, handle, device, capture};
-  }
   const std::shared_ptr<Driver>& driver = devices_.driver();
-  std::uint64_t id = 0;
-  driver->Check(driver->StreamId(handle, &id), "identify the stream");
-  const std::uint64_t name = MakeKey(Role::kRaw, id);
+  if (name == 0) {
+    if (const CaptureInfo capture = CaptureOf(0, handle); capture.capturing) {
+      device = device == -1 ? devices_.Current() : devices_.Choose(device);
+      return {kIdleKey, nullptr, handle, device, capture};
+    }
+    std::uint64_t id = 0;
+    driver->Check(driver->StreamId(handle, &id), "identify the stream");
+    name = MakeKey(Role::kRaw, id);
+  }
   std::shared_ptr<Timeline> timeline = Find(name);
   if (timeline == nullptr) {
     device = 0;
@@ -90,8 +102,8 @@ Caller StreamResolver::ResolveRaw(StreamHandle handle, int device) {
     }
     timeline = Keep(name, Timeline::Make(driver, device, Role::kRaw));
   }
-  return {timeline->key(),    timeline.get(), handle,
-          timeline->device(), CaptureInfo{},  std::move(timeline)};
+  return {timeline->key(), timeline.get(),      handle, timeline->device(),
+          CaptureInfo{},   std::move(timeline), name};
 }
 
 Caller StreamResolver::ResolveLongLived(StreamHandle handle, int device,

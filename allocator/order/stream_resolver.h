@@ -57,6 +57,10 @@ inline bool IsDefaultHandle(StreamRef stream) {
          IsDefaultStream(stream.handle());
 }
 
+// A created stream's name, which is CUDA's id for it in the form of a key. 0 if
+// it is capturing, or if CUDA will not say.
+StreamKey NameOfRaw(Driver& driver, StreamHandle handle);
+
 class StreamResolver {
  public:
   // `long_lived` is the promise of the option long_lived_streams.
@@ -68,10 +72,11 @@ class StreamResolver {
 
   // `device` is that of a default stream, or -1 for the one that it implies.
   // Only handles are asked whether they are capturing, unless `ask` is set.
-  // Throws DriverError and InvalidArgument.
-  Caller Resolve(StreamRef stream, int device, bool ask);
+  // `name` is what NameOfRaw gave earlier in the call, if it was asked. Throws
+  // DriverError and InvalidArgument.
+  Caller Resolve(StreamRef stream, int device, bool ask, StreamKey name = 0);
   // The same for a created stream's handle, with no promise relied on.
-  Caller ResolveRaw(StreamHandle handle, int device);
+  Caller ResolveRaw(StreamHandle handle, int device, StreamKey name = 0);
   // A null handle is the thread's default stream on `device`.
   CaptureInfo CaptureOf(int device, StreamHandle handle);
 
@@ -101,7 +106,7 @@ class StreamResolver {
   // A long-lived handle is a Stream that the resolver has borrowed.
   std::unordered_map<StreamHandle, std::shared_ptr<Timeline>> handles_
       CUCACHE_GUARDED_BY(lock_);
-  // Streams by their key, and raw streams by CUDA's id in the form of a key. An
+  // Streams by their key, and raw streams by their name. An
   // entry outlasts every other reference, so a timeline, whose end calls the
   // driver, never ends under a heap's lock.
   std::unordered_map<std::uint64_t, std::shared_ptr<Timeline>> kept_

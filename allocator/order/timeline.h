@@ -51,6 +51,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   void LeaveUnmarked() {
     if (!unmarked_.load()) OpenStamp();
   }
+  bool unmarked() const { return unmarked_.load(); }
   // Whether a mark covers `stamp`, or did.
   bool Marked(std::uint64_t stamp) const { return stamp <= marked_.load(); }
   // A Stream cannot be marked late while a scope is open, as it might begin to

@@ -41,12 +41,12 @@ class Handoff {
 
   // Any thread may call the rest.
 
-  // Whether a raw stream's Free should record an event this time.
-  bool WantsRawMark() {
+  // Whether a raw stream's Free should record an event.
+  bool WantsRawMarks() const {
     return heap_.policy().overlaps ||
-           (raw_marks_left_.load(std::memory_order_relaxed) > 0 &&
-            --raw_marks_left_ >= 0);
+           raw_marks_left_.load(std::memory_order_relaxed) > 0;
   }
+  void CountRawMark() { --raw_marks_left_; }
   // A thread found another in the slow path.
   void CountCollision() { collided_ = true; }
   // For a wait that is made elsewhere.

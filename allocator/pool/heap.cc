@@ -44,6 +44,18 @@ void* Heap::LendTo(const BlockRequest& request, Block* block) {
   return pointer;
 }
 
+[[gnu::flatten]] void* Heap::TakeByName(StreamKey name, std::size_t size,
+                                        std::size_t alignment) {
+  const Locked lock(lock_);
+  Lane* lane = lanes_.Named(name);
+  if (lane == nullptr) return nullptr;
+  Block* block = inventory_.TakeNewest(*lane, size, alignment);
+  if (block == nullptr && !MustCollect(lane->key()))
+    block = TakeAtHand(*lane, size, alignment);
+  return block != nullptr ? inventory_.Lend(block, size, this_thread.tag)
+                          : nullptr;
+}
+
 void* Heap::Take(const BlockRequest& request) {
   // A graph must weigh its own memory against idle memory, which takes a
   // search.
@@ -165,6 +177,7 @@ bool Heap::FreeByName(StreamKey name, const void* pointer) {
   Lane* freer = lanes_.Named(name);
   Block* block = freer != nullptr ? inventory_.Find(pointer) : nullptr;
   if (block == nullptr || block->state != Block::kLive) return false;
+  if (RoleOf(name) == Role::kRaw && !freer->timeline->unmarked()) return false;
   Lane* lane = freer;
   if (block->owner != freer->key()) {
     if (!IsDefault(block->owner) && block->owner != kIdleKey) return false;

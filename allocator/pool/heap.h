@@ -99,6 +99,8 @@ class Heap {
   void* Take(const BlockRequest& request);
   // Hands over a block that the refill has claimed.
   void* Lend(Block* block, const BlockRequest& request);
+  // The hit and the miss again, waiting for the lock.
+  void* TakeByName(StreamKey name, std::size_t size, std::size_t alignment);
   // Frees a block that needs no word from CUDA and no look-up: the published
   // stream's own, or one that no stream but default ones can be using. False,
   // with nothing changed, for any other.

@@ -12,10 +12,8 @@ bool Lane::Follows(const Timeline& other, std::uint64_t stamp) const {
 
 Lane* Lanes::Search(StreamKey key) {
   if (key == kIdleKey) return &idle_;
-  // A raw stream is never published, and mostly comes again and again.
-  if (searched_ != nullptr && searched_->key() == key) return searched_;
   const auto found = by_key_.find(key);
-  return found != by_key_.end() ? searched_ = found->second.lane : nullptr;
+  return found != by_key_.end() ? found->second.lane : nullptr;
 }
 
 Lane& Lanes::Make(StreamKey key, Timeline* timeline) {
@@ -38,7 +36,6 @@ void Lanes::DropEmpty(StreamKey keep) {
     Slot& slot = slots_[SlotOf(by_key_.extract(lane->key()).mapped().name)];
     if (slot.lane == lane.get()) slot = {};
     last_ = {};
-    searched_ = nullptr;
     lane->timeline.reset();
     lane->fenced.clear();
     if (spares_.size() < kSpares) spares_.push_back(std::move(lane));

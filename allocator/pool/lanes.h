@@ -85,7 +85,6 @@ class Lanes {
 
   Slot last_;  // A copy of the one that was last found.
   std::array<Slot, kSlots> slots_{};
-  Lane* searched_ = nullptr;  // What Search last found.
   Lane idle_{kIdleKey};
   std::vector<std::unique_ptr<Lane>> busy_;
   std::vector<std::unique_ptr<Lane>> spares_;

@@ -55,7 +55,8 @@ class Pool {
   // covers would be of no use to its capture.
   void BeforeScopeOpens(const std::shared_ptr<GraphMemory>& graph);
 
-  bool WantsRawMark() { return handoff_.WantsRawMark(); }
+  bool WantsRawMarks() const { return handoff_.WantsRawMarks(); }
+  void CountRawMark() { handoff_.CountRawMark(); }
   void CountWait() { handoff_.CountWait(); }
   CuAllocatorStats Stats() const;
   void SelfCheck();

@@ -61,7 +61,7 @@ struct Block : Link {
   enum State : std::uint8_t {
     kLive,     // The user's. In the pointer table.
     kWatched,  // Live, with a record of other users that Free must read.
-    kCached,   // In an MRU bucket, and still in the pointer table.
+    kCached,   // In a cache, and still in the pointer table.
     kFree,     // A free span of the arena.
     kClaimed,  // In no list: in transit, or waiting for streams or a graph.
     kHole,     // Reserved addresses with no memory behind them.

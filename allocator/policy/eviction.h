@@ -2,7 +2,10 @@
 //
 // The rule is Kaldi's: the block whose size x age is greatest goes first. As in
 // Kaldi only the oldest block of each list competes; the sizes in a list differ
-// by under a sixteenth. These functions choose blocks, take them out of their
+// by under a sixteenth. One rule comes before it: a bulky block goes whatever
+// its age.
+//
+// These functions choose blocks, take them out of their
 // cache and pass them to `evict`, which does the rest.
 #pragma once
 

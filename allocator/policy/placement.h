@@ -11,8 +11,9 @@
 
 namespace cucache::detail {
 
-// The closest fit, but a large request spoils an open span only when it must,
-// or when that is a whole segment which fits it much better.
+// The closest fit. A large request avoids the open spans, which are whole
+// segments and the end of what is mapped, unless nothing else fits or a whole
+// segment fits much better.
 template <int kDepth>
 [[gnu::always_inline]] inline Block* ChooseSpan(const FreeSpans& spans,
                                                 Zone zone, std::size_t size,

@@ -1,5 +1,6 @@
 // What the policies decide from. They are pure functions of these two: they
-// take no lock, call no driver and change nothing.
+// take no lock and call no driver. Only eviction changes anything: the cache
+// that it is given.
 #pragma once
 
 #include <array>
@@ -54,7 +55,7 @@ struct Accounts {
   double factor = 1;  // memory_factor, which exhaustion lowers.
   std::size_t limit = kUnlimited;
   std::size_t device = kUnlimited;  // Its total memory.
-  std::size_t reservation = 0;      // The factor does not release below this.
+  std::size_t reservation = 0;      // initial_reservation, until it is trimmed.
 
   // No single request can be larger.
   std::size_t capacity() const { return limit < device ? limit : device; }

@@ -12,7 +12,7 @@ void Heap::CloseHits() {
 
 Lane& Heap::LaneOf(const Caller& caller, StreamKey hit_name) {
   Lane& lane = lanes_.Of(caller.key, caller.timeline);
-  if (lanes_.busy().size() > lane_limit_) exempt_ = kNoOne;
+  if (lanes_.of_streams().size() > lane_limit_) exempt_ = kNoOne;
   // A scope shuts the gate before it closes the hits, so none slips between.
   if (hit_name != 0 && !CaptureGate::IsShut() && !over_limit()) {
     lanes_.Publish(hit_name, lane);

@@ -12,7 +12,7 @@ std::vector<const Lane*> EveryLane(const Lanes& lanes,
                                    const GraphPools& graphs) {
   std::vector<const Lane*> all = graphs.lanes();
   all.push_back(&lanes.idle());
-  for (const auto& lane : lanes.busy()) all.push_back(lane.get());
+  for (const auto& lane : lanes.of_streams()) all.push_back(lane.get());
   return all;
 }
 
@@ -140,7 +140,7 @@ void Heap::FillStats(CuAllocatorStats* stats) const {
                   lane->spans.Largest()});
   }
   stats->pending_bytes = BytesOf(pending_);
-  stats->streams = lanes_.busy().size();
+  stats->streams = lanes_.of_streams().size();
   stats->bookkeeping_bytes += sizeof(*this) + lanes_.host_bytes();
 }
 

@@ -23,7 +23,7 @@ void DependOnSpans(Dependencies* work, const Lane& lane) {
 
 std::vector<Lane*> Heap::AllLanes() {
   std::vector<Lane*> all{&lanes_.idle()};
-  for (const auto& lane : lanes_.busy()) all.push_back(lane.get());
+  for (const auto& lane : lanes_.of_streams()) all.push_back(lane.get());
   return all;
 }
 
@@ -35,7 +35,7 @@ UsableMemory Heap::UsableBy(const BlockRequest& request) {
 Scope Heap::ScopeDue(StreamKey asker) const {
   const Locked lock(lock_);
   return (holder_ != kEveryone && holder_ != asker) ||
-                 lanes_.busy().size() > lane_limit_
+                 lanes_.of_streams().size() > lane_limit_
              ? Scope::kEverything
              : Scope::kHandedOver;
 }
@@ -50,7 +50,7 @@ bool Heap::Expose(const BlockRequest& request) {
 
 void Heap::MergeAllCaches() {
   inventory_.MergeCache(lanes_.idle());
-  for (const auto& lane : lanes_.busy()) inventory_.MergeCache(*lane);
+  for (const auto& lane : lanes_.of_streams()) inventory_.MergeCache(*lane);
 }
 
 void Heap::MergeCaches() {
@@ -69,13 +69,13 @@ Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker,
       if (!work.finished()) Depend(&found.others, *work.timeline, work.stamp);
     }
   }
-  for (const auto& lane : lanes_.busy()) {
+  for (const auto& lane : lanes_.of_streams()) {
     if (lane->key() == asker) {
       if (scope == Scope::kHandedOver) DependOnSpans(&found.own, *lane);
     } else if (InScope(*lane, scope)) {
       // Whole blocks stay cached for as long as their stream may want them.
       if (policy_.splits || lane->timeline->closed() ||
-          lanes_.busy().size() > lane_limit_) {
+          lanes_.of_streams().size() > lane_limit_) {
         inventory_.MergeCache(*lane);
       }
       DependOnSpans(&found.others, *lane);
@@ -109,7 +109,7 @@ void Heap::SweepInto(Lane& to, Scope scope, StreamKey asker) {
       ++entry;
     }
   }
-  for (const auto& lane : lanes_.busy()) {
+  for (const auto& lane : lanes_.of_streams()) {
     if (lane->key() == asker || !InScope(*lane, scope)) continue;
     const Timeline& timeline = *lane->timeline;
     // A stamp means nothing on another timeline, so only finished work crosses.
@@ -123,7 +123,7 @@ void Heap::SweepInto(Lane& to, Scope scope, StreamKey asker) {
   }
   if (scope == Scope::kEverything) {
     lanes_.DropEmpty(asker);
-    lane_limit_ = NextLaneLimit(lanes_.busy().size());
+    lane_limit_ = NextLaneLimit(lanes_.of_streams().size());
     holder_ = &to == &lanes_.idle() ? kEveryone : asker;
   }
   handed_over_ = 0;
@@ -174,7 +174,7 @@ Block* Heap::ClaimReady(const BlockRequest& request, Reach reach) {
     }
   }
   const Lane& home = HomeOf(request);
-  for (const auto& lane : lanes_.busy()) {
+  for (const auto& lane : lanes_.of_streams()) {
     Block* span =
         lane.get() != &home ? SearchLane(*lane, request, reach) : nullptr;
     if (span != nullptr && home.Follows(*lane->timeline, span->stamp)) {
@@ -206,7 +206,7 @@ Pending Heap::ClaimBusy(const BlockRequest& request, Reach reach) {
   const Lane& home = HomeOf(request);
   Lane* richest = nullptr;
   Block* span = nullptr;
-  for (const auto& lane : lanes_.busy()) {
+  for (const auto& lane : lanes_.of_streams()) {
     // One wait for the device frees all that is held back, not just one span.
     if (lane.get() == &home || lane->key() == kDeviceKey ||
         (richest && lane->bytes() <= richest->bytes())) {
@@ -268,7 +268,7 @@ std::size_t Heap::InFlight(const Lane& home) const {
     }
   }
   std::size_t own = 0;
-  for (const auto& lane : lanes_.busy()) {
+  for (const auto& lane : lanes_.of_streams()) {
     lane->spans.ForEach([&](const Block* span) {
       if (!counts(*lane->timeline, span->stamp)) return;
       (lane.get() == &home ? own : bytes) += span->size;

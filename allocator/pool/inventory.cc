@@ -16,6 +16,7 @@ namespace cucache::detail {
 }
 
 [[gnu::noinline, gnu::flatten]] void Inventory::BoundCache(Lane& lane) {
+  // A dip fills the cache, so this is where growth hears of it most cheaply.
   if (accounts_.in_use < dip_) accounts_.before_climb = accounts_.held;
   const auto evict = Evictor(lane);
   if (EvictBulky(lane.cache, cache_budget_, evict)) return;

@@ -19,10 +19,10 @@ Lane* Lanes::Search(StreamKey key) {
 Lane& Lanes::Make(StreamKey key, Timeline* timeline) {
   // Whatever may throw comes first.
   if (spares_.empty()) spares_.push_back(std::make_unique<Lane>(key));
-  busy_.reserve(std::bit_ceil(busy_.size() + 1));
+  of_streams_.reserve(std::bit_ceil(of_streams_.size() + 1));
   by_key_[key] = {spares_.back().get(), 0};
 
-  Lane& lane = *busy_.emplace_back(std::move(spares_.back()));
+  Lane& lane = *of_streams_.emplace_back(std::move(spares_.back()));
   spares_.pop_back();
   lane.spans.owner = key;
   lane.timeline = timeline->shared_from_this();
@@ -31,7 +31,7 @@ Lane& Lanes::Make(StreamKey key, Timeline* timeline) {
 
 void Lanes::DropEmpty(StreamKey keep) {
   spares_.reserve(kSpares);
-  for (std::unique_ptr<Lane>& lane : busy_) {
+  for (std::unique_ptr<Lane>& lane : of_streams_) {
     if (lane->bytes() != 0 || lane->key() == keep) continue;
     Slot& slot = slots_[SlotOf(by_key_.extract(lane->key()).mapped().name)];
     if (slot.lane == lane.get()) slot = {};
@@ -41,7 +41,7 @@ void Lanes::DropEmpty(StreamKey keep) {
     if (spares_.size() < kSpares) spares_.push_back(std::move(lane));
     lane.reset();
   }
-  std::erase(busy_, nullptr);
+  std::erase(of_streams_, nullptr);
 }
 
 void Lanes::Publish(StreamKey name, Lane& lane) {
@@ -57,7 +57,7 @@ void Lanes::UnpublishAll() {
 }
 
 std::size_t Lanes::host_bytes() const {
-  return (busy_.size() + spares_.size()) * sizeof(Lane);
+  return (of_streams_.size() + spares_.size()) * sizeof(Lane);
 }
 
 }  // namespace cucache::detail

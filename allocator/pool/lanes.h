@@ -39,7 +39,9 @@ class Lanes {
   Lane& idle() { return idle_; }
   const Lane& idle() const { return idle_; }
   // The others, oldest first.
-  const std::vector<std::unique_ptr<Lane>>& busy() const { return busy_; }
+  const std::vector<std::unique_ptr<Lane>>& of_streams() const {
+    return of_streams_;
+  }
 
   Lane* Find(StreamKey key) {
     Lane* lane = Named(key);
@@ -86,7 +88,7 @@ class Lanes {
   Slot last_;  // A copy of the one that was last found.
   std::array<Slot, kSlots> slots_{};
   Lane idle_{kIdleKey};
-  std::vector<std::unique_ptr<Lane>> busy_;
+  std::vector<std::unique_ptr<Lane>> of_streams_;
   std::vector<std::unique_ptr<Lane>> spares_;
   struct Entry {
     Lane* lane;

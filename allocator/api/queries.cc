@@ -15,8 +15,9 @@ BlockInfo::State StateOf(const Block& block) {
   using State = BlockInfo::State;
   if (block.live()) return State::kLive;
   if (block.state == Block::kCached) return State::kCached;
-  const bool free =
-      block.state == Block::kFree && RoleOf(block.owner) != Role::kGraph;
+  const bool free = block.state == Block::kFree &&
+                    RoleOf(block.owner) != Role::kGraph &&
+                    block.owner != kDeviceKey;
   return free ? State::kFree : State::kPending;
 }
 
@@ -115,7 +116,7 @@ bool CuMemoryAllocator::CanAllocate(std::size_t bytes, int device,
   std::size_t others = 0;
   for (const auto& rival : RivalsOf(*state_, pool)) {
     if (detail::CaptureGate::IsShut()) break;
-    others += rival->heap().Survey(false, false).releasable;
+    others += rival->heap().Survey(bytes, false, false).releasable;
   }
   return pool.CouldSupply(
       detail::RoundUp(bytes + options().guard_bytes, kMinAlignment), others,

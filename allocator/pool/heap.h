@@ -35,7 +35,7 @@ struct Outstanding {
 };
 
 struct Unused {
-  std::size_t largest = 0;     // The largest block that it could make.
+  bool fits = false;           // The request could be cut from it.
   std::size_t releasable = 0;  // What could go back to the driver.
 };
 
@@ -47,10 +47,10 @@ class Heap {
 
   const Policy& policy() const { return policy_; }
 
-  // ---- The hit, for a stream whose name the slow functions have published.
-  // ---- Each gives up at the first surprise, a lock that is taken included.
-  // Neither makes a call but as its last act, so that its caller needs no stack
-  // frame.
+  // ---- The hit, for a stream whose name has been published. ----
+
+  // Each gives up at the first surprise, even a lock that is taken. They make
+  // only tail calls, so the public functions need no stack frame.
 
   // Gives a block from memory at hand, or else what `otherwise` does. With
   // `kInlineMiss`, for callers that mostly miss, it is all one function.
@@ -178,8 +178,9 @@ class Heap {
   std::list<View> TakeSpentViews();
 
   // Claims whole segments or chunks, until `enough` bytes, leaving `floor`
-  // held.
-  std::list<Pending> ClaimReleasable(std::size_t enough, std::size_t floor);
+  // held. With `idle_only` it takes none that would have to be waited for.
+  std::list<Pending> ClaimReleasable(std::size_t enough, std::size_t floor,
+                                     bool idle_only = false);
   // Claims the segment that would serve the request, but is too large to cut.
   std::list<Pending> ClaimTooLarge(const BlockRequest& request);
   // Evicts `bytes` or more from all caches, by size x age.
@@ -200,7 +201,7 @@ class Heap {
 
   // What a request could have, if it waited for all the work that it may. While
   // a scope is open that is less, and depends on whether it is the asker's.
-  Unused Survey(bool gate_shut, bool scoped) const;
+  Unused Survey(std::size_t size, bool gate_shut, bool scoped) const;
   // The start of the region that has `pointer`, or null.
   void* RegionOf(const void* pointer) const;
   // Copies, by address: of the block around `pointer`, and of all.

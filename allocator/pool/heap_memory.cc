@@ -113,12 +113,13 @@ Block* Heap::Commit(const Obtained& got, Zone zone,
              : nullptr;
 }
 
-std::list<Pending> Heap::ClaimReleasable(std::size_t enough,
-                                         std::size_t floor) {
+std::list<Pending> Heap::ClaimReleasable(std::size_t enough, std::size_t floor,
+                                         bool idle_only) {
   const Locked lock(lock_);
   std::list<Pending> claims;
   std::size_t most = Minus(inventory_.accounts().held, floor);
   for (Lane* lane : AllLanes()) {
+    if (idle_only && lane != &lanes_.idle()) break;
     std::vector<Block*> spans = lane->spans.List();
     std::erase_if(spans, [&](const Block* span) {
       return span->size < tuning::kPage && !Arena::IsWholeRegion(span);

@@ -24,7 +24,7 @@ std::size_t BytesOf(const std::list<Pending>& pending) {
 
 }  // namespace
 
-Unused Heap::Survey(bool gate_shut, bool scoped) const {
+Unused Heap::Survey(std::size_t size, bool gate_shut, bool scoped) const {
   const auto reachable = [&](const Timeline* timeline, std::uint64_t stamp) {
     return !gate_shut || timeline == nullptr || timeline->Finished(stamp) ||
            timeline->Marked(stamp);
@@ -61,8 +61,11 @@ Unused Heap::Survey(bool gate_shut, bool scoped) const {
     const Block* first = unused[i];
     while (i + 1 < unused.size() && unused[i]->right == unused[i + 1]) ++i;
     const Range run{first->address, unused[i]->end() - first->address};
-    if (policy_.splits) found.largest = std::max(found.largest, run.size);
     const bool whole = first->left == nullptr && unused[i]->right == nullptr;
+    found.fits |=
+        policy_.reuses && run.size >= size &&
+        (policy_.splits ||
+         (whole && run.size <= LargestFor(inventory_.accounts(), size)));
     // A view makes whole chunks as good as released.
     if (gate_shut && (whole || !policy_.stitches)) continue;
     found.releasable +=
@@ -134,12 +137,16 @@ void Heap::FillStats(CuAllocatorStats* stats) const {
       stats->graph_bytes += lane->bytes();
       continue;
     }
+    if (lane->key() == kDeviceKey) {
+      stats->pending_bytes += lane->bytes();
+      continue;
+    }
     stats->free_bytes += lane->spans.bytes();
     stats->largest_free_bytes =
         std::max({stats->largest_free_bytes, lane->cache.Largest(),
                   lane->spans.Largest()});
   }
-  stats->pending_bytes = BytesOf(pending_);
+  stats->pending_bytes += BytesOf(pending_);
   stats->streams = lanes_.of_streams().size();
   stats->bookkeeping_bytes += sizeof(*this) + lanes_.host_bytes();
 }

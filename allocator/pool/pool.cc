@@ -93,13 +93,13 @@ bool Pool::CouldSupply(std::size_t size, std::size_t others, bool scoped) {
         "query the device's free memory");
   }
   const std::lock_guard lock(mutex_);
-  const Unused unused = heap_.Survey(CaptureGate::IsShut(), scoped);
+  const Unused unused = heap_.Survey(size, CaptureGate::IsShut(), scoped);
   const Accounts accounts = heap_.accounts();
   if (accounts.in_use + size > accounts.limit) return false;
   const std::size_t room =
       std::min(available + others + unused.releasable,
                Minus(accounts.limit, accounts.held - unused.releasable));
-  return size <= unused.largest || DriverFootprint(size) <= room;
+  return unused.fits || DriverFootprint(size) <= room;
 }
 
 std::size_t Pool::PitchAlignment() {

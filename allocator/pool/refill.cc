@@ -72,7 +72,12 @@ Shortage Refill::Assess(const BlockRequest& request, Stitching stitching) {
   const Policy& policy = heap_.policy();
   const bool in_flight =
       policy.splits && (policy.overlaps || handoff_.stalling());
-  return heap_.Assess(request, in_flight, stitching);
+  Shortage shortage = heap_.Assess(request, in_flight, stitching);
+  // What is in flight dips at every step, but the memory for it stays.
+  peak_in_flight_ =
+      in_flight ? std::max(peak_in_flight_, shortage.in_flight) : 0;
+  if (shortage.in_flight != 0) shortage.in_flight = peak_in_flight_;
+  return shortage;
 }
 
 std::size_t Refill::ExcessOf(const BlockRequest& request, Stitching stitching) {
@@ -84,14 +89,20 @@ Block* Refill::StayWithinFactor(const BlockRequest& request, Reach reach) {
   // The first is the quicker to tell, and mostly enough.
   if (ExcessOf(request, Stitching::kNever) == 0 || ExcessOf(request) == 0)
     return nullptr;
+  const Policy& policy = heap_.policy();
+  // Idle segments that are too small for everyone would keep streams borrowing
+  // from each other for ever.
+  if (handoff_.stalling() && policy.splits && !policy.stitches) {
+    ReleaseUnused(heap_.accounts().reservation, true);
+    if (ExcessOf(request) == 0) return nullptr;
+  }
   if (Block* block = handoff_.Borrow(request, reach)) return block;
   // Blocks that were handed over merge only once they have finished. And what
   // could be released can as well be stitched, once it has.
-  const bool stitches = heap_.policy().stitches;
-  handoff_.Settle(stitches ? Scope::kEverything : Scope::kHandedOver,
+  handoff_.Settle(policy.stitches ? Scope::kEverything : Scope::kHandedOver,
                   request.asker());
   if (Block* block = Reuse(request, reach)) return block;
-  if (!stitches) MakeRoom(request);
+  if (!policy.stitches) MakeRoom(request);
   return nullptr;
 }
 

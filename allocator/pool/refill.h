@@ -48,7 +48,7 @@ class Refill {
   // Gives a block only if the segment could not go, and is cut after all.
   Block* ExchangeSegment(const BlockRequest& request);
   void MakeRoom(const BlockRequest& request);
-  Status ReleaseUnused(std::size_t floor);
+  Status ReleaseUnused(std::size_t floor, bool idle_only = false);
   Status Release(std::list<Pending> claims);
   // Throws DriverError unless a call succeeded, or was skipped for the sake of
   // a capture or because the process is ending.
@@ -58,7 +58,8 @@ class Refill {
   Handoff& handoff_;
   MemorySource& source_;
   const SourceSettings settings_;
-  std::list<View> spent_views_;  // Still mapped.
+  std::list<View> spent_views_;     // Still mapped.
+  std::size_t peak_in_flight_ = 0;  // Since the stalls began.
   bool reserved_ = false;
   bool driver_ran_out_ = false;
 };

@@ -46,9 +46,9 @@ void Refill::MakeRoom(const BlockRequest& request) {
   ReleaseUnused(0);
 }
 
-Status Refill::ReleaseUnused(std::size_t floor) {
+Status Refill::ReleaseUnused(std::size_t floor, bool idle_only) {
   if (CaptureGate::IsShut()) return Status::kCaptureUnsupported;
-  return Release(heap_.ClaimReleasable(kUnlimited, floor));
+  return Release(heap_.ClaimReleasable(kUnlimited, floor, idle_only));
 }
 
 Status Refill::Release(std::list<Pending> claims) {
@@ -86,6 +86,7 @@ void Refill::CheckUnlessSkipped(Status status, const char* action) const {
 
 std::size_t Refill::Trim(std::size_t floor) {
   const Accounts before = heap_.accounts();
+  peak_in_flight_ = 0;
   heap_.SetReservation(std::min(before.reservation, floor));
   if (before.held <= floor) return 0;
   heap_.MergeCaches();

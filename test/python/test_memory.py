@@ -31,12 +31,13 @@ def test_statistics_follow_the_tensors(probe):
     assert torch.cuda.memory_stats()["allocation.all.freed"] == 2
 
 
-def test_peaks_and_totals_are_reset():
+def test_peaks_and_totals_are_reset(request):
     kept = empty(1000)
     empty(GIB)
     torch.cuda.empty_cache()
     assert torch.cuda.max_memory_reserved() >= GIB > torch.cuda.memory_reserved()
-    assert torch.cuda.memory_stats()["num_device_free"] >= 1
+    if request.config.getoption("allocator") != "mapped":  # It never calls cudaFree.
+        assert torch.cuda.memory_stats()["num_device_free"] >= 1
 
     torch.cuda.reset_peak_memory_stats()
     assert torch.cuda.max_memory_allocated() == 1024

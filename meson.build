@@ -18,7 +18,10 @@ dl_dep = cxx.find_library('dl', required: false)
 fmt_dep = dependency('fmt', version: '>=8.1')
 json_dep = dependency('nlohmann_json', version: '>=3.9')
 # The allocator library links to nothing but the CUDA runtime.
-fmt_headers_dep = fmt_dep.partial_dependency(compile_args: true, includes: true)
+fmt_headers_dep = declare_dependency(
+  dependencies: fmt_dep.partial_dependency(compile_args: true, includes: true),
+  compile_args: '-DFMT_HEADER_ONLY',
+)
 
 # Meson's own CUDA dependency rejects toolkits that were assembled from wheels,
 # and prefers the static runtime, so the toolkit is located here.

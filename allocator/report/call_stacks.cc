@@ -1,7 +1,5 @@
 #include "report/call_stacks.h"
 
-// The library links to nothing but the CUDA runtime.
-#define FMT_HEADER_ONLY
 #include <fmt/format.h>
 #include <unwind.h>
 

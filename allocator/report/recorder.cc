@@ -1,7 +1,5 @@
 #include "report/recorder.h"
 
-// The library links to nothing but the CUDA runtime.
-#define FMT_HEADER_ONLY
 #include <fmt/format.h>
 
 #include <algorithm>

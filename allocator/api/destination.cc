@@ -13,8 +13,9 @@ void DependOnAllDevices(AllocatorState& state, Dependencies* work) {
 void DependOnTaker(AllocatorState& state, const Pool& pool, StreamKey taker,
                    StreamRef freer, Dependencies* work) {
   if (RoleOf(taker) == Role::kStream) {
-    if (const auto timeline = state.streams.Find(taker))
+    if (const auto timeline = state.streams.Find(taker)) {
       Depend(work, *timeline);
+    }
   } else if (RoleOf(taker) != Role::kRaw) {
     // A synchronous taker, as under wait_on_free, named no stream either.
     Depend(work, *state.devices.Timelines(pool.device()).defaults);
@@ -118,8 +119,9 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
     if (own) pool.CountRawMark();
   }
   // In a cache, host memory would lose the stamp that has just been marked.
-  if ((!own || (raw && host)) && caller.timeline != nullptr)
+  if ((!own || (raw && host)) && caller.timeline != nullptr) {
     Depend(&others, *caller.timeline);
+  }
   // Host memory is reused only once it is seen to be idle, and beside a scope
   // the default streams cannot be asked later.
   if (own && host && IsDefault(caller.key) && CaptureGate::IsShut()) {
@@ -133,8 +135,9 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
 bool WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
                   bool everything) {
   Dependencies& after = destination->after;
-  if (Timeline* timeline = destination->caller.timeline)
+  if (Timeline* timeline = destination->caller.timeline) {
     Depend(&after, *timeline);
+  }
   const auto wait = [&](Timeline& timeline, std::uint64_t stamp) {
     pool.CountWait();
     return timeline.Wait(stamp) == Status::kSuccess;

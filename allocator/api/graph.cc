@@ -59,8 +59,9 @@ GraphPool& GraphPool::operator=(GraphPool&&) noexcept = default;
 GraphPool::~GraphPool() = default;
 
 GraphScope::GraphScope(GraphPool& pool) {
-  if (pool.lease_ == nullptr)
+  if (pool.lease_ == nullptr) {
     throw InvalidArgument("the GraphPool was moved from");
+  }
   scope_ = std::make_unique<detail::OpenScope>(pool.lease_);
 }
 

@@ -229,8 +229,9 @@ void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
         state.observers.Allocated(pool, pointer, layout.bytes)) {
       users.checked_bytes = layout.bytes;
     }
-    if (shared || users.checked_bytes != 0)
+    if (shared || users.checked_bytes != 0) {
       pool.heap().AddUsers(pointer, users);
+    }
   } catch (...) {
     allocator.Free(pointer, StreamRef::Synchronous());
     throw;

@@ -11,8 +11,9 @@ Shortcut Shortcuts::Ask(Call call, StreamRef stream, Devices& devices) const {
   const Shortcut known = call == Call::kMalloc ? For<Call::kMalloc>(stream)
                                                : For<Call::kFree>(stream);
   Pool* last = Load(by_device_[Slot(this_thread.device)]);
-  if (known.pool != nullptr || last == nullptr || stream.state() != nullptr)
+  if (known.pool != nullptr || last == nullptr || stream.state() != nullptr) {
     return known;
+  }
 
   Driver& driver = *devices.driver();
   const bool named = stream.form() == StreamRef::Form::kRaw;

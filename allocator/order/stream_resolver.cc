@@ -123,8 +123,9 @@ Caller StreamResolver::ResolveLongLived(StreamHandle handle, int device,
     // Under one lock, or another thread's Free might not find the taker.
     const Locked lock(lock_);
     timeline = handles_.try_emplace(handle, made).first->second;
-    if (kept_.try_emplace(timeline->key(), timeline).second)
+    if (kept_.try_emplace(timeline->key(), timeline).second) {
       ++timeline->keepers;
+    }
   }
   timeline->MarkIfWanted();
   const CaptureInfo capture = ask ? CaptureOf(0, handle) : CaptureInfo{};

@@ -89,8 +89,9 @@ Growth MappedStep(const Accounts& accounts, Zone zone, const Shortage& shortage,
       std::min(std::max(held / tuned.step_share,
                         Minus(held, accounts.before_climb) / tuned.climb_share),
                Minus(most, held));
-  if (held < tuning::kDoubleBelow)
+  if (held < tuning::kDoubleBelow) {
     ample = std::min(held, tuning::kDoubleBelow - held);
+  }
   if (zone == kSmallZone) ample = 0;
 
   std::size_t bytes =

@@ -50,8 +50,9 @@ class Turns {
   // The stream in search of memory is another than the last.
   void Changed(std::uint64_t now) { changes_.Count(now); }
   void Grew(std::uint64_t now, std::size_t held) {
-    if (held >= tuning::kPoolWorthTurns)
+    if (held >= tuning::kPoolWorthTurns) {
       growing_until_ = now + tuning::kSettling;
+    }
   }
   void Collided(std::uint64_t now) {
     parallel_until_ = now + tuning::kSettling;

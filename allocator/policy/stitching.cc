@@ -34,8 +34,9 @@ std::optional<std::size_t> FindInView(std::span<const Range> runs,
     const std::size_t head =
         start < offset ? Minus(FreeAt(free, run.address).end(), run.address)
                        : 0;
-    if (head != 0 && offset + std::min(head, run.size) >= start + size)
+    if (head != 0 && offset + std::min(head, run.size) >= start + size) {
       return start;
+    }
     if (head < run.size && &run != &runs.back()) {
       const Range tail = FreeAt(free, run.end() - 1);
       const std::size_t bytes =
@@ -69,8 +70,9 @@ ViewPlan PlanView(const Chunks& chunks, FreeRanges free, std::size_t size,
   }
   FreeEnd last;
   for (const FreeEnd& end : lasts) {
-    if (end.bytes > last.bytes && end.chunk.address != first.chunk.address)
+    if (end.bytes > last.bytes && end.chunk.address != first.chunk.address) {
       last = end;
+    }
   }
   // Largest first, so that there are few; but what a hole follows can be
   // extended, and so is kept for last.
@@ -100,8 +102,9 @@ bool ShouldStitch(const Accounts& accounts, const Shortage& shortage,
                   std::size_t stitchable, Stitching stitching) {
   const std::size_t lacking =
       RoundUp(Minus(shortage.size, stitchable), tuning::kPage);
-  if (stitching == Stitching::kNever || lacking >= shortage.to_map)
+  if (stitching == Stitching::kNever || lacking >= shortage.to_map) {
     return false;
+  }
   const std::size_t close = Scale(accounts.PeakWith(shortage.size),
                                   MappedTuning(accounts.factor).grow_within);
   return stitching == Stitching::kIfPossible ||

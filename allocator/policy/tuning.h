@@ -86,9 +86,27 @@ struct Mapped {
   std::size_t chunk_share;
   std::size_t chunk_step_share;
 };
-inline constexpr Mapped kUsual{700, 100, 20, 0.75, 1.04, 1.02, 0, 0};
+inline constexpr Mapped kUsual{
+    .cache_share = 700,
+    .step_share = 100,
+    .climb_share = 20,
+    .dip = 0.75,
+    .step_within = 1.04,
+    .grow_within = 1.02,
+    .chunk_share = 0,
+    .chunk_step_share = 0,
+};
 // For a memory_factor under kTightFactor: less memory, for twice the calls.
-inline constexpr Mapped kTight{4000, 200, 50, 0.9, 1.02, 1.01, 33, 8};
+inline constexpr Mapped kTight{
+    .cache_share = 4000,
+    .step_share = 200,
+    .climb_share = 50,
+    .dip = 0.9,
+    .step_within = 1.02,
+    .grow_within = 1.01,
+    .chunk_share = 33,
+    .chunk_step_share = 8,
+};
 inline constexpr double kTightFactor = 1.04;
 // A pool doubles until it has this much.
 inline constexpr std::size_t kDoubleBelow = 64 * kMiB;
@@ -125,7 +143,7 @@ inline constexpr std::uint64_t kTurnBurst = 32;
 inline constexpr std::uint64_t kTurnMemory = 1000;
 // For shorter turns it is worth it this long after a pool of this size has
 // grown.
-inline constexpr std::uint64_t kSettling = 100000;
+inline constexpr std::uint64_t kSettling = 100'000;
 inline constexpr std::size_t kPoolWorthTurns = 32 * kMiB;
 // A block that one stream passed to another serves no one until its work is
 // asked about. That is done once such blocks add up to this share of the peak.

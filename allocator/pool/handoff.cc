@@ -26,25 +26,26 @@ void Handoff::ResumeRawMarks(const Dependencies& wanted) {
   constexpr std::int64_t kMost = INT64_MAX / tuning::kRawMarksGrowth;
   for (const Dependency& work : wanted) {
     if (work.timeline->role() != Role::kRaw) continue;
-    if (raw_marks_left_ <= 0)
+    if (raw_marks_left_ <= 0) {
       raw_marks_ = std::min(raw_marks_, kMost) * tuning::kRawMarksGrowth;
+    }
     raw_marks_left_ = raw_marks_;
   }
 }
 
-bool Handoff::Collect(const BlockRequest& request, Scope scope) {
+bool Handoff::Collect(const BlockRequest& request, Extent extent) {
   const StreamKey asker = request.asker();
   const Outstanding outstanding =
-      heap_.FindOutstanding(scope, asker, request.size);
+      heap_.FindOutstanding(extent, asker, request.size);
   if (outstanding.nothing) return false;
   Ask(outstanding.others);
   ResumeRawMarks(outstanding.others);
   for (const Dependency& work : outstanding.overdue) Wait(work);
   if (TakeTurn(asker) && !request.idle && heap_.policy().splits &&
       ReadyToAdopt(request.caller, outstanding)) {
-    heap_.Adopt(request.caller, scope, outstanding.others);
+    heap_.Adopt(request.caller, extent, outstanding.others);
   } else {
-    heap_.Sweep(scope, asker);
+    heap_.Sweep(extent, asker);
   }
   return true;
 }
@@ -110,22 +111,23 @@ Block* Handoff::Borrow(const BlockRequest& request, Reach reach) {
   return heap_.KeepSurplus(claim.block, request);
 }
 
-Status Handoff::Settle(Scope scope, StreamKey asker) {
+Status Handoff::Settle(Extent extent, StreamKey asker) {
   Status first = Status::kSuccess;
-  for (const Dependency& work : heap_.FindOutstanding(scope, asker).others) {
+  for (const Dependency& work : heap_.FindOutstanding(extent, asker).others) {
     const Status status = Wait(work);
     if (first == Status::kSuccess) first = status;
   }
-  heap_.Sweep(scope, asker);
+  heap_.Sweep(extent, asker);
   return first;
 }
 
 void Handoff::MarkAll() {
   heap_.MergeCaches();
   for (const Dependency& work :
-       heap_.FindOutstanding(Scope::kEverything, kIdleKey).others) {
-    if (work.timeline->MarkLate(work.stamp) == Status::kNotSupported)
+       heap_.FindOutstanding(Extent::kEverything, kIdleKey).others) {
+    if (work.timeline->MarkLate(work.stamp) == Status::kNotSupported) {
       Wait(work);
+    }
   }
 }
 

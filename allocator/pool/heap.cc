@@ -50,8 +50,9 @@ void* Heap::LendTo(const BlockRequest& request, Block* block) {
   Lane* lane = lanes_.Named(name);
   if (lane == nullptr) return nullptr;
   Block* block = inventory_.TakeNewest(*lane, size, alignment);
-  if (block == nullptr && !MustCollect(lane->key()))
+  if (block == nullptr && !MustCollect(lane->key())) {
     block = TakeAtHand(*lane, size, alignment);
+  }
   return block != nullptr ? inventory_.Lend(block, size, this_thread.tag)
                           : nullptr;
 }
@@ -119,12 +120,14 @@ bool Heap::Free(const void* pointer, const Destination& destination) {
   Block* block = FindLive(pointer);
   if (block == nullptr) return false;
   // Made even if the block goes elsewhere, so that its next Free can be a hit.
-  if (destination.hit_name != 0)
+  if (destination.hit_name != 0) {
     LaneOf(destination.caller, destination.hit_name);
+  }
   Lane* lane = LaneFor(destination);
   if (block->state == Block::kWatched) users_.erase(block);
-  if (destination.observer != nullptr)
+  if (destination.observer != nullptr) {
     destination.observer->Saw(block->address);
+  }
   const bool last = inventory_.IsLastToMerge(*block);
   inventory_.Reclaim(block);
   if (!destination.after.empty() && destination.graphs.empty()) {
@@ -210,14 +213,16 @@ void Heap::Keep(Lane& lane, Block* block) {
 void Heap::CountPassed(const Lane* lane, std::size_t bytes) {
   if (lane != nullptr && lane->key() == kDeviceKey) {
     inventory_.accounts().defers = true;
-    if (WorthAWait(policy_, inventory_.accounts(), lane->bytes() + bytes))
+    if (WorthAWait(policy_, inventory_.accounts(), lane->bytes() + bytes)) {
       exempt_ = kNoOne;
+    }
     return;
   }
   passed_between_threads_ += lane != nullptr;
   handed_over_ += bytes;
-  if (handed_over_ > HandedOverBudget(inventory_.accounts().peak))
+  if (handed_over_ > HandedOverBudget(inventory_.accounts().peak)) {
     exempt_ = kNoOne;
+  }
 }
 
 Dependencies Heap::WorkBefore(const GraphMemory& graph) const {

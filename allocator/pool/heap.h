@@ -21,7 +21,7 @@
 namespace cucache::detail {
 
 // Which of other streams' free memory a search is for.
-enum class Scope {
+enum class Extent {
   kHandedOver,  // What was passed between streams, and so is no stream's.
   kEverything,
 };
@@ -34,6 +34,7 @@ struct Outstanding {
   bool nothing = false;  // There is no such memory, nor any other lane.
 };
 
+// What a pool's unused memory could do for a request.
 struct Unused {
   bool fits = false;           // The request could be cut from it.
   std::size_t releasable = 0;  // What could go back to the driver.
@@ -125,20 +126,20 @@ class Heap {
     const StreamKey exempt = exempt_.load(std::memory_order_relaxed);
     return exempt != kEveryone && exempt != asker;
   }
-  Scope ScopeDue(StreamKey asker) const;
+  Extent ExtentDue(StreamKey asker) const;
   // Puts all lanes' memory where the searches below will see it. Returns
   // whether any was cached.
   bool Expose(const BlockRequest& request);
   void MergeCaches();
   // `size` is that of the request, if there is one.
-  Outstanding FindOutstanding(Scope scope, StreamKey asker,
+  Outstanding FindOutstanding(Extent extent, StreamKey asker,
                               std::size_t size = 0);
   // Makes idle the memory whose work has finished, but for `asker`'s, and drops
   // the lanes that are left empty.
-  void Sweep(Scope scope, StreamKey asker);
+  void Sweep(Extent extent, StreamKey asker);
   // The same, but gives `caller` that memory, all idle memory, and what else it
   // follows. If some of the work of `others` is still ahead of it, just sweeps.
-  void Adopt(const Caller& caller, Scope scope, const Dependencies& others);
+  void Adopt(const Caller& caller, Extent extent, const Dependencies& others);
 
   // Claims memory that the request may use with no CUDA call, or gives null.
   Block* ClaimReady(const BlockRequest& request, Reach reach);
@@ -271,7 +272,7 @@ class Heap {
   std::vector<Lane*> AllLanes() CUCACHE_REQUIRES(lock_);
   Block* SearchLane(const Lane& lane, const BlockRequest& request,
                     Reach reach) const CUCACHE_REQUIRES(lock_);
-  void SweepInto(Lane& to, Scope scope, StreamKey asker)
+  void SweepInto(Lane& to, Extent extent, StreamKey asker)
       CUCACHE_REQUIRES(lock_);
   void Transfer(Lane& from, Block* span, Lane& to) CUCACHE_REQUIRES(lock_);
   std::size_t InFlight(const Lane& home) const CUCACHE_REQUIRES(lock_);
@@ -298,6 +299,7 @@ class Heap {
   // What was held when the limit was last set, which may be above it.
   std::size_t held_at_limit_ CUCACHE_GUARDED_BY(lock_) = 0;
 
+  // For lists of spans, so that a sweep seldom allocates.
   std::vector<Block*> scratch_ CUCACHE_GUARDED_BY(lock_);
 
   const Policy policy_;

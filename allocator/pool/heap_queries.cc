@@ -45,8 +45,9 @@ Unused Heap::Survey(std::size_t size, bool gate_shut, bool scoped) const {
     const auto add = [&](const Block* block) {
       const std::uint64_t stamp =
           block->state == Block::kFree ? block->stamp : lane->now();
-      if (own || reachable(lane->timeline.get(), stamp))
+      if (own || reachable(lane->timeline.get(), stamp)) {
         unused.push_back(block);
+      }
     };
     lane->spans.ForEach(add);
     lane->cache.ForEachBin(

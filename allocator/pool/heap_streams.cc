@@ -6,8 +6,8 @@
 namespace cucache::detail {
 namespace {
 
-bool InScope(const Lane& lane, Scope scope) {
-  return scope == Scope::kEverything || lane.key() == kDefaultsKey ||
+bool Within(const Lane& lane, Extent extent) {
+  return extent == Extent::kEverything || lane.key() == kDefaultsKey ||
          lane.key() == kDeviceKey;
 }
 
@@ -32,19 +32,20 @@ UsableMemory Heap::UsableBy(const BlockRequest& request) {
   return {HomeOf(request), shared, lanes_.idle()};
 }
 
-Scope Heap::ScopeDue(StreamKey asker) const {
+Extent Heap::ExtentDue(StreamKey asker) const {
   const Locked lock(lock_);
   return (holder_ != kEveryone && holder_ != asker) ||
                  lanes_.of_streams().size() > lane_limit_
-             ? Scope::kEverything
-             : Scope::kHandedOver;
+             ? Extent::kEverything
+             : Extent::kHandedOver;
 }
 
 bool Heap::Expose(const BlockRequest& request) {
   const Locked lock(lock_);
   if (inventory_.cached() == 0) return false;
-  for (Lane* lane : AllLanes())
+  for (Lane* lane : AllLanes()) {
     inventory_.Expose(*lane, request.size, request.alignment);
+  }
   return true;
 }
 
@@ -58,7 +59,7 @@ void Heap::MergeCaches() {
   MergeAllCaches();
 }
 
-Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker,
+Outstanding Heap::FindOutstanding(Extent extent, StreamKey asker,
                                   std::size_t size) {
   const Locked lock(lock_);
   Outstanding found;
@@ -71,8 +72,8 @@ Outstanding Heap::FindOutstanding(Scope scope, StreamKey asker,
   }
   for (const auto& lane : lanes_.of_streams()) {
     if (lane->key() == asker) {
-      if (scope == Scope::kHandedOver) DependOnSpans(&found.own, *lane);
-    } else if (InScope(*lane, scope)) {
+      if (extent == Extent::kHandedOver) DependOnSpans(&found.own, *lane);
+    } else if (Within(*lane, extent)) {
       // Whole blocks stay cached for as long as their stream may want them.
       if (policy_.splits || lane->timeline->closed() ||
           lanes_.of_streams().size() > lane_limit_) {
@@ -100,7 +101,7 @@ void Heap::Transfer(Lane& from, Block* span, Lane& to) {
   inventory_.arena().Merge(to.spans, span, stamp);
 }
 
-void Heap::SweepInto(Lane& to, Scope scope, StreamKey asker) {
+void Heap::SweepInto(Lane& to, Extent extent, StreamKey asker) {
   for (auto entry = pending_.begin(); entry != pending_.end();) {
     if (AllFinished(entry->after)) {
       inventory_.arena().Merge(to.spans, entry->block, 0);
@@ -110,7 +111,7 @@ void Heap::SweepInto(Lane& to, Scope scope, StreamKey asker) {
     }
   }
   for (const auto& lane : lanes_.of_streams()) {
-    if (lane->key() == asker || !InScope(*lane, scope)) continue;
+    if (lane->key() == asker || !Within(*lane, extent)) continue;
     const Timeline& timeline = *lane->timeline;
     // A stamp means nothing on another timeline, so only finished work crosses.
     const bool same = &timeline == to.timeline.get();
@@ -121,7 +122,7 @@ void Heap::SweepInto(Lane& to, Scope scope, StreamKey asker) {
       }
     }
   }
-  if (scope == Scope::kEverything) {
+  if (extent == Extent::kEverything) {
     lanes_.DropEmpty(asker);
     lane_limit_ = NextLaneLimit(lanes_.of_streams().size());
     holder_ = &to == &lanes_.idle() ? kEveryone : asker;
@@ -130,21 +131,22 @@ void Heap::SweepInto(Lane& to, Scope scope, StreamKey asker) {
   exempt_ = holder_;
 }
 
-void Heap::Sweep(Scope scope, StreamKey asker) {
+void Heap::Sweep(Extent extent, StreamKey asker) {
   const Locked lock(lock_);
-  SweepInto(lanes_.idle(), scope, asker);
+  SweepInto(lanes_.idle(), extent, asker);
 }
 
-void Heap::Adopt(const Caller& caller, Scope scope,
+void Heap::Adopt(const Caller& caller, Extent extent,
                  const Dependencies& others) {
   const Locked lock(lock_);
   Lane& home = LaneOf(caller);
   Lane& idle = lanes_.idle();
   for (const Dependency& work : others) {
-    if (!home.Follows(*work.timeline, work.stamp))
-      return SweepInto(idle, scope, caller.key);
+    if (!home.Follows(*work.timeline, work.stamp)) {
+      return SweepInto(idle, extent, caller.key);
+    }
   }
-  SweepInto(home, scope, caller.key);
+  SweepInto(home, extent, caller.key);
   for (Block* span : idle.spans.List(&scratch_)) Transfer(idle, span, home);
 }
 

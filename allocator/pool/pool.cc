@@ -32,8 +32,9 @@ Accounts FirstAccounts(const SourceSettings& settings,
   accounts.factor = options.memory_factor;
   if (settings.kind == MemoryKind::kDevice) {
     accounts.device = InfoOf(settings).total_bytes;
-    if (options.cache_memory)
+    if (options.cache_memory) {
       accounts.reservation = options.initial_reservation;
+    }
   }
   if (const std::size_t limit = LimitOf(options, settings.kind)) {
     accounts.limit = limit;
@@ -63,7 +64,7 @@ void* Pool::Take(const BlockRequest& request) {
   if (heap_.MustCollect(request.asker())) {
     // If another thread is at it, this one need not wait.
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
-      handoff_.Collect(request, heap_.ScopeDue(request.asker()));
+      handoff_.Collect(request, heap_.ExtentDue(request.asker()));
     } else {
       handoff_.CountCollision();
     }
@@ -144,13 +145,13 @@ void Pool::SetLimit(std::size_t bytes) {
   heap_.SetLimit(bytes != 0 ? bytes : kUnlimited);
   if (bytes == 0 || heap_.accounts().held <= bytes) return;
   heap_.MergeCaches();
-  handoff_.Settle(Scope::kEverything);
+  handoff_.Settle(Extent::kEverything);
   refill_.ShrinkToLimit();
 }
 
 void Pool::AfterDeviceWait() {
   const std::lock_guard lock(mutex_);
-  heap_.Sweep(Scope::kHandedOver, kDefaultsKey);
+  heap_.Sweep(Extent::kHandedOver, kDefaultsKey);
 }
 
 Status Pool::Reset() {

@@ -64,7 +64,7 @@ void Refill::Reserve() {
 Block* Refill::Reuse(const BlockRequest& request, Reach reach) {
   if (Block* block = heap_.ClaimReady(request, reach)) return block;
   const bool exposed = heap_.Expose(request);
-  const bool collected = handoff_.Collect(request, Scope::kEverything);
+  const bool collected = handoff_.Collect(request, Extent::kEverything);
   return exposed || collected ? heap_.ClaimReady(request, reach) : nullptr;
 }
 
@@ -87,8 +87,9 @@ std::size_t Refill::ExcessOf(const BlockRequest& request, Stitching stitching) {
 // Gives a block if busy memory serves. Otherwise it releases what it can.
 Block* Refill::StayWithinFactor(const BlockRequest& request, Reach reach) {
   // The first is the quicker to tell, and mostly enough.
-  if (ExcessOf(request, Stitching::kNever) == 0 || ExcessOf(request) == 0)
+  if (ExcessOf(request, Stitching::kNever) == 0 || ExcessOf(request) == 0) {
     return nullptr;
+  }
   const Policy& policy = heap_.policy();
   // Idle segments that are too small for everyone would keep streams borrowing
   // from each other for ever.
@@ -99,7 +100,7 @@ Block* Refill::StayWithinFactor(const BlockRequest& request, Reach reach) {
   if (Block* block = handoff_.Borrow(request, reach)) return block;
   // Blocks that were handed over merge only once they have finished. And what
   // could be released can as well be stitched, once it has.
-  handoff_.Settle(policy.stitches ? Scope::kEverything : Scope::kHandedOver,
+  handoff_.Settle(policy.stitches ? Extent::kEverything : Extent::kHandedOver,
                   request.asker());
   if (Block* block = Reuse(request, reach)) return block;
   if (!policy.stitches) MakeRoom(request);
@@ -149,8 +150,9 @@ Block* Refill::Stitch(const BlockRequest& request) {
   UnmapSpentViews(false);
   ViewAddresses addresses;
   const Status status = source_.MapView(runs, &addresses);
-  if (status == Status::kNotSupported || status == Status::kOutOfMemory)
+  if (status == Status::kNotSupported || status == Status::kOutOfMemory) {
     return nullptr;
+  }
   settings_.driver.Check(status, "map a view of free memory");
   return heap_.AddView(addresses, std::move(runs), request);
 }
@@ -162,7 +164,7 @@ Block* Refill::LastResort(const BlockRequest& request) {
   Block* block = handoff_.Borrow(request, Reach::kFitting);
   if (block == nullptr) {
     // Once every stream has finished, all free memory merges.
-    settled = handoff_.Settle(Scope::kEverything);
+    settled = handoff_.Settle(Extent::kEverything);
     block = Reuse(request, Reach::kFitting);
   }
   // A view can use the same chunks that a release would give back.

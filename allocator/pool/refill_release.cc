@@ -8,8 +8,9 @@ namespace cucache::detail {
 void Refill::UnmapSpentViews(bool wait) {
   spent_views_.splice(spent_views_.end(), heap_.TakeSpentViews());
   if (!wait && heap_.policy().overlaps &&
-      spent_views_.size() < tuning::kSpentViews)
+      spent_views_.size() < tuning::kSpentViews) {
     return;
+  }
   spent_views_.remove_if([&](const View& view) {
     for (const Dependency& work : view.after) {
       if (!work.finished()) work.timeline->Poll(true);
@@ -42,7 +43,7 @@ void Refill::MakeRoom(const BlockRequest& request) {
   ReleaseUnused(0);
   if (ExcessOf(request) == 0) return;
   // An aligned block and its padding are released only when both are idle.
-  handoff_.Settle(Scope::kEverything);
+  handoff_.Settle(Extent::kEverything);
   ReleaseUnused(0);
 }
 
@@ -90,7 +91,7 @@ std::size_t Refill::Trim(std::size_t floor) {
   heap_.SetReservation(std::min(before.reservation, floor));
   if (before.held <= floor) return 0;
   heap_.MergeCaches();
-  const Status settled = handoff_.Settle(Scope::kEverything);
+  const Status settled = handoff_.Settle(Extent::kEverything);
   const Status released = ReleaseUnused(floor);
   UnmapSpentViews(true);
   CheckUnlessSkipped(settled, "wait for freed memory");

@@ -16,8 +16,9 @@ void Views::Add(const ViewAddresses& addresses, std::vector<Range> runs) {
     ++count;
     if (view.live == 0 && view.last_used < oldest->last_used) oldest = &view;
   }
-  if (count > tuning::kViews && oldest != &views_.back())
+  if (count > tuning::kViews && oldest != &views_.back()) {
     oldest->retired = true;
+  }
 }
 
 void Views::ListFree(const UsableMemory& usable) {
@@ -25,8 +26,9 @@ void Views::ListFree(const UsableMemory& usable) {
   free_.clear();
   usable.ForEachRun([&](Block* first, const Block* last) {
     // Only what reaches the end of a chunk can be in a view.
-    if (RoundUp(first->address, tuning::kPage) <= last->end())
+    if (RoundUp(first->address, tuning::kPage) <= last->end()) {
       firsts_.push_back(first);
+    }
   });
   std::sort(firsts_.begin(), firsts_.end(),
             [](Block* a, Block* b) { return a->address < b->address; });

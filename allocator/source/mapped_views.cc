@@ -9,8 +9,9 @@ Status MappedSource::MapView(std::span<const Range> runs, ViewAddresses* view) {
   if (view_room_.range.size < size) {
     Range reservation;
     // Without addresses the pool can still grow.
-    if (Reserve(size, &reservation) != Status::kSuccess)
+    if (Reserve(size, &reservation) != Status::kSuccess) {
       return Status::kNotSupported;
+    }
     if (view_room_.reservation != 0) ForgetView(view_room_.reservation);
     view_room_ = {reservation, reservation.address};
     views_[reservation.address] = 1;  // The room counts as one.

@@ -1,5 +1,48 @@
-# These go through the shipped CUDA driver, so they need the stand-in.
+# The random programs need only the simulator. With a toolkit they reach it
+# through the shipped CUDA driver.
+workload_test = executable(
+  'workload-test',
+  'actor.cc',
+  'actor_graphs.cc',
+  have_cuda ? 'machine_standin.cc' : 'machine_direct.cc',
+  'workload.cc',
+  'workload_test.cc',
+  dependencies: [cucache_dep, test_dep] + (have_cuda ? [standin_dep] : []),
+  override_options: test_options,
+)
+foreach tag, suites : {'random': ['threads'], 'failures': []}
+  test(
+    'hazards-' + tag,
+    workload_test,
+    args: '[@0@]'.format(tag),
+    env: have_cuda ? standin_env : {},
+    depends: have_cuda ? [standin_lib] : [],
+    suite: ['hazards'] + suites,
+    priority: 1,  # The slowest start first.
+    timeout: 600,
+  )
+endforeach
+
+# The rest call CUDA themselves, so they need the stand-in.
+hazard_suites = {
+  'streams': ['threads'],
+  'devices': [],
+  'errors': [],
+  'graphs': ['threads'],
+  'memory': [],
+  'pressure': ['threads'],
+  'stalls': [],
+  'gpu': ['gpu'],
+}
+process_scenarios = ['statics', 'libraries', 'fork', 'fork-before-use']
 if not have_cuda
+  skip = ['-c', 'echo "skipped: there is no CUDA toolkit"; exit 77']
+  foreach tag : hazard_suites.keys()
+    test('hazards-' + tag, find_program('sh'), args: skip, suite: 'hazards')
+  endforeach
+  foreach scenario : process_scenarios
+    test('process-' + scenario, find_program('sh'), args: skip, suite: 'hazards')
+  endforeach
   subdir_done()
 endif
 
@@ -9,24 +52,12 @@ hazards_test = executable(
   'graphs_test.cc',
   'handles_test.cc',
   'memory_test.cc',
+  'stalls_test.cc',
   'streams_test.cc',
-  'workload.cc',
-  'workload_test.cc',
   dependencies: [cucache_dep, standin_dep, test_dep],
   override_options: test_options,
 )
-foreach tag, suites : {
-  'streams': ['threads'],
-  'devices': [],
-  'errors': [],
-  'graphs': ['threads'],
-  'memory': [],
-  'pressure': ['threads'],
-  'random': ['threads'],
-  'stalls': [],
-  'failures': [],
-  'gpu': ['gpu'],
-}
+foreach tag, suites : hazard_suites
   test(
     'hazards-' + tag,
     hazards_test,
@@ -34,7 +65,6 @@ foreach tag, suites : {
     env: standin_env,
     depends: standin_lib,
     suite: ['hazards'] + suites,
-    priority: tag in ['failures', 'random'] ? 1 : 0,  # The slowest start first.
     timeout: 600,
   )
 endforeach
@@ -59,7 +89,7 @@ process_test = executable(
   dependencies: [cucache_dep, standin_dep],
   override_options: test_options,
 )
-foreach scenario : ['statics', 'libraries', 'fork', 'fork-before-use']
+foreach scenario : process_scenarios
   test(
     'process-' + scenario,
     find_program('process_test.sh'),

@@ -1,72 +1,52 @@
 #include "test/hazards/workload.h"
 
-#include <array>
-#include <memory>
-#include <mutex>
-#include <optional>
-#include <random>
-#include <stdexcept>
+#include <shared_mutex>
 #include <thread>
-#include <vector>
+
+#include "test/hazards/actor.h"
+#include "test/hazards/actor_graphs.h"
 
 namespace hazards {
 namespace {
 
+using cucache::CuMemoryAllocator;
 using cucache::MemoryKind;
 using cucache::Simulator;
-using cucache::Status;
-using cucache::StreamHandle;
 using cucache::StreamRef;
-
-template <typename Call>
-void Must(const char* what, Call call) {
-  if (call() == Status::kSuccess) return;
-  if (call() != Status::kSuccess) {
-    throw std::logic_error(std::string("the program cannot ") + what);
-  }
-}
-
-// A stream, and the way in which the program names it to the allocator.
-struct Party {
-  int device = 0;
-  StreamHandle handle = nullptr;
-  StreamRef ref;
-  std::shared_ptr<void> owner;  // Null for a default stream.
-
-  bool raw() const { return owner && ref.form() == StreamRef::Form::kRaw; }
-};
 
 // Written once, by its taker, and then only read.
 struct Block {
+  CuMemoryAllocator* allocator = nullptr;
   void* pointer = nullptr;
   std::size_t bytes = 0;
   Party taker;
-  bool synchronous = false;
+  bool any_stream = false;         // It was taken synchronously or deferred.
+  bool unnamed_readers = false;    // It must be freed in one of those ways.
   std::vector<Party> raw_readers;  // They must live until Free.
   // Follows a raw taker's work, for whoever frees on another stream.
-  std::shared_ptr<CUevent_st> used;
+  Event used;
 };
 
 struct Shared {
-  const Workload& workload;
-  Simulator& sim;
-  cucache::CuMemoryAllocator& allocator;
-  std::mutex mutex;  // Guards the rest.
-  std::vector<Block> mailbox;
-  std::optional<Party> common;  // A Stream that all threads use.
-  Outcome outcome;
+  Stage stage;
+  std::vector<Block> mailbox{};  // Under the stage's mutex.
+  // A wait for the device would ruin a capture, so the program keeps its own
+  // waits apart from them.
+  std::shared_mutex captures{};
 };
 
-class Worker {
+class Worker : Actor {
  public:
   Worker(Shared& shared, std::uint64_t seed)
-      : shared_(shared),
-        sim_(shared.sim),
-        allocator_(shared.allocator),
-        random_(seed) {}
+      : Actor(shared.stage, seed),
+        shared_(shared),
+        sim_(shared.stage.sim),
+        graphs_(*this, sim_) {}
 
-  void Run(int steps) {
-    for (int i = 0; i < steps; ++i) Guarded([&] { Step(); });
+  void Run() {
+    const Workload& workload = shared_.stage.workload;
+    if (workload.raw_run != 0) Guarded([&] { RawRun(workload.raw_run); });
+    for (int i = 0; i < workload.steps; ++i) Guarded([&] { Step(); });
     while (!blocks_.empty()) Guarded([&] { Post(); });
   }
 
@@ -75,42 +55,29 @@ class Worker {
   }
 
  private:
-  std::size_t Below(std::size_t n) { return random_() % n; }
-  int AnyDevice() { return static_cast<int>(Below(sim_.options().devices)); }
-
-  void Count(int Outcome::*counter) {
-    const std::lock_guard lock(shared_.mutex);
-    ++(shared_.outcome.*counter);
-  }
-
-  template <typename Body>
-  void Guarded(Body body) {
-    try {
-      body();
-    } catch (const cucache::OutOfMemory&) {
-      Count(&Outcome::out_of_memory);
-    } catch (const cucache::DriverError&) {
-      Count(&Outcome::driver_errors);
-    } catch (const std::exception& error) {
-      const std::lock_guard lock(shared_.mutex);
-      shared_.outcome.surprises += std::string(error.what()) + "\n";
-    }
-  }
-
   void Step() {
-    switch (Below(shared_.workload.rarity)) {
-      case 0:
-        allocator_.Trim(Below(2) * (8 << 20));
+    switch (Below(shared_.stage.workload.rarity)) {
+      case 0: {
+        CuMemoryAllocator& allocator = AnyAllocator();
+        allocator.Trim(Below(2) * (8 << 20));
         return;
+      }
       case 1:
-        return allocator_.SelfCheck();
+        return Inspect();
       case 2:
-        return Graph();
       case 3:
-        return Wait();
+        return Graph();
       case 4:
+        return Wait();
       case 5:
-        return streams_.at(Below(streams_.size())).reset();
+      case 6:
+        return DropStream();
+      case 7:
+        return ObserveWait();
+      case 8:
+        return ChangeLimit();
+      case 9:
+        return Below(4) == 0 ? graphs_.DropPool() : graphs_.Relaunch();
       default:
         break;
     }
@@ -127,90 +94,20 @@ class Worker {
     }
   }
 
-  Party NewStream(bool raw) {
-    const int device = AnyDevice();
-    if (!raw) {
-      auto stream = std::make_shared<cucache::Stream>(allocator_, device);
-      return {device, stream->handle(), *stream, stream};
-    }
-    StreamHandle handle = nullptr;
-    Must("create a stream", [&] { return sim_.CreateStream(device, &handle); });
-    const auto destroy = [sim = &sim_, device](StreamHandle dying) {
-      Must("destroy a stream",
-           [&] { return sim->DestroyStream(device, dying); });
-    };
-    return {device, handle, handle, {handle, destroy}};
-  }
-
-  Party OwnStream() {
-    const std::size_t slot = Below(streams_.size());
-    std::optional<Party>& stream = streams_.at(slot);
-    if (!stream) stream = NewStream(slot % 2 == 0);
-    return *stream;
-  }
-
-  Party AnyParty() {
-    const std::size_t choice = Below(10);
-    if (choice < 6) return OwnStream();
-    if (choice == 6) {
-      const std::lock_guard lock(shared_.mutex);
-      if (!shared_.common) shared_.common = NewStream(false);
-      return *shared_.common;
-    }
-    StreamHandle handle =
-        Below(4) == 0 ? cucache::LegacyStream() : cucache::PerThreadStream();
-    return {AnyDevice(), handle, Below(4) == 0 ? handle : StreamRef(), nullptr};
-  }
-
-  // A created stream may be named with any device current.
-  StreamRef Name(const Party& user) {
-    const int device = user.owner ? AnyDevice() : user.device;
-    Must("set the device",
-         [&] { return allocator_.driver()->SetDevice(device); });
-    return user.ref;
-  }
-
-  void Launch(const Party& user, Simulator::Use use) {
-    Must("launch",
-         [&] { return sim_.Launch(user.device, user.handle, {use}); });
-  }
-
-  std::shared_ptr<CUevent_st> Record(const Party& user) {
-    cucache::EventHandle event = nullptr;
-    const int device = user.device;
-    Must("create an event", [&] { return sim_.CreateEvent(device, &event); });
-    Must("record",
-         [&] { return sim_.RecordEvent(device, event, user.handle); });
-    return {event, [sim = &sim_, device](cucache::EventHandle dying) {
-              Must("destroy an event",
-                   [&] { return sim->DestroyEvent(device, dying); });
-            }};
-  }
-
-  void Follow(const Party& user, cucache::EventHandle event) {
-    const auto& wait = shared_.workload.wait_event;
-    Must("wait for an event", [&] {
-      return wait ? wait(user.device, user.handle, event)
-                  : sim_.WaitEvent(user.device, user.handle, event);
-    });
-  }
-
-  std::size_t AnySize() {
-    // Few rounded sizes, so that whole blocks are reused too, and by requests
-    // that are a little longer than the first.
-    return (1 + Below(3)) * std::array{768, 102'400, 1 << 20}.at(Below(3)) -
-           Below(256);
+  StreamRef AnyStream() {
+    return Below(3) == 0 ? StreamRef::Synchronous() : StreamRef::Deferred();
   }
 
   void Allocate() {
     Block block;
+    block.allocator = &AnyAllocator();
     block.taker = AnyParty();
-    block.synchronous = Below(20) == 0;
+    block.any_stream = Below(12) == 0;
     cucache::Request request;
     request.bytes = AnySize();
     request.stream = Name(block.taker);
-    if (block.synchronous) {
-      request.stream = StreamRef::Synchronous();
+    if (block.any_stream) {
+      request.stream = AnyStream();
       request.device = block.taker.device;
     } else if (block.taker.owner && Below(10) == 0) {
       request.device = AnyDevice();
@@ -221,9 +118,16 @@ class Worker {
       request.kind = Below(2) == 0 ? MemoryKind::kPinned : MemoryKind::kManaged;
     }
     std::size_t pitch = 0;
-    block.pointer = allocator_.Allocate(request, &pitch);
+    const std::uint64_t maps = sim_.Calls(Simulator::Call::kMap);
+    block.pointer = block.allocator->Allocate(request, &pitch);
     block.bytes = pitch * request.rows;
     Count(&Outcome::allocations);
+    if (block.allocator->FindBlock(block.pointer).value().stitched) {
+      Count(&Outcome::stitched);
+      if (sim_.Calls(Simulator::Call::kMap) == maps) {
+        Count(&Outcome::views_reused);
+      }
+    }
 
     const Simulator::Use write = Simulator::Writes(block.pointer, block.bytes);
     if (request.kind != MemoryKind::kDevice) sim_.HostAccess(write);
@@ -231,13 +135,34 @@ class Worker {
     blocks_.push_back(std::move(block));
   }
 
+  // A raw stream that is left alone for long enough stops recording events.
+  // This one then dies, with all its work unfinished.
+  void RawRun(int length) {
+    const Party user = NewStream(true);
+    CuMemoryAllocator& allocator = AnyAllocator();
+    const std::size_t bytes = AnySize();
+    for (int i = 0; i < length; ++i) {
+      void* pointer = allocator.Malloc(bytes, user.ref);
+      Launch(user, Simulator::Writes(pointer, bytes));
+      const std::uint64_t records = sim_.Calls(Simulator::Call::kRecordEvent);
+      MustFree(allocator, pointer, user.ref);
+      if (sim_.Calls(Simulator::Call::kRecordEvent) == records) {
+        Count(&Outcome::unmarked_frees);
+      }
+    }
+  }
+
   void Share() {
     Block& block = blocks_[Below(blocks_.size())];
     const Party reader = AnyParty();
-    Follow(reader, Record(block.taker).get());
-    allocator_.RecordStream(block.pointer, Name(reader));
+    Follow(reader, Record(block.taker));
+    if (block.any_stream && reader.device == block.taker.device) {
+      block.unnamed_readers = true;
+    } else {
+      block.allocator->RecordStream(block.pointer, Name(reader));
+      if (reader.raw()) block.raw_readers.push_back(reader);
+    }
     Launch(reader, Simulator::Reads(block.pointer, block.bytes));
-    if (reader.raw()) block.raw_readers.push_back(reader);
   }
 
   Block Pick(std::vector<Block>& from) {
@@ -247,17 +172,15 @@ class Worker {
     return block;
   }
 
-  // Free must not throw, whatever the driver does.
-  void Free(const Block& block, StreamRef stream) {
-    if (!allocator_.FreeNoThrow(block.pointer, stream)) {
-      throw std::logic_error("Free failed");
-    }
+  static void Free(const Block& block, StreamRef stream) {
+    MustFree(*block.allocator, block.pointer, stream);
   }
 
   void FreeOwn() {
     const Block block = Pick(blocks_);
     Launch(block.taker, Simulator::Reads(block.pointer, block.bytes));
-    Free(block, Below(30) == 0 ? StreamRef::Synchronous() : Name(block.taker));
+    const bool any_stream = block.unnamed_readers || Below(15) == 0;
+    Free(block, any_stream ? AnyStream() : Name(block.taker));
   }
 
   // Gives a block away. Its taker may die before it is freed.
@@ -265,18 +188,18 @@ class Worker {
     Block block = Pick(blocks_);
     if (block.taker.raw()) block.used = Record(block.taker);
     block.taker = {};
-    const std::lock_guard lock(shared_.mutex);
+    const std::lock_guard lock(shared_.stage.mutex);
     shared_.mailbox.push_back(std::move(block));
   }
 
   void FreePosted() {
     const Party user = AnyParty();
-    std::unique_lock lock(shared_.mutex);
+    std::unique_lock lock(shared_.stage.mutex);
     if (shared_.mailbox.empty()) return;
     const Block block = Pick(shared_.mailbox);
     lock.unlock();
-    if (block.synchronous) return Free(block, StreamRef::Synchronous());
-    if (block.used && user.ref != StreamRef()) Follow(user, block.used.get());
+    if (block.any_stream) return Free(block, AnyStream());
+    if (block.used && user.ref != StreamRef()) Follow(user, block.used);
     Free(block, Name(user));
   }
 
@@ -286,46 +209,50 @@ class Worker {
          [&] { return sim_.SynchronizeStream(user.device, user.handle); });
   }
 
-  void Graph() {
-    const Party user = OwnStream();
-    const Party launcher = OwnStream();
-    Must("set the device",
-         [&] { return allocator_.driver()->SetDevice(user.device); });
-    cucache::GraphScope scope(allocator_);
-    Must("begin a capture",
-         [&] { return sim_.BeginCapture(user.device, user.handle); });
-    for (int i = 0; i < 3; ++i) {
-      Guarded([&] {
-        Block block;
-        block.bytes = AnySize();
-        block.pointer = allocator_.Malloc(block.bytes, user.ref);
-        Launch(user, Simulator::Writes(block.pointer, block.bytes));
-        Free(block, user.ref);
-      });
-    }
-    Simulator::GraphHandle graph = 0;
-    Must("end a capture",
-         [&] { return sim_.EndCapture(user.device, user.handle, &graph); });
-    scope.Close();
-    Guarded([&] { Allocate(); });
-    Must("launch a graph", [&] {
-      return sim_.LaunchGraph(launcher.device, launcher.handle, graph);
+  void ObserveWait() {
+    const std::unique_lock no_capture(shared_.captures, std::try_to_lock);
+    const int device = AnyDevice();
+    SetDevice(device);
+    AnyAllocator().ObserveDeviceWait([&] {
+      if (!no_capture || Below(4) == 0) return false;
+      WaitForDevice(device);
+      std::this_thread::yield();  // What others free now is not covered.
+      return true;
     });
-    sim_.DestroyGraph(graph);
+  }
+
+  void Graph() {
+    const std::shared_lock capture(shared_.captures);
+    if (Below(2) == 0) return graphs_.AddToPool();
+    graphs_.RunOnce([&] { Allocate(); });
+  }
+
+  // To the option's value, or to half of it, which may be under what is live.
+  void ChangeLimit() {
+    CuMemoryAllocator& allocator = AnyAllocator();
+    const std::size_t limit = allocator.options().limit;
+    const int device = AnyDevice();
+    allocator.SetLimit(Below(3) == 0 ? limit / 2 : limit, device);
+  }
+
+  void Inspect() {
+    CuMemoryAllocator& allocator = AnyAllocator();
+    const int device = AnyDevice();
+    allocator.SelfCheck();
+    allocator.CanAllocate(AnySize(), device);
+    if (Below(4) == 0) allocator.ResetPeakStats(device);
   }
 
   Shared& shared_;
   Simulator& sim_;
-  cucache::CuMemoryAllocator& allocator_;
-  std::mt19937_64 random_;
-  std::array<std::optional<Party>, 4> streams_;
+  ActorGraphs graphs_;
   std::vector<Block> blocks_;
 };
 
 }  // namespace
 
 Outcome Run(const Workload& workload, Simulator& sim,
-            cucache::CuMemoryAllocator& allocator) {
+            const Allocators& allocators) {
   for (int device = 0; device < sim.options().devices; ++device) {
     for (int peer = 0; peer < sim.options().devices; ++peer) {
       if (peer == device) continue;
@@ -333,18 +260,17 @@ Outcome Run(const Workload& workload, Simulator& sim,
            [&] { return sim.EnablePeerAccess(device, peer); });
     }
   }
-  Shared shared{workload, sim, allocator, {}, {}, {}, {}};
+  Shared shared{{workload, sim, allocators}};
   std::mt19937_64 seeds(workload.seed);
   for (int generation = 0; generation < workload.generations; ++generation) {
     std::vector<std::jthread> threads;
     threads.reserve(workload.threads);
     for (int i = 0; i < workload.threads; ++i) {
-      threads.emplace_back(
-          [&, seed = seeds()] { Worker(shared, seed).Run(workload.steps); });
+      threads.emplace_back([&, seed = seeds()] { Worker(shared, seed).Run(); });
     }
   }
   Worker(shared, seeds()).Drain();
-  return shared.outcome;
+  return shared.stage.outcome;
 }
 
 }  // namespace hazards

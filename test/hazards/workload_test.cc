@@ -1,16 +1,27 @@
-// Whole programs: random ones, failing ones and crowded ones.
+// The random program: under each option, with its ordering taken away, and with
+// each call failing in turn.
 #include "test/hazards/workload.h"
 
-#include <array>
-#include <barrier>
 #include <cstdlib>
-#include <random>
-#include <thread>
+#include <deque>
 
-#include "test/hazards/rig.h"
+#include "test/hazards/machine.h"
+#include "test/support/catch.h"
 
 namespace hazards {
 namespace {
+
+using cucache::CuAllocatorOptions;
+using cucache::CuMemoryAllocator;
+using cucache::Simulator;
+using cucache::Source;
+using cucache::Status;
+using Call = Simulator::Call;
+using Setting = std::pair<std::string, std::string>;
+
+constexpr std::size_t MiB = std::size_t{1} << 20;
+// Blocks of several chunks each, which a tight limit makes `mapped` stitch.
+constexpr std::array kViewSizes{MiB, 2 * MiB, 3 * MiB};
 
 // CUCACHE_TEST_SEEDS=1000 asks for a longer search.
 std::uint64_t Seeds(std::uint64_t usual) {
@@ -18,75 +29,150 @@ std::uint64_t Seeds(std::uint64_t usual) {
   return text != nullptr ? std::stoull(text) : usual;
 }
 
-CuAllocatorOptions Tight(CuAllocatorOptions options, std::size_t limit) {
+Source EachSource() {
+  return GENERATE(Source::kSegments, Source::kMapped, Source::kDirect);
+}
+
+CuAllocatorOptions Tight(Source source, std::size_t limit) {
+  CuAllocatorOptions options;
+  options.source = source;
   options.device = cucache::kCurrentDevice;
   options.limit = limit;
   options.pinned_limit = options.managed_limit = limit / 2;
   return options;
 }
 
-// The program writes every byte that it asks for, from several threads.
-void RunCleanly(const CuAllocatorOptions& options, const Workload& workload,
-                cucache::SimulatorOptions machine = {}) {
+void RequireNothingLeft(const Simulator& sim) {
+  REQUIRE(sim.DescribeViolations() == "");
+  REQUIRE(sim.LiveAllocations() == 0);
+  REQUIRE(sim.LiveEvents() == 0);
+  REQUIRE(sim.LiveStreams() == 0);
+}
+
+// The program writes every byte that it asks for.
+Outcome RunCleanly(CuAllocatorOptions options, const Workload& workload,
+                   cucache::SimulatorOptions machine = {}, int allocators = 1) {
+  CAPTURE(Name(options.source), workload.seed, workload.threads);
   machine.devices = 2;
   machine.junk_bytes = 0;
-  Rig rig(options, machine);
-  const Outcome outcome = Run(workload, rig.sim, *rig);
+  Simulator& sim = NewMachine(machine, &options);
+  std::deque<CuMemoryAllocator> owned;
+  Allocators all;
+  while (std::ssize(all) < allocators) {
+    all.push_back(&owned.emplace_back(options));
+  }
+  Outcome outcome = Run(workload, sim, all);
   CHECK(outcome.surprises == "");
   CHECK(outcome.driver_errors == 0);
-  CHECK(outcome.allocations > workload.steps);
-  rig->Trim();
-  for (const auto& pool : rig->GetAllStats()) {
-    CHECK(pool.peak_held_bytes <= pool.limit);
-    CHECK(pool.held_bytes == 0);
+  CHECK(outcome.allocations > workload.steps * workload.threads / 4);
+  for (CuMemoryAllocator& allocator : owned) {
+    allocator.Trim();
+    CHECK_NOTHROW(allocator.SelfCheck());
+    for (const auto& pool : allocator.GetAllStats()) {
+      const bool device = pool.kind == cucache::MemoryKind::kDevice;
+      CHECK(pool.peak_held_bytes <= (device ? options.limit : pool.limit));
+      CHECK(pool.held_bytes == 0);
+    }
   }
+  owned.clear();
+  RequireNothingLeft(sim);
+  return outcome;
 }
 
 TEST_CASE("A random program never uses memory out of order", "[random]") {
-  ON_EVERY_SOURCE;
+  const Source source = EachSource();
   for (std::uint64_t seed = 1; seed <= Seeds(4); ++seed) {
-    CAPTURE(seed);
-    CuAllocatorOptions chosen = Tight(options, (seed % 2 ? 16 : 256) * kMiB);
-    if (seed % 4 == 3 && options.source != Source::kDirect) {
-      chosen.initial_reservation = 8 * kMiB;
+    CuAllocatorOptions options = Tight(source, (seed % 2 ? 16 : 256) * MiB);
+    if (seed % 4 == 3 && source != Source::kDirect) {
+      options.initial_reservation = 8 * MiB;
     }
-    Workload workload;
-    workload.seed = seed;
-    RunCleanly(chosen, workload);
+    RunCleanly(options, {.seed = seed});
   }
 }
 
 TEST_CASE("A random program is safe under each option", "[random]") {
-  ON_EVERY_SOURCE;
-  using Setting = std::pair<std::string, std::string>;
-  const auto [name, value] = GENERATE(
-      Setting{"cache_memory", "0"}, Setting{"guard_bytes", "16"},
-      Setting{"fill_on_allocate", "1"}, Setting{"fill_on_free", "2"},
-      Setting{"nvtx", "1"}, Setting{"wait_on_free", "1"});
-  options.Set(name, value);
+  const Source source = EachSource();
+  const Setting setting =
+      GENERATE(Setting{"cache_memory", "0"}, Setting{"guard_bytes", "16"},
+               Setting{"fill_on_allocate", "1"}, Setting{"fill_on_free", "2"},
+               Setting{"nvtx", "1"}, Setting{"wait_on_free", "1"},
+               Setting{"prefer", "overlap"}, Setting{"memory_factor", "1.02"},
+               Setting{"stitch", "0"});
+  if (setting.first == "stitch" && source != Source::kMapped) return;
+  CAPTURE(setting.first);
   for (std::uint64_t seed = 1; seed <= Seeds(1); ++seed) {
-    CAPTURE(name, seed);
-    Workload workload;
-    workload.seed = seed;
-    workload.steps = 200;
-    RunCleanly(Tight(options, (seed % 2 ? 256 : 16) * kMiB), workload);
+    CuAllocatorOptions options = Tight(source, (seed % 2 ? 256 : 16) * MiB);
+    options.Set(setting.first, setting.second);
+    const Outcome outcome = RunCleanly(options, {.seed = seed, .steps = 200});
+    if (!options.stitch) CHECK(outcome.stitched == 0);
   }
 }
 
-TEST_CASE("With caching off, a block serves no second request", "[random]") {
-  ON_EVERY_SOURCE;
-  options.cache_memory = false;
-  Rig rig(options);
-  const User user(*rig, Form::kStream);
-  {
-    // Nothing can be released meanwhile, so the short block stays at hand.
-    CuMemoryAllocator other(options);
-    const cucache::GraphScope scope(other);
-    user.Churn(*rig, 4);
-    user.Churn(*rig, 256);
-    OnAnotherThread([&] { User(*rig, Form::kRaw).Churn(*rig, 255); });
+TEST_CASE("A random program is safe with promised handles", "[random]") {
+  CuAllocatorOptions options = Tight(EachSource(), 16 * MiB);
+  options.long_lived_streams = true;
+  for (std::uint64_t seed = 1; seed <= Seeds(2); ++seed) {
+    options.Set("prefer", seed % 2 ? "memory" : "overlap");
+    const Workload workload{.seed = seed, .steps = 300, .rarity = 50};
+    CHECK(RunCleanly(options, workload).handles_reissued > 0);
   }
-  CHECK(rig.sim.Calls(Call::kAllocate) == 3);
+}
+
+TEST_CASE("A random program is safe once raw streams record no events",
+          "[random]") {
+  const Source source = EachSource();
+  for (std::uint64_t seed = 1; seed <= Seeds(2); ++seed) {
+    // Only a thread that is alone is sure to be left undisturbed.
+    const bool alone = seed % 2 == 1;
+    const Workload workload{
+        .seed = seed, .threads = alone ? 1 : 3, .steps = 200, .raw_run = 300};
+    const Outcome outcome = RunCleanly(Tight(source, 16 * MiB), workload);
+    if (alone) CHECK(outcome.unmarked_frees > 0);
+  }
+}
+
+TEST_CASE("A random program is safe with two allocators on a full device",
+          "[random]") {
+  CuAllocatorOptions options = Tight(EachSource(), 32 * MiB);
+  for (std::uint64_t seed = 1; seed <= Seeds(2); ++seed) {
+    options.long_lived_streams = seed % 2 == 0;
+    RunCleanly(options, {.seed = seed, .steps = 300}, {.capacity = 32 * MiB},
+               2);
+  }
+}
+
+TEST_CASE("A random program is safe on each reading of cudaFree", "[random]") {
+  const Source source = GENERATE(Source::kSegments, Source::kDirect);
+  for (std::uint64_t seed = 1; seed <= Seeds(3); ++seed) {
+    // The fourth reading is the default, which the other tests have.
+    RunCleanly(Tight(source, 16 * MiB), {.seed = seed, .steps = 200},
+               {.release_waits = seed % 3 != 0,
+                .release_ruins_capture = seed % 3 == 1});
+  }
+}
+
+TEST_CASE("A random program is safe in views", "[random]") {
+  const Setting setting = GENERATE(
+      Setting{"stitch", "1"}, Setting{"guard_bytes", "16"},
+      Setting{"nvtx", "1"}, Setting{"prefer", "overlap"},
+      Setting{"memory_factor", "1.02"}, Setting{"long_lived_streams", "1"});
+  CAPTURE(setting.first);
+  int stitched = 0;
+  int reused = 0;
+  for (std::uint64_t seed = 1; seed <= Seeds(2); ++seed) {
+    const bool alone = seed % 2 == 1;
+    CuAllocatorOptions options =
+        Tight(Source::kMapped, (alone ? 48 : 96) * MiB);
+    options.Set(setting.first, setting.second);
+    const Outcome outcome = RunCleanly(options, {.seed = seed,
+                                                 .threads = alone ? 1 : 3,
+                                                 .rarity = 200,
+                                                 .sizes = kViewSizes});
+    stitched += outcome.stitched;
+    reused += outcome.views_reused;
+  }
+  CHECK(reused > 0);
+  CHECK(stitched > reused);
 }
 
 // A device that leaves out one of the allocator's means of ordering.
@@ -95,16 +181,16 @@ class Forgetful : public Simulator {
   explicit Forgetful(Call omitted)
       : Simulator({.devices = 2}), omitted_(omitted) {}
 
-  Status WaitEvent(int device, cudaStream_t stream,
-                   cudaEvent_t event) override {
+  Status WaitEvent(int device, cucache::StreamHandle stream,
+                   cucache::EventHandle event) override {
     if (omitted_ == Call::kWaitEvent) return Status::kSuccess;
     return Simulator::WaitEvent(device, stream, event);
   }
-  Status QueryEvent(int device, cudaEvent_t event) override {
+  Status QueryEvent(int device, cucache::EventHandle event) override {
     if (omitted_ == Call::kQueryEvent) return Status::kSuccess;
     return Simulator::QueryEvent(device, event);
   }
-  Status SynchronizeEvent(int device, cudaEvent_t event) override {
+  Status SynchronizeEvent(int device, cucache::EventHandle event) override {
     if (omitted_ == Call::kSynchronizeEvent) return Status::kSuccess;
     return Simulator::SynchronizeEvent(device, event);
   }
@@ -118,158 +204,79 @@ class Forgetful : public Simulator {
 };
 
 TEST_CASE("Without its ordering the same program is caught", "[random]") {
-  ON_EVERY_SOURCE;
+  CuAllocatorOptions options = Tight(EachSource(), 16 * MiB);
   const Call omitted =
       GENERATE(Call::kOther, Call::kWaitEvent, Call::kQueryEvent,
                Call::kSynchronizeEvent, Call::kSynchronizeDevice);
-  CAPTURE(omitted);
+  CAPTURE(Name(options.source), omitted);
   const auto sim = std::make_shared<Forgetful>(omitted);
   options.driver = sim;
-  CuMemoryAllocator allocator(Tight(options, 16 * kMiB));
+  CuMemoryAllocator allocator(options);
   // One thread at a time, so that what is caught does not depend on timing.
-  Workload workload;
-  workload.threads = 1;
-  workload.generations = 4;
-  workload.wait_event = [&](int device, cudaStream_t stream,
-                            cudaEvent_t event) {
-    return sim->Simulator::WaitEvent(device, stream, event);
-  };
-  Run(workload, *sim, allocator);
+  Run({.threads = 1, .generations = 4, .plain_waits = true}, *sim,
+      {&allocator});
   CHECK(sim->Violations().empty() == (omitted == Call::kOther));
 }
 
-// Returns whether the program made a k-th call.
-bool FailOneCall(const CuAllocatorOptions& options, const Workload& workload,
-                 std::uint64_t k, Status status) {
-  CAPTURE(k);
-  Simulator& sim = standin::Reset({.devices = 2, .junk_bytes = 0});
-  sim.FailNthCall(k, status);
-  {
-    CuMemoryAllocator allocator(options);
-    const Outcome outcome = Run(workload, sim, allocator);
+// Fails each call of the program in turn. The last run has no failure; its
+// outcome is returned, and `covered` are the calls that it must have made.
+Outcome FailEachCall(CuAllocatorOptions options, const Workload& workload,
+                     Status status, const std::vector<Call>& covered) {
+  for (std::uint64_t k = 1;; ++k) {
+    CAPTURE(Name(options.source), status, workload.seed, k);
+    Simulator& sim = NewMachine({.devices = 2, .junk_bytes = 0}, &options);
+    sim.FailNthCall(k, status);
+    auto allocator = std::make_unique<CuMemoryAllocator>(options);
+    Outcome outcome = Run(workload, sim, {allocator.get()});
     REQUIRE(outcome.surprises == "");
     REQUIRE(outcome.driver_errors <= 1);
-    allocator.SelfCheck();
+    allocator->SelfCheck();
     if (sim.InjectedFailures() != 0) {
       // No block is lost, so one request can have all that the limit allows.
-      for (const int device : {0, 1}) {
-        allocator.Allocate({options.limit - options.guard_bytes,
-                            1,
-                            0,
-                            MemoryKind::kDevice,
-                            device,
-                            {}});
+      cucache::Request all;
+      all.bytes = options.limit - options.guard_bytes;
+      for (all.device = 0; all.device < 2; ++all.device) {
+        allocator->SetLimit(options.limit, all.device);
+        allocator->Allocate(all);
       }
     }
+    allocator.reset();
+    RequireNothingLeft(sim);
+    REQUIRE_FALSE(ErrorIsPending());
+    if (sim.InjectedFailures() != 0) continue;
+    for (const Call call : covered) {
+      CAPTURE(call);
+      CHECK(sim.Calls(call) > 0);
+    }
+    return outcome;
   }
-  REQUIRE(sim.DescribeViolations() == "");
-  REQUIRE(sim.LiveAllocations() == 0);
-  REQUIRE(sim.LiveEvents() == 0);
-  REQUIRE(sim.LiveStreams() == 0);
-  REQUIRE(cudaPeekAtLastError() == cudaSuccess);
-  return sim.InjectedFailures() != 0;
 }
 
 TEST_CASE("Whichever call fails, nothing is misused or lost", "[failures]") {
-  ON_EVERY_SOURCE;
+  CuAllocatorOptions options = Tight(EachSource(), 8 * MiB);
   const Status status = GENERATE(Status::kOutOfMemory, Status::kUnknown);
+  std::vector covered{Call::kAllocate,          Call::kAllocatePitch,
+                      Call::kRelease,           Call::kCreateStream,
+                      Call::kStreamId,          Call::kQueryEvent,
+                      Call::kWaitEvent,         Call::kSynchronizeEvent,
+                      Call::kSynchronizeDevice, Call::kLaunchGraph};
+  if (options.source == Source::kMapped) covered.push_back(Call::kUnmap);
   for (std::uint64_t seed = 1; seed <= Seeds(1); ++seed) {
-    CAPTURE(status, seed);
-    CuAllocatorOptions chosen = Tight(options, 8 * kMiB);
-    chosen.guard_bytes = seed % 4 == 2 ? 16 : 0;
-    const Workload workload{seed, 1, 2, 25, 25, nullptr};
-    std::uint64_t k = 1;
-    while (FailOneCall(chosen, workload, k, status)) ++k;
-    if (seed > 1) continue;
-
-    // The last run had no failure, and shows what the program covers.
-    const bool mapped = options.source == Source::kMapped;
-    for (const Call call :
-         {Call::kAllocate, Call::kAllocatePitch, Call::kRelease,
-          mapped ? Call::kUnmap : Call::kRelease, Call::kCreateStream,
-          Call::kStreamId, Call::kQueryEvent, Call::kWaitEvent,
-          Call::kSynchronizeEvent, Call::kSynchronizeDevice,
-          Call::kLaunchGraph}) {
-      CAPTURE(call, k);
-      CHECK(standin::Device().Calls(call) > 0);
-    }
+    options.guard_bytes = seed % 4 == 2 ? 16 : 0;
+    options.long_lived_streams = seed % 4 == 3;
+    FailEachCall(options, {seed, 1, 2, 25, 30}, status, covered);
+    covered.clear();  // Only the first seed is sure to make them all.
   }
 }
 
-TEST_CASE("Warm threads on their own streams leave each other alone",
-          "[stalls]") {
-  ON_SPLITTING_SOURCES;
-  const int threads = GENERATE(2, 8, 64);
-  const bool own_stream = GENERATE(true, false);
-  // Taking turns is the hard case: the host sees one thread's worth in use.
-  const bool in_turn = GENERATE(true, false);
-  CAPTURE(threads, own_stream, in_turn);
-  Rig rig(options, {.junk_bytes = 0});
-
-  // Each round a thread takes a few blocks, leaves work on them and frees them,
-  // so all of its memory is there for the taking while the others run.
-  constexpr int kBlocks = 8;
-  constexpr std::size_t kLargest = 2 * kMiB;
-  const int rounds = 60 + 1000 / threads;
-  std::vector<cucache::CuAllocatorStats> after;
-  std::mutex turn;
-  std::barrier round(threads);
-  const auto run = [&](int index) {
-    std::optional<Stream> stream;
-    const StreamRef ref = own_stream ? stream.emplace(*rig) : StreamRef();
-    cudaStream_t handle = own_stream ? ref.handle() : cudaStreamPerThread;
-    std::mt19937 random(index);
-    for (int i = 1; i <= 2 * rounds; ++i) {
-      std::unique_lock lock(turn, std::defer_lock);
-      if (in_turn) lock.lock();
-      std::vector<Simulator::Use> uses;
-      for (int j = 0; j < kBlocks; ++j) {
-        const std::size_t bytes = 1 + random() % (kLargest >> random() % 8);
-        uses.push_back(Simulator::Writes(rig->Malloc(bytes, ref), bytes));
-      }
-      rig.sim.Launch(0, handle, uses);
-      for (const auto& use : uses) {
-        rig->Free(const_cast<void*>(use.pointer), ref);
-      }
-      if (in_turn) lock.unlock();
-      round.arrive_and_wait();
-      if (index == 0 && i % rounds == 0) after.push_back(rig->GetStats());
-    }
-  };
-  {
-    std::vector<std::jthread> all;
-    all.reserve(threads);
-    for (int i = 0; i < threads; ++i) all.emplace_back(run, i);
+TEST_CASE("Whichever call fails among views, nothing is misused or lost",
+          "[failures]") {
+  for (std::uint64_t seed = 1; seed <= Seeds(1); ++seed) {
+    const Outcome outcome =
+        FailEachCall(Tight(Source::kMapped, 24 * MiB),
+                     {seed, 1, 1, 50, 60, kViewSizes}, Status::kUnknown, {});
+    if (seed == 1) CHECK(outcome.stitched > 0);
   }
-  const auto& warm = after.at(0);
-  const auto& end = after.at(1);
-  const auto stalls = end.fences + end.waits - warm.fences - warm.waits;
-  const auto operations = 2 * (end.free_calls - warm.free_calls);
-  CHECK(stalls * 1000 < operations);
-  // Twice what the threads could have live at once.
-  CHECK(end.peak_held_bytes <= 2 * kLargest * kBlocks * threads);
-}
-
-TEST_CASE("Stalls raise the allowance, within bounds and not for good",
-          "[stalls]") {
-  ON_EVERY_SOURCE;
-  constexpr std::size_t kLarge = 64 * kMiB;
-  options.limit = GENERATE(0, 2) * kLarge;
-  Rig rig(options, {.junk_bytes = 0});
-  {
-    const std::array users{User(*rig, Form::kStream), User(*rig, Form::kStream),
-                           User(*rig, Form::kRaw)};
-    for (int i = 0; i < 300; ++i) users.at(i % 3).Churn(*rig, kLarge);
-  }
-  const std::size_t blocks = options.source == Source::kDirect ? 1
-                             : options.limit != 0              ? 2
-                                                               : 3;
-  CHECK(rig.sim.PeakHeldBytes() == blocks * kLarge);
-
-  rig->Trim();
-  rig.sim.ResetCounts();
-  for (int i = 0; i < 4; ++i) User(*rig, Form::kStream).Churn(*rig, kLarge);
-  CHECK(rig.sim.PeakHeldBytes() == kLarge);
 }
 
 }  // namespace

@@ -88,6 +88,16 @@ TEST_CASE("a bad request is refused and changes nothing") {
   request.alignment = 0;
   request.device = 1;
   CHECK_THAT(Refused<InvalidArgument>(rig, allocate), Says("no device 1"));
+  CHECK_THAT(Refused<InvalidArgument>(rig, [&] { rig->SetLimit(GiB, 1); }),
+             Says("no device 1"));
+
+  request.device = 0;
+  for (const int kind : {-1, kMemoryKinds}) {
+    request.kind = static_cast<MemoryKind>(kind);
+    const auto ask = [&] { rig->CanAllocate(256, 0, request.kind); };
+    CHECK_THAT(Refused<InvalidArgument>(rig, ask), Says("kind"));
+    CHECK_THAT(Refused<InvalidArgument>(rig, allocate), Says("kind"));
+  }
 }
 
 TEST_CASE("a bad pointer is refused and changes nothing") {
@@ -163,6 +173,11 @@ TEST_CASE("each option is set by its name and by its variable") {
   check("fill_on_free", "0", &O::fill_on_free, 0);
   check("guard_bytes", "1k", &O::guard_bytes, KiB);
   check("nvtx", "1", &O::nvtx, true);
+  check("prefer", "Overlap", &O::prefer, Prefer::kOverlap);
+  check("limit", "12.5%", &O::limit_share, 0.125);
+  check("long_lived_streams", "on", &O::long_lived_streams, true);
+  check("stitch", "0", &O::stitch, false);
+  check("stacks", "16", &O::stacks, 16);
 
   const Variable empty("memory_factor", "");
   CHECK(O::FromEnvironment().memory_factor == O().memory_factor);
@@ -193,6 +208,17 @@ TEST_CASE("a bad option is refused with its name and the cause") {
       {"fill_on_free", "-2", "0 to 255"},
       {"guard_bytes", "2MiB", "at most 1 MiB"},
       {"nvtx", "y", "neither true nor false"},
+      {"prefer", "speed", "not one of memory, overlap"},
+      {"limit", "0%", "above 0%"},
+      {"limit", "101%", "at most 100%"},
+      {"limit", "nan%", "at most 100%"},
+      {"limit", "half%", "not a number"},
+      {"limit", "%", "not a number"},
+      {"pinned_limit", "50%", "not a size"},
+      {"long_lived_streams", "some", "neither true nor false"},
+      {"stitch", "2", "neither true nor false"},
+      {"stacks", "-1", "0 to 256"},
+      {"stacks", "257", "0 to 256"},
   };
   for (const Case& bad : cases) {
     const std::string& name = std::get<0>(bad);

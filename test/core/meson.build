@@ -1,12 +1,26 @@
 core_test = executable(
   'core-test',
+  'allocator_test.cc',
   'calls_test.cc',
+  'graphs_test.cc',
+  'limits_test.cc',
   'models_test.cc',
   'policy_test.cc',
-  dependencies: [cucache_internal_dep, test_dep],
+  'stitching_test.cc',
+  'streams_test.cc',
+  'threads_test.cc',
+  'views_test.cc',
+  dependencies: [cucache_internal_dep, json_dep, test_dep],
   override_options: test_options,
 )
-test('core', core_test, suite: 'core', timeout: 300)
+test('core', core_test, args: '~[threads]~[.]', suite: 'core', timeout: 300)
+test(
+  'core-threads',
+  core_test,
+  args: '[threads]',
+  suite: ['core', 'threads'],
+  timeout: 300,
+)
 test(
   'core-files',
   find_program('python3'),
@@ -14,3 +28,11 @@ test(
   suite: 'core',
   timeout: 300,
 )
+
+host_memory_test = executable(
+  'host-memory-test',
+  'host_memory_test.cc',
+  dependencies: [cucache_internal_dep, test_dep],
+  override_options: test_options,
+)
+test('core-host-memory', host_memory_test, suite: 'core')

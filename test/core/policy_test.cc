@@ -1,394 +1,328 @@
-// When the allocator turns to the driver, what it gives back, and what its
-// debug modes do to a block.
-#include <algorithm>
-#include <cstring>
-#include <map>
+// Each policy by itself, from tables. They hold for any sensible tuning.
+#include "policy/policy.h"
 
+#include <deque>
+
+#include "policy/eviction.h"
+#include "policy/placement.h"
+#include "policy/release.h"
+#include "policy/stitching.h"
 #include "test/core/rig.h"
 
 namespace cucache::test {
 namespace {
 
-// Logs cudaMalloc and cudaFree.
-class LoggingDevice : public Simulator {
- public:
-  using Simulator::Simulator;
+using detail::Accounts;
+using detail::Policy;
+using detail::Shortage;
+namespace tuning = detail::tuning;
 
-  Status Allocate(int device, MemoryKind kind, std::size_t bytes,
-                  void** pointer) override {
-    const Status status = Simulator::Allocate(device, kind, bytes, pointer);
-    log += (status == Status::kSuccess ? "take " : "refuse ") +
-           FormatBytes(bytes) + "; ";
-    return status;
-  }
-  Status Release(int device, MemoryKind kind, void* pointer) override {
-    log += "release; ";
-    return Simulator::Release(device, kind, pointer);
-  }
-
-  std::string log;
-};
-
-// Leaves four live blocks of 16 MiB, side by side in 64 MiB. Another process
-// then takes the rest of the device, which is of 1 GiB.
-template <typename Device>
-std::vector<void*> Quarters(Rig<Device>& rig) {
-  rig.Free(rig.Take(1, 64 * MiB));
-  std::vector<void*> blocks = rig.Take(4, 16 * MiB);
-  rig.sim->SetExternalUse(0, GiB - 64 * MiB);
-  return blocks;
+Policy PolicyOf(Source source, Prefer prefer = Prefer::kMemory) {
+  CuAllocatorOptions options = On(source);
+  options.prefer = prefer;
+  return detail::PolicyFor(options, MemoryKind::kDevice, source);
 }
 
-TEST_CASE("a warm pair of any size makes no call to the driver") {
-  CuAllocatorOptions options = On(EachSource());
-  options.device = GENERATE(kFirstDevice, kCurrentDevice);
-  const std::size_t rows = GENERATE(1, 8);
-  Rig rig(options);
-  for (std::size_t power = 256; power <= GiB; power *= 2) {
-    for (const std::size_t bytes : {power, power + power / 3}) {
-      CAPTURE(Name(options.source), rows, bytes);
-      const auto pair = [&] {
-        std::size_t pitch = 0;
-        rig->Free(rows == 1 ? rig->Malloc(bytes)
-                            : rig->MallocPitch(bytes / rows, rows, &pitch));
-      };
-      pair();
-      const std::uint64_t calls = rig.sim->TotalCalls();
-      const std::uint64_t hits = rig.stats().hits;
-      for (int i = 0; i < 20; ++i) pair();
-      CHECK(rig.sim->TotalCalls() == calls);
-      CHECK(rig.stats().hits == hits + 20);
-    }
-  }
+// A pool of large blocks on a device of 80 GiB, with a factor of 1.25.
+Accounts PoolOf(std::size_t in_use, std::size_t peak, std::size_t held) {
+  return {.in_use = in_use,
+          .peak = peak,
+          .obtained = held,
+          .held = held,
+          .by_zone = {0, held},
+          .factor = 1.25,
+          .device = 80 * GiB};
 }
 
-TEST_CASE("the cache gives its newest block, and is bounded only at a miss") {
-  Rig rig(On(GENERATE(Source::kSegments, Source::kMapped)));
-  const std::vector<void*> blocks = rig.Take(1024, 16 * KiB);
-  rig.Free(blocks);
-  CHECK(rig.stats().cached_bytes == 16 * MiB);
-  CHECK(rig->Malloc(16 * KiB) == blocks.back());
-  CHECK(rig.stats().evictions == 0);
-
-  const std::uint64_t calls = rig.sim->TotalCalls();
-  rig->Malloc(1000);
-  CHECK(rig.stats().cached_bytes <= 16 * MiB / 64);
-  CHECK(rig.sim->TotalCalls() == calls);
-}
-
-TEST_CASE("a round of eviction frees at least delete_factor of the peak") {
-  CuAllocatorOptions options = On(Source::kDirect);
-  options.memory_factor = 1;
-  options.delete_factor = GENERATE(0.0, 0.25);
-  Rig rig(options);
-  rig.Free(rig.Take(100, 64 * KiB));
-  rig->Malloc(128 * KiB);
-  const std::size_t evicted = options.delete_factor == 0 ? 2 : 25;
-  CHECK(rig.stats().evictions == evicted);
-  CHECK(rig.sim->Calls(Simulator::Call::kRelease) == evicted);
-}
-
-TEST_CASE("unused memory is released before growth passes memory_factor") {
-  CuAllocatorOptions options = On(EachSource());
-  options.memory_factor = GENERATE(1.25, 100.0);
-  CAPTURE(Name(options.source), options.memory_factor);
-  Rig rig(options);
-  for (std::size_t bytes = 64 * MiB; bytes <= 256 * MiB; bytes += 32 * MiB) {
-    rig.Free(rig.Take(1, bytes));
-  }
-  if (options.memory_factor == 1.25 || options.source == Source::kMapped) {
-    CHECK(rig.sim->PeakHeldBytes() <= 320 * MiB);
-  } else {
-    CHECK(rig.sim->Calls(Simulator::Call::kRelease) == 0);
-  }
-}
-
-TEST_CASE("the initial reservation") {
-  CuAllocatorOptions options = On(GENERATE(Source::kSegments, Source::kMapped));
-  options.initial_reservation = 64 * MiB;
-  CAPTURE(Name(options.source));
-
-  SECTION("is taken at the first call, serves every size and lasts to Trim") {
-    Rig rig(options);
-    CHECK(rig.sim->TotalCalls() == 0);
-    rig.Free(rig.Take(1, 1000));
-    CHECK(rig.sim->HeldBytes() == 64 * MiB);
-    const std::uint64_t calls = rig.sim->DriverCalls();
-    for (const std::size_t bytes : {KiB, MiB, 7 * MiB, 8 * MiB}) {
-      rig.Free(rig.Take(8, bytes));
-    }
-    CHECK(rig.sim->DriverCalls() == calls);
-    CHECK(rig->Trim() == 64 * MiB);
-  }
-  SECTION("gives way to a request that does not fit beside it") {
-    Rig rig(options, DeviceOf(100 * MiB));
-    CHECK(rig->Malloc(90 * MiB) != nullptr);
-  }
-  SECTION("is dropped, with a warning, if the device is too small") {
-    Rig rig(options, DeviceOf(32 * MiB));
-    CHECK(rig->Malloc(MiB) != nullptr);
-    CHECK_THAT(rig.errors.text(),
-               Says("reservation of 64.00 MiB does not fit"));
-  }
-}
-
-TEST_CASE("Trim leaves its floor and the live blocks") {
-  Rig rig(On(EachSource()));
-  CAPTURE(Name(rig->options().source));
-  char* kept = static_cast<char*>(rig->Malloc(32 * MiB));
-  kept[32 * MiB - 1] = 'k';
-  rig.Free(rig.Take(9, 32 * MiB));
-  const std::size_t before = rig.sim->HeldBytes();
-  CHECK(rig->Trim(before) == 0);
-
-  const std::size_t returned = rig->Trim(150 * MiB);
-  CHECK(returned == before - rig.sim->HeldBytes());
-  CHECK(rig.sim->HeldBytes() >= 150 * MiB);
-  CHECK(rig.sim->HeldBytes() < 182 * MiB);
-
-  rig->Trim();
-  CHECK(rig.sim->HeldBytes() == 32 * MiB);
-  CHECK(kept[32 * MiB - 1] == 'k');
-}
-
-TEST_CASE("with cache_memory off each call reaches the driver, unrounded") {
-  CuAllocatorOptions options = On(EachSource());
-  options.cache_memory = false;
-  Rig<LoggingDevice> rig(options);
-  rig.Free(rig.Take(1, 1000));
-  rig.Free(rig.Take(1, 1000));
-  CHECK(rig.sim->log == "take 1000 B; release; take 1000 B; release; ");
-  CHECK(rig.sim->HeldBytes() == 0);
-  CHECK_THAT(rig.Report(), Says("caching is off"));
-}
-
-TEST_CASE("on a full device the allocator first merges its cache") {
-  Rig<LoggingDevice> rig({}, DeviceOf(GiB));
-  rig.Free(Quarters(rig));
-  rig->Malloc(64 * MiB);
-  CHECK(rig.sim->log == "take 64.00 MiB; ");
-  CHECK(rig.stats().memory_factor == 1.25);
-}
-
-TEST_CASE("a far too large segment is cut only where there is room to spare") {
-  CuAllocatorOptions options;
-  const std::size_t room = GENERATE(256 * MiB, 4 * GiB);
-  const bool as_limit = GENERATE(false, true);
-  if (as_limit) options.limit = room;
-  Rig<LoggingDevice> rig(options, DeviceOf(as_limit ? 80 * GiB : room));
-  rig.Free(rig.Take(1, 200 * MiB));
-  rig.Free(rig.Take(1, 190 * MiB));
-  CHECK(rig.sim->log == "take 200.00 MiB; ");
-  rig->Malloc(20 * MiB);
-  CHECK(rig.sim->log == (room > GiB
-                             ? "take 200.00 MiB; "
-                             : "take 200.00 MiB; release; take 20.00 MiB; "));
-  CHECK(rig->Malloc(200 * MiB) != nullptr);
-  CHECK(rig.errors.text().empty());
-}
-
-TEST_CASE("a far too large segment is cut if it cannot be exchanged") {
-  Rig<LoggingDevice> rig({}, DeviceOf(256 * MiB));
-  void* whole = rig->Malloc(200 * MiB);
-  rig->Free(whole);
-  rig.sim->SetExternalUse(0, 56 * MiB);
-  const GraphScope scope(*rig);  // Nothing may be released.
-  CHECK(rig->Malloc(20 * MiB) == whole);
-  CHECK(rig.sim->log == "take 200.00 MiB; ");
-}
-
-TEST_CASE("on a full device the allocator") {
-  CuAllocatorOptions options;
-  options.memory_factor = 100;  // So that nothing is released ahead of need.
-  Rig<LoggingDevice> rig(options, DeviceOf(128 * MiB));
-
-  SECTION("releases what is free") {
-    rig.Free(rig.Take(2, 48 * MiB));
-    rig.sim->log.clear();
-    rig->Malloc(100 * MiB);
-    CHECK(rig.sim->log ==
-          "refuse 100.00 MiB; release; release; take 100.00 MiB; ");
-    CHECK(rig.stats().memory_factor == 1.1);
-  }
-  SECTION("then asks for less") {
-    rig.sim->SetExternalUse(0, 122 * MiB);
-    rig->Malloc(4 * MiB);
-    CHECK(rig.sim->log == "refuse 16.00 MiB; take 4.00 MiB; ");
-  }
-  SECTION("gives nothing back for a request that could never fit") {
-    rig.Free(rig.Take(1, 8 * MiB));
-    rig.sim->log.clear();
-    CHECK_THROWS_AS(rig->Malloc(129 * MiB), OutOfMemory);
-    CHECK(rig.sim->log.empty());
-    CHECK(rig.stats().memory_factor == 100);
-  }
-}
-
-TEST_CASE("blocks of one size fill a limit") {
-  CuAllocatorOptions options = On(EachSource());
-  options.limit = 400 * MiB;
-  const std::size_t bytes = GENERATE(4 * MiB, 10 * MiB, MiB / 4);
-  CAPTURE(Name(options.source), bytes);
-  Rig rig(options);
-  for (std::size_t i = 0; i < 400 * MiB / bytes * 97 / 100; ++i) {
-    REQUIRE_NOTHROW(rig->Malloc(bytes));
-  }
-}
-
-TEST_CASE("exhaustion lowers memory_factor to 1.1, with one warning") {
-  CuAllocatorOptions options = On(EachSource());
-  options.memory_factor = GENERATE(1.5, 1.05);
-  Rig rig(options, DeviceOf(64 * MiB));
-  for (int round = 0; round < 3; ++round) {
-    void* block = rig->Malloc(40 * MiB);
-    CHECK_THROWS_AS(rig->Malloc(40 * MiB), OutOfMemory);
-    rig->Free(block);
-  }
-  CHECK(rig.stats().memory_factor == std::min(options.memory_factor, 1.1));
-  CHECK(rig.errors.text() ==
-        (options.memory_factor < 1.1
-             ? ""
-             : "cucache: device memory ran short on device 0; released the "
-               "cache and lowered memory_factor to 1.1\n"));
-}
-
-TEST_CASE("the out-of-memory message gives the figures and the tags") {
-  CuAllocatorOptions options = On(EachSource());
-  options.limit = 64 * MiB;
-  Rig rig(options);
-  rig.Tagged("activations", 16 * MiB);
-  rig.Tagged("weights", 32 * MiB);
-  rig->Malloc(2 * MiB);
-  const std::string message =
-      Thrown<OutOfMemory>([&] { rig->Malloc(20 * MiB); });
-  CHECK(message ==
-        "out of memory: cannot allocate 20.00 MiB (20971520 bytes) of device "
-        "memory on device 0, with 50.00 MiB in use, " +
-            FormatBytes(rig.sim->HeldBytes()) +
-            " held of a limit of 64.00 MiB, and a largest free block of " +
-            FormatBytes(rig.stats().largest_free_bytes) +
-            ". In use by tag: \"weights\" 32.00 MiB, \"activations\" 16.00 "
-            "MiB, (no tag) 2.00 MiB. Try a higher limit, or keeping fewer "
-            "blocks live.");
-}
-
-TEST_CASE("a fragmented pool advises mapped, which does serve the request") {
-  const Source source = GENERATE(Source::kSegments, Source::kMapped);
-  Rig rig(On(source), DeviceOf(GiB));
-  const std::vector<void*> blocks = Quarters(rig);
-  rig.Free({blocks[0], blocks[2]});
-  if (source == Source::kMapped) {
-    CHECK(rig->Malloc(20 * MiB) != nullptr);
-  } else {
-    CHECK_THROWS_WITH(rig->Malloc(20 * MiB),
-                      Says("largest free block of 16.00 MiB") &&
-                          Says("Try CUCACHE_SOURCE=mapped"));
-  }
-}
-
-TEST_CASE("blocks are filled as they are allocated and freed") {
-  CuAllocatorOptions options = On(EachSource());
-  options.fill_on_allocate = 'a';
-  options.fill_on_free = 'f';
-  Rig rig(options);
-  const std::size_t rows = GENERATE(1, 30);
-  for (int round = 0; round < 2; ++round) {  // A miss, then a hit.
-    std::size_t pitch = 0;
-    char* block = static_cast<char*>(rig->MallocPitch(1000, rows, &pitch));
-    const auto count = [&](char byte) -> std::size_t {
-      return std::count(block, block + pitch * rows, byte);
-    };
-    CHECK(count('a') == pitch * rows);
-    // The fill must come after work that is still queued.
-    rig.sim->Launch(0, nullptr, {Simulator::Writes(block, 1)},
-                    [block] { *block = 'w'; });
-    rig->Free(block);
-    rig.sim->FinishWork();
-    CHECK(count('f') == pitch * rows);
-  }
-}
-
-TEST_CASE("guard bytes name the block that was overrun, and its tag") {
-  CuAllocatorOptions options = On(EachSource());
-  options.guard_bytes = 64;
-  Rig rig(options);
-  const std::size_t rows = GENERATE(1, 3);
-  const std::size_t bytes = rows == 1 ? 1000 : 3 * KiB;
-  const TagScope tag("logits");
-  const auto take = [&] {
-    std::size_t pitch = 0;
-    void* block = rig->MallocPitch(1000, rows, &pitch);
-    REQUIRE(pitch * rows == bytes);
-    return std::memset(block, 0, bytes);
+TEST_CASE("the options and the kind of memory choose the policy") {
+  struct Row {
+    const char* source;
+    const char* option;
+    const char* value;
+    MemoryKind kind;
+    const char* traits;
   };
-  for (const std::size_t offset : {bytes, bytes + 63}) {
-    void* block = take();
-    static_cast<char*>(block)[offset] = 0;
-    std::ostringstream expected;
-    expected << "the block of " << bytes << " bytes at " << block
-             << ", tagged \"logits\", was overrun: its guard bytes changed, "
-             << "first at offset " << offset;
-    CHECK(Thrown<GuardViolation>([&] { rig->Free(block); }) == expected.str());
-    CHECK(rig.stats().live_blocks == 0);
-    CHECK_NOTHROW(rig->Free(take()));
+  constexpr MemoryKind kDevice = MemoryKind::kDevice;
+  for (const Row& row : std::vector<Row>{
+           {"segments", "stitch", "1", kDevice, "reuses splits exchanges "},
+           {"segments", "prefer", "overlap", kDevice,
+            "reuses splits overlaps "},
+           {"mapped", "stitch", "1", kDevice, "reuses splits maps stitches "},
+           {"mapped", "stitch", "0", kDevice, "reuses splits maps "},
+           {"mapped", "stitch", "1", MemoryKind::kPinned, "reuses splits "},
+           {"direct", "stitch", "1", kDevice, "reuses "},
+           {"direct", "stitch", "1", MemoryKind::kManaged, "reuses splits "},
+           {"mapped", "cache_memory", "0", kDevice, ""},
+           {"mapped", "cache_memory", "0", MemoryKind::kPinned, ""},
+       }) {
+    CAPTURE(row.source, row.option, row.value, row.kind);
+    CuAllocatorOptions options;
+    options.Set("source", row.source);
+    options.Set(row.option, row.value);
+    const Policy policy = detail::PolicyFor(
+        options, row.kind, detail::SourceFor(options, row.kind));
+    std::string traits;
+    for (const auto& [has, name] : {std::pair{policy.reuses, "reuses "},
+                                    {policy.splits, "splits "},
+                                    {policy.maps, "maps "},
+                                    {policy.stitches, "stitches "},
+                                    {policy.overlaps, "overlaps "},
+                                    {policy.exchanges, "exchanges "}}) {
+      if (has) traits += name;
+    }
+    CHECK(traits == row.traits);
   }
 }
 
-// Keeps the ranges that a memory checker would know of.
-class CheckedDevice : public Simulator {
- public:
-  using Simulator::Simulator;
-
-  void AnnounceHeap(void* heap, std::size_t bytes) override {
-    CHECK(heaps.emplace(AddressOf(heap), bytes).second);
-  }
-  void RetractHeap(void* heap) override {
-    const std::uintptr_t start = AddressOf(heap);
-    CHECK(blocks.lower_bound(start) ==
-          blocks.lower_bound(start + heaps[start]));
-    CHECK(heaps[start] != 0);
-    heaps.erase(start);
-  }
-  void AnnounceBlock(void* heap, void* block, std::size_t bytes) override {
-    CHECK(block >= heap);
-    CHECK(AddressOf(block) + bytes <= AddressOf(heap) + heaps[AddressOf(heap)]);
-    CHECK(blocks.emplace(AddressOf(block), bytes).second);
-  }
-  void RetractBlock(void* block) override {
-    CHECK(blocks.erase(AddressOf(block)) == 1);
-  }
-
-  std::map<std::uintptr_t, std::size_t> heaps;
-  std::map<std::uintptr_t, std::size_t> blocks;
-};
-
-TEST_CASE("nvtx announces each heap and block, and retracts it once") {
-  CuAllocatorOptions options = On(EachSource());
-  options.nvtx = GENERATE(true, false);
-  std::shared_ptr<CheckedDevice> device;
-  {
-    Rig<CheckedDevice> rig(options);
-    device = rig.sim;
-    Random random(12);
-    std::vector<void*> live;
-    for (int step = 0; step < 600; ++step) {
-      if (step % 200 == 0) rig->Trim();
-      if (random.Grows(step, live.size())) {
-        const std::size_t rows = 1 + random.Below(2);
-        std::size_t pitch = 0;
-        live.push_back(rig->MallocPitch(random.Size(23), rows, &pitch));
-        if (options.nvtx) {
-          REQUIRE(device->blocks[AddressOf(live.back())] == pitch * rows);
-        }
-      } else {
-        rig->Free(random.Draw(live));
-      }
-      REQUIRE(device->blocks.size() == (options.nvtx ? live.size() : 0));
+TEST_CASE("the excess is how far growth would pass the factor or the limit") {
+  struct Row {  // In MiB.
+    std::size_t in_use, peak, held, size, in_flight, limit, reservation;
+    std::size_t allowance, excess;
+  };
+  for (const Row& row : std::vector<Row>{
+           {0, 0, 0, 400, 0, 9000, 0, 500, 0},
+           {400, 800, 800, 200, 0, 9000, 0, 1000, 0},    // An old peak counts.
+           {400, 800, 900, 200, 0, 9000, 0, 1000, 100},  // Past the factor.
+           {800, 800, 900, 400, 0, 9000, 0, 1500, 0},    // A new peak.
+           {400, 800, 900, 200, 60, 9000, 0, 1060, 40},  // Work in flight.
+           {400, 800, 900, 200, 0, 9000, 2000, 2000, 0},
+           {800, 800, 900, 400, 0, 1200, 0, 1500, 100},  // Past the limit.
+           {400, 800, 900, 200, 500, 1000, 0, 1500, 100},
+       }) {
+    CAPTURE(row.in_use, row.held, row.size, row.in_flight, row.limit);
+    Accounts pool = PoolOf(row.in_use * MiB, row.peak * MiB, row.held * MiB);
+    pool.limit = row.limit * MiB;
+    pool.reservation = row.reservation * MiB;
+    const Shortage shortage{.size = row.size * MiB,
+                            .in_flight = row.in_flight * MiB};
+    CHECK(Allowance(pool, shortage) == row.allowance * MiB);
+    for (const Source source :
+         {Source::kSegments, Source::kMapped, Source::kDirect}) {
+      CHECK(Excess(PolicyOf(source), pool, shortage) == row.excess * MiB);
     }
-    CHECK(device->heaps.empty() == !options.nvtx);
-    rig.Free(live);
   }
-  CHECK(device->heaps.size() + device->blocks.size() == 0);
+}
+
+TEST_CASE("a step serves its request, and any more is within the bounds") {
+  const Policy policy = PolicyOf(EachSource());
+  int ample_steps = 0;
+  for (const std::size_t live : {0 * GiB, 10 * MiB, GiB, 40 * GiB, 78 * GiB}) {
+    for (const std::size_t size : {KiB, MiB, 3 * MiB, 50 * MiB, GiB}) {
+      for (const std::size_t room : {GiB, 2 * GiB, 100 * GiB}) {
+        CAPTURE(policy.splits, policy.maps, live, size, room);
+        Accounts pool = PoolOf(live, live, live);
+        pool.limit = live + room;
+        const auto least = LeastGrowth(policy, pool, {size});
+        const auto ample = AmpleGrowth(policy, pool, {size});
+        CHECK(least.bytes >= size);
+        CHECK(least.bytes <= DriverFootprint(size));
+        CHECK(ample.bytes >= least.bytes);
+        CHECK(live + ample.bytes <= pool.capacity());
+        CHECK(live + ample.bytes <= Allowance(pool, {size}) + tuning::kPage);
+        CHECK(ample.zone == policy.ZoneOf(size));
+        CHECK(ample.chunk_size % tuning::kPage == 0);
+        CHECK((ample.chunk_size != 0) == policy.maps);
+        ample_steps += ample.bytes > least.bytes;
+      }
+    }
+  }
+  CHECK((ample_steps > 0) == policy.splits);
+}
+
+TEST_CASE("steps grow with the pool, and shrink as the device fills") {
+  const auto step = [](Source source, std::size_t held, std::size_t size) {
+    return AmpleGrowth(PolicyOf(source), PoolOf(held, held, held), {size});
+  };
+  for (const Source source : {Source::kSegments, Source::kMapped}) {
+    const std::size_t midway = step(source, 20 * GiB, 4 * MiB).bytes;
+    CHECK(step(source, GiB, 4 * MiB).bytes < midway);
+    CHECK(step(source, 79 * GiB, 4 * MiB).bytes < midway);
+  }
+  CHECK(step(Source::kMapped, 75 * GiB, GiB).chunk_size <
+        step(Source::kMapped, GiB, GiB).chunk_size);
+}
+
+TEST_CASE("a mapped step goes into the hole that was chosen, and no further") {
+  const Shortage shortage{
+      .size = 100 * MiB, .hole = {GiB, 8 * MiB}, .to_map = 4 * MiB};
+  const Policy policy = PolicyOf(Source::kMapped);
+  const Accounts pool = PoolOf(20 * GiB, 20 * GiB, 20 * GiB);
+  CHECK(LeastGrowth(policy, pool, shortage).bytes == 4 * MiB);
+  CHECK(AmpleGrowth(policy, pool, shortage).bytes == 8 * MiB);
+  CHECK(AmpleGrowth(policy, pool, shortage).at == GiB);
+}
+
+TEST_CASE("a view is made if it saves memory that the pool cannot spare") {
+  using enum detail::Stitching;
+  struct Row {  // In MiB. The request is of 100, and the peak 1,000.
+    std::size_t held, stitchable, in_flight;
+    detail::Stitching stitching;
+    bool stitches;
+  };
+  for (const Row& row : std::vector<Row>{
+           {1200, 100, 0, kIfWorthIt, true},
+           {1200, 50, 0, kIfWorthIt, true},
+           {1200, 1, 0, kIfPossible, false},  // It would save no page.
+           {1200, 100, 0, kNever, false},
+           {1200, 100, 500, kIfWorthIt, false},
+           {900, 100, 0, kIfWorthIt, false},
+           {900, 100, 0, kIfPossible, true},
+       }) {
+    CAPTURE(row.held, row.stitchable, row.in_flight, row.stitching);
+    CHECK(ShouldStitch(PoolOf(500 * MiB, 1000 * MiB, row.held * MiB),
+                       {.size = 100 * MiB, .in_flight = row.in_flight * MiB},
+                       row.stitchable * MiB, row.stitching) == row.stitches);
+  }
+}
+
+TEST_CASE("a request takes the closest fit, but spares a whole segment") {
+  struct Row {                      // In MiB. The request is of 100.
+    std::vector<std::size_t> used;  // Spans beside a live block.
+    std::vector<std::size_t> whole;
+    std::size_t chosen;
+  };
+  for (const Row& row : std::vector<Row>{
+           {{90, 400, 200}, {}, 200},
+           {{90}, {90}, 0},
+           {{90}, {400, 200}, 200},
+           {{101}, {100}, 101},
+           {{200}, {190}, 200},
+           {{200}, {100}, 100},
+           {{4000}, {200}, 200},
+       }) {
+    CAPTURE(row.used, row.whole);
+    detail::Arena arena;
+    detail::FreeSpans spans(1);
+    const auto region = [&](std::size_t size) {
+      return arena.AddRegion((1 + arena.regions().size()) * 8 * GiB, size * MiB,
+                             detail::kLargeZone);
+    };
+    for (const std::size_t size : row.whole) spans.Add(region(size));
+    for (const std::size_t size : row.used) {
+      spans.Add(arena.Split(region(size + 2), 2 * MiB));
+    }
+    const detail::Block* span = detail::ChooseSpan<detail::FreeSpans::kAll>(
+        spans, detail::kLargeZone, 100 * MiB, kMinAlignment);
+    CHECK((span != nullptr ? span->size : 0) == row.chosen * MiB);
+  }
+}
+
+TEST_CASE("how far a request reaches decides which free segments suit it") {
+  using enum detail::Reach;
+  struct Row {  // The segment is of 1 GiB, and of the large zone.
+    Source source;
+    std::size_t size, limit;
+    detail::Reach reach;
+    bool suits;
+  };
+  for (const Row& row : std::vector<Row>{
+           {Source::kSegments, 2 * GiB, 80 * GiB, kAny, false},
+           {Source::kSegments, 8 * MiB, 80 * GiB, kFitting, true},
+           {Source::kSegments, 8 * MiB, GiB, kFitting, false},
+           {Source::kSegments, 8 * MiB, GiB, kOwnZone, true},
+           {Source::kSegments, GiB - MiB, GiB, kFitting, true},
+           {Source::kSegments, KiB, 80 * GiB, kOwnZone, false},
+           {Source::kSegments, KiB, 80 * GiB, kAny, true},
+           {Source::kMapped, KiB, GiB, kFitting, true},
+           {Source::kDirect, GiB - MiB, 80 * GiB, kFitting, true},
+           {Source::kDirect, GiB / 2, 80 * GiB, kAny, false},
+       }) {
+    CAPTURE(Name(row.source), row.size, row.limit, row.reach);
+    detail::Arena arena;
+    Accounts pool = PoolOf(0, GiB, GiB);
+    pool.limit = row.limit;
+    CHECK(Suits(PolicyOf(row.source), pool,
+                *arena.AddRegion(GiB, GiB, detail::kLargeZone), row.size,
+                kMinAlignment, row.reach) == row.suits);
+  }
+}
+
+TEST_CASE("eviction brings a cache within its budget, the bulky blocks first") {
+  const Policy policy = PolicyOf(EachSplittingSource());
+  const std::size_t peak = 64 * MiB * policy.cache_share;
+  REQUIRE(CacheBudget(policy, peak) == 64 * MiB);
+  std::deque<detail::Block> blocks;
+  detail::MruCache cache;
+  const auto put = [&](std::size_t size) {
+    detail::Block& block = blocks.emplace_back();
+    block.size = size;
+    block.bin = static_cast<std::uint16_t>(detail::BinOf(size));
+    cache.Put(&block, blocks.size());
+  };
+  std::vector<const detail::Block*> evicted;
+  const auto evict = [&](detail::Block* block) { evicted.push_back(block); };
+
+  for (int i = 0; i < 60; ++i) put(MiB);
+  put(64 * MiB);
+  CHECK(EvictBulky(cache, 64 * MiB, evict));
+  CHECK(evicted == std::vector<const detail::Block*>{&blocks.back()});
+
+  evicted.clear();
+  for (int i = 0; i < 10; ++i) put(MiB);
+  CHECK_FALSE(EvictBulky(cache, 64 * MiB, evict));
+  EvictRound(policy, peak, cache, blocks.size(), 1e12, evict);
+  CHECK(cache.bytes() < 64 * MiB);
+  CHECK(cache.bytes() > 0);
+  CHECK(evicted.at(0) == &blocks.front());
+}
+
+TEST_CASE("a rate is high while events come too often, and then lapses") {
+  struct Row {
+    std::uint64_t events, spacing;
+    bool high;
+  };
+  for (const Row& row : std::vector<Row>{
+           {4, 0, false},  // The first burst.
+           {5, 0, true},
+           {1000, 100, false},
+           {1000, 90, true},
+       }) {
+    CAPTURE(row.events, row.spacing);
+    detail::Rate rate(100, 4, 500);
+    std::uint64_t now = 7;
+    for (std::uint64_t i = 0; i < row.events; ++i) {
+      rate.Count(now += row.spacing);
+    }
+    CHECK(rate.High(now + 499) == row.high);
+    CHECK_FALSE(rate.High(now + 500));
+    rate.Reset();
+    CHECK_FALSE(rate.High(now));
+  }
+}
+
+TEST_CASE("streams share one arena if turns are long, or the pool unsettled") {
+  struct Row {
+    std::uint64_t turn;
+    std::size_t grown_to;
+    bool collided, shares;
+  };
+  constexpr std::size_t kLarge = tuning::kPoolWorthTurns;
+  for (const Row& row : std::vector<Row>{
+           {tuning::kTurnLength, 0, true, true},
+           {1, 0, false, false},
+           {1, kLarge - 1, false, false},
+           {1, kLarge, false, true},
+           {1, kLarge, true, false},
+       }) {
+    CAPTURE(row.turn, row.grown_to, row.collided);
+    detail::Turns turns;
+    std::uint64_t now = 0;
+    for (std::uint64_t i = 0; i < 4 * tuning::kTurnBurst; ++i) {
+      turns.Changed(now += row.turn);
+    }
+    turns.Grew(now, row.grown_to);
+    if (row.collided) turns.Collided(now);
+    CHECK(turns.ShareOneArena(now) == row.shares);
+    CHECK(turns.ShareOneArena(now + tuning::kTurnMemory));
+  }
+}
+
+TEST_CASE("deferred frees are worth a wait before they pass the factor") {
+  const Accounts pool = PoolOf(GiB, 4 * GiB, 4 * GiB);
+  CHECK_FALSE(WorthAWait(PolicyOf(Source::kSegments), pool, MiB));
+  CHECK(WorthAWait(PolicyOf(Source::kSegments), pool, GiB));
+  CHECK_FALSE(
+      WorthAWait(PolicyOf(Source::kSegments, Prefer::kOverlap), pool, GiB));
 }
 
 }  // namespace

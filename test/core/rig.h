@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <future>
 #include <iostream>
 #include <memory>
 #include <random>
@@ -27,6 +28,10 @@ inline Source EachSource() {
   return GENERATE(Source::kSegments, Source::kMapped, Source::kDirect);
 }
 
+inline Source EachSplittingSource() {
+  return GENERATE(Source::kSegments, Source::kMapped);
+}
+
 inline CuAllocatorOptions On(Source source) {
   CuAllocatorOptions options;
   options.source = source;
@@ -41,6 +46,16 @@ inline SimulatorOptions DeviceOf(std::size_t capacity) {
 
 inline std::uintptr_t AddressOf(const void* pointer) {
   return reinterpret_cast<std::uintptr_t>(pointer);
+}
+
+inline double Ratio(std::size_t bytes, std::size_t to) {
+  return static_cast<double>(bytes) / static_cast<double>(to);
+}
+
+// The thread has ended on return, so it may use Catch's macros.
+template <typename Body>
+auto OnAnotherThread(Body body) {
+  return std::async(std::launch::async, body).get();
 }
 
 // The message of the `Expected` that `action` must throw.
@@ -134,6 +149,38 @@ class Rig {
   void* Tagged(const std::string& tag, std::size_t bytes) {
     const TagScope scope(tag);
     return allocator_->Malloc(bytes);
+  }
+
+  // Queues a kernel, which stays unfinished, and returns `block`.
+  void* Write(void* block, std::size_t bytes, StreamRef stream = {}) {
+    StreamHandle handle = stream.handle();
+    sim->Launch(0, handle != nullptr ? handle : PerThreadStream(),
+                {Simulator::Writes(block, bytes)});
+    return block;
+  }
+  void* TakeAndWrite(std::size_t bytes, StreamRef stream = {}) {
+    return Write(allocator_->Malloc(bytes, stream), bytes, stream);
+  }
+  // Takes a block, leaves work on it and frees it.
+  void* Churn(std::size_t bytes, StreamRef stream = {}) {
+    void* block = TakeAndWrite(bytes, stream);
+    allocator_->Free(block, stream);
+    return block;
+  }
+  std::vector<Stream> NewStreams(std::size_t count) {
+    std::vector<Stream> streams;
+    streams.reserve(count);
+    while (streams.size() < count) streams.emplace_back(*allocator_);
+    return streams;
+  }
+  // The graph of what `body` queues on `stream`.
+  template <typename Body>
+  Simulator::GraphHandle Capture(const Stream& stream, Body body) {
+    REQUIRE(sim->BeginCapture(0, stream.handle()) == Status::kSuccess);
+    body();
+    Simulator::GraphHandle graph = 0;
+    REQUIRE(sim->EndCapture(0, stream.handle(), &graph) == Status::kSuccess);
+    return graph;
   }
 
   const Stderr errors;

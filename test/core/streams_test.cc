@@ -1,0 +1,242 @@
+// What streams cost: in memory, in stalls and in calls to CUDA.
+#include <deque>
+#include <set>
+
+#include "test/core/rig.h"
+
+namespace cucache::test {
+namespace {
+
+using Call = Simulator::Call;
+
+// Gives its streams a step each in turn, and stays `ahead` steps ahead of the
+// device.
+class Server {
+ public:
+  static constexpr std::size_t kOperations = 8;  // In a step.
+
+  Server(Rig<>& rig, std::size_t streams, std::size_t ahead)
+      : rig_(rig), streams_(rig.NewStreams(streams)), ahead_(ahead) {}
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  ~Server() {
+    while (!queued_.empty()) WaitForOldest();
+  }
+
+  void Run(std::size_t steps) {
+    for (; steps > 0; --steps) {
+      Step(streams_[turn_++ % streams_.size()]);
+      if (queued_.size() > ahead_) WaitForOldest();
+    }
+  }
+
+  // Freed, with their work unfinished.
+  std::size_t peak_bytes_in_flight = 0;
+
+ private:
+  struct Queued {
+    EventHandle done = nullptr;
+    std::size_t bytes = 0;
+  };
+
+  void Step(const Stream& stream) {
+    Queued step;
+    std::vector<void*> blocks;
+    for (std::size_t i = 1; i <= kOperations / 2; ++i) {
+      const std::size_t bytes = i * (4 + random_.Below(3)) * MiB;
+      blocks.push_back(rig_.TakeAndWrite(bytes, stream));
+      step.bytes += bytes;
+    }
+    for (void* block : blocks) rig_->Free(block, stream);
+    rig_.sim->CreateEvent(0, &step.done);
+    rig_.sim->RecordEvent(0, step.done, stream.handle());
+    queued_.push_back(step);
+    in_flight_ += step.bytes;
+    peak_bytes_in_flight = std::max(peak_bytes_in_flight, in_flight_);
+  }
+
+  void WaitForOldest() {
+    rig_.sim->SynchronizeEvent(0, queued_.front().done);
+    rig_.sim->DestroyEvent(0, queued_.front().done);
+    in_flight_ -= queued_.front().bytes;
+    queued_.pop_front();
+  }
+
+  Rig<>& rig_;
+  const std::vector<Stream> streams_;
+  const std::size_t ahead_;
+  Random random_{1};
+  std::deque<Queued> queued_;
+  std::size_t turn_ = 0;
+  std::size_t in_flight_ = 0;
+};
+
+TEST_CASE("streams hold the factor plus their work in flight, and run freely") {
+  CuAllocatorOptions options = On(EachSplittingSource());
+  options.prefer = GENERATE(Prefer::kMemory, Prefer::kOverlap);
+  using Shape = std::pair<std::size_t, std::size_t>;
+  const Shape shape =
+      GENERATE(Shape{2, 3}, Shape{8, 2}, Shape{8, 8}, Shape{32, 4});
+  const auto [streams, ahead] = shape;
+  CAPTURE(Name(options.source), Name(options.prefer), shape.first,
+          shape.second);
+  Rig rig(options, {.junk_bytes = 0});
+  Server server(rig, streams, ahead);
+  constexpr std::size_t kSteps = 400;
+  server.Run(kSteps);
+  const CuAllocatorStats warm = rig.stats();
+  server.Run(kSteps);
+  const CuAllocatorStats end = rig.stats();
+
+  // The aims are under 1 and at most 1. Two streams meet them. With more, these
+  // are ceilings: what each stream leaves of a segment or chunk adds up.
+  const bool segments = options.source == Source::kSegments;
+  const bool never_releases = segments && options.prefer == Prefer::kOverlap;
+  const double stalls_per_thousand =
+      1000 * Ratio(end.fences + end.waits - warm.fences - warm.waits,
+                   kSteps * Server::kOperations);
+  const double held_to_bound =
+      Ratio(end.peak_held_bytes,
+            end.peak_in_use_bytes * 5 / 4 + server.peak_bytes_in_flight);
+  CHECK(stalls_per_thousand < (segments && streams > 2 ? 25 : 1));
+  CHECK(held_to_bound <= (streams == 2 ? 1 : never_releases ? 1.7 : 1.1));
+  if (options.prefer == Prefer::kOverlap) {
+    CHECK(end.stalls == 0);
+    for (const Call call : {Call::kWaitEvent, Call::kSynchronizeDevice,
+                            Call::kRelease, Call::kReleasePhysical}) {
+      CHECK(rig.sim->Calls(call) == 0);
+    }
+  }
+}
+
+TEST_CASE("prefer=overlap stalls only once there is no room") {
+  CuAllocatorOptions options = On(EachSource());
+  options.prefer = Prefer::kOverlap;
+  options.limit = GiB;
+  CAPTURE(Name(options.source));
+  Rig rig(options);
+  const std::vector<Stream> streams = rig.NewStreams(5);
+  for (std::size_t i = 0; i < 4; ++i) rig.Churn(200 * MiB, streams[i]);
+  CHECK(rig.sim->Costs().stalls() == 0);
+  rig.Churn(400 * MiB, streams[4]);
+  CHECK(rig.stats().stalls > 0);
+  CHECK(rig.sim->PeakHeldBytes() <= GiB);
+}
+
+TEST_CASE("mapped settles on varying batches, whatever the streams") {
+  Rig rig(On(Source::kMapped), {.junk_bytes = 0});
+  const std::vector<Stream> streams = rig.NewStreams(GENERATE(1, 2, 4));
+  CAPTURE(streams.size());
+  Random random(1);
+  for (std::size_t i = 0; i < 1200; ++i) {
+    if (i == 600) rig.sim->ResetCounts();
+    const Stream& stream = streams[i % streams.size()];
+    const std::size_t batch = 1 + random.Below(32);
+    std::vector<void*> blocks;
+    for (std::size_t k = 1; k <= 4; ++k) {
+      blocks.push_back(rig->Malloc(batch * k * 3 * MiB, stream));
+    }
+    for (void* block : blocks) rig->Free(block, stream);
+    stream.Synchronize();
+  }
+  CHECK(rig.sim->DriverCalls() < 100);
+}
+
+TEST_CASE("an idle stream costs a little host memory and no calls") {
+  const Source source = EachSplittingSource();
+  struct Cost {
+    std::uint64_t calls;  // For 1,000 pairs.
+    CuAllocatorStats stats;
+  };
+  const auto cost = [&](std::size_t count) {
+    Rig rig(On(source), {.checked = false});
+    const std::vector<Stream> streams = rig.NewStreams(count);
+    for (std::size_t i = 0; i < count + 1000; ++i) {
+      if (i == count) rig.sim->ResetCounts();
+      const Stream& stream = streams[i % count];
+      rig->Free(rig->Malloc(16 * MiB, stream), stream);
+    }
+    return Cost{rig.sim->TotalCalls(), rig.stats()};
+  };
+  const Cost few = cost(100);
+  const Cost many = cost(1000);
+  CHECK(many.calls <= 2 * few.calls + 1000);
+  CHECK(many.stats.bookkeeping_bytes <= 1000 * 8000);
+  CHECK(many.stats.peak_held_bytes <= 2 * few.stats.peak_held_bytes);
+}
+
+// The calls to CUDA that 20 warm pairs make. All must be hits.
+std::uint64_t CallsWhenWarm(CuMemoryAllocator& allocator, const Simulator& sim,
+                            StreamRef stream) {
+  const auto pair = [&] {
+    allocator.Free(allocator.Malloc(MiB, stream), stream);
+  };
+  pair();
+  const std::uint64_t calls = sim.TotalCalls();
+  const std::uint64_t hits = allocator.GetStats().hits;
+  for (int i = 0; i < 20; ++i) pair();
+  CHECK(allocator.GetStats().hits == hits + 20);
+  return sim.TotalCalls() - calls;
+}
+
+TEST_CASE("a promised handle costs no call, and is another once forgotten") {
+  CuAllocatorOptions options = On(EachSource());
+  options.long_lived_streams = true;
+  options.limit = 4 * MiB;  // So that the second must have the first's block.
+  Rig rig(options);
+  StreamHandle first = nullptr;
+  rig.sim->CreateStream(0, &first);
+  CHECK(CallsWhenWarm(*rig, *rig.sim, first) == 0);
+
+  rig.Churn(4 * MiB, first);
+  const std::uint64_t stalls = rig.stats().stalls;
+  rig->ForgetStream(first);
+  CHECK(rig.sim->UnfinishedWork() == 1);
+  rig.sim->DestroyStream(0, first);
+  StreamHandle second = nullptr;
+  rig.sim->CreateStream(0, &second);
+  REQUIRE(second == first);
+  rig.Churn(4 * MiB, second);
+  CHECK(rig.stats().stalls > stalls);
+  rig->ForgetStream(second);
+  rig.sim->DestroyStream(0, second);
+}
+
+TEST_CASE("a Stream hits after SetOptions, and with a second allocator") {
+  Rig rig(On(EachSource()));
+  const Stream stream(*rig);
+  CHECK(CallsWhenWarm(*rig, *rig.sim, stream) == 0);
+  rig->SetOptions(CuAllocatorOptions(rig->options()));
+  CHECK(CallsWhenWarm(*rig, *rig.sim, stream) == 0);
+  CuMemoryAllocator second(rig->options());
+  CHECK(CallsWhenWarm(second, *rig.sim, stream) == 0);
+  CHECK(CallsWhenWarm(*rig, *rig.sim, stream) == 0);
+}
+
+TEST_CASE("a deferred block is reused only after a wait that covers it") {
+  Rig rig(On(EachSplittingSource()));
+  rig->Malloc(GiB);  // So that the factor leaves room to hold blocks back.
+  const Stream unnamed(*rig);
+  const auto churn = [&] {
+    void* block = rig->Malloc(4 * MiB, StreamRef::Deferred());
+    rig->Free(rig.Write(block, 4 * MiB, unnamed), StreamRef::Deferred());
+    return block;
+  };
+  const void* covered = churn();
+  CHECK_FALSE(rig->ObserveDeviceWait([] { return false; }));
+  const void* too_late = nullptr;
+  CHECK(rig->ObserveDeviceWait([&] {
+    rig.sim->SynchronizeDevice(0);
+    too_late = OnAnotherThread(churn);
+    return true;
+  }));
+  const Stream other(*rig);
+  std::set<const void*> taken;
+  for (int i = 0; i < 8; ++i) taken.insert(rig.TakeAndWrite(4 * MiB, other));
+  CHECK(taken.contains(covered));
+  CHECK_FALSE(taken.contains(too_late));
+  CHECK(rig.stats().waits == 0);
+}
+
+}  // namespace
+}  // namespace cucache::test

@@ -71,6 +71,31 @@ TEST_CASE("a GraphPool shares only what its graphs have freed") {
   CHECK_THAT(Thrown<InvalidArgument>(take), Says("moved from"));
 }
 
+TEST_CASE("overlapping scopes of a pool share nothing within a capture") {
+  Rig rig(On(EachSource()));
+  const std::vector<Stream> branches = rig.NewStreams(2);
+  EventHandle event = nullptr;
+  rig.sim->CreateEvent(0, &event);
+  const auto follow = [&](const Stream& first, const Stream& second) {
+    rig.sim->RecordEvent(0, event, first.handle());
+    rig.sim->WaitEvent(0, second.handle(), event);
+  };
+  GraphPool pool(*rig);
+  const GraphScope scope(pool);
+  const Simulator::GraphHandle graph = rig.Capture(branches[0], [&] {
+    follow(branches[0], branches[1]);
+    const void* first = rig.Churn(4 * MiB, branches[0]);
+    const GraphScope next = OnAnotherThread([&] {
+      GraphScope(pool).Close();
+      return GraphScope(pool);
+    });
+    CHECK(rig.Churn(4 * MiB, branches[1]) != first);
+    follow(branches[1], branches[0]);
+  });
+  rig.sim->LaunchGraph(0, branches[0].handle(), graph);
+  rig.sim->DestroyEvent(0, event);
+}
+
 TEST_CASE("blocks split and merge in a capture") {
   Rig rig(On(EachSplittingSource()));
   const Stream stream(*rig);

@@ -7,6 +7,7 @@ core_test = executable(
   'models_test.cc',
   'policy_test.cc',
   'stitching_test.cc',
+  'stream_forms_test.cc',
   'streams_test.cc',
   'threads_test.cc',
   'views_test.cc',

@@ -1,6 +1,5 @@
-// What streams cost: in memory, in stalls and in calls to CUDA.
+// What many streams cost, in memory and in stalls.
 #include <deque>
-#include <set>
 
 #include "test/core/rig.h"
 
@@ -163,79 +162,6 @@ TEST_CASE("an idle stream costs a little host memory and no calls") {
   CHECK(many.calls <= 2 * few.calls + 1000);
   CHECK(many.stats.bookkeeping_bytes <= 1000 * 8000);
   CHECK(many.stats.peak_held_bytes <= 2 * few.stats.peak_held_bytes);
-}
-
-// The calls to CUDA that 20 warm pairs make. All must be hits.
-std::uint64_t CallsWhenWarm(CuMemoryAllocator& allocator, const Simulator& sim,
-                            StreamRef stream) {
-  const auto pair = [&] {
-    allocator.Free(allocator.Malloc(MiB, stream), stream);
-  };
-  pair();
-  const std::uint64_t calls = sim.TotalCalls();
-  const std::uint64_t hits = allocator.GetStats().hits;
-  for (int i = 0; i < 20; ++i) pair();
-  CHECK(allocator.GetStats().hits == hits + 20);
-  return sim.TotalCalls() - calls;
-}
-
-TEST_CASE("a promised handle costs no call, and is another once forgotten") {
-  CuAllocatorOptions options = On(EachSource());
-  options.long_lived_streams = true;
-  options.limit = 4 * MiB;  // So that the second must have the first's block.
-  Rig rig(options);
-  StreamHandle first = nullptr;
-  rig.sim->CreateStream(0, &first);
-  CHECK(CallsWhenWarm(*rig, *rig.sim, first) == 0);
-
-  rig.Churn(4 * MiB, first);
-  const std::uint64_t stalls = rig.stats().stalls;
-  rig->ForgetStream(first);
-  CHECK(rig.sim->UnfinishedWork() == 1);
-  rig.sim->DestroyStream(0, first);
-  StreamHandle second = nullptr;
-  rig.sim->CreateStream(0, &second);
-  REQUIRE(second == first);
-  rig.Churn(4 * MiB, second);
-  CHECK(rig.stats().stalls > stalls);
-  rig->ForgetStream(second);
-  rig.sim->DestroyStream(0, second);
-}
-
-TEST_CASE("a Stream hits after SetOptions, and with a second allocator") {
-  Rig rig(On(EachSource()));
-  const Stream stream(*rig);
-  CHECK(CallsWhenWarm(*rig, *rig.sim, stream) == 0);
-  rig->SetOptions(CuAllocatorOptions(rig->options()));
-  CHECK(CallsWhenWarm(*rig, *rig.sim, stream) == 0);
-  CuMemoryAllocator second(rig->options());
-  CHECK(CallsWhenWarm(second, *rig.sim, stream) == 0);
-  CHECK(CallsWhenWarm(*rig, *rig.sim, stream) == 0);
-}
-
-TEST_CASE("a deferred block is reused only after a wait that covers it") {
-  Rig rig(On(EachSplittingSource()));
-  rig->Malloc(GiB);  // So that the factor leaves room to hold blocks back.
-  const Stream unnamed(*rig);
-  const auto churn = [&] {
-    void* block = rig->Malloc(4 * MiB, StreamRef::Deferred());
-    rig->Free(rig.Write(block, 4 * MiB, unnamed), StreamRef::Deferred());
-    return block;
-  };
-  const void* covered = churn();
-  CHECK_FALSE(rig->ObserveDeviceWait([] { return false; }));
-  const void* too_late = nullptr;
-  CHECK(rig->ObserveDeviceWait([&] {
-    rig.sim->SynchronizeDevice(0);
-    too_late = OnAnotherThread(churn);
-    return true;
-  }));
-  const Stream other(*rig);
-  std::set<const void*> taken;
-  for (int i = 0; i < 8; ++i) taken.insert(rig.TakeAndWrite(4 * MiB, other));
-  CHECK(taken.contains(covered));
-  CHECK_FALSE(taken.contains(too_late));
-  CHECK(rig.stats().waits == 0);
 }
 
 }  // namespace

@@ -213,6 +213,19 @@ TEST_CASE("a hundred views may be live, and old ones do not pile up") {
   CHECK(rig.sim->Calls(Call::kUnmap) > 0);
 }
 
+TEST_CASE("with no addresses for a view, one segment serves the request") {
+  Rig rig(On(Source::kMapped),
+          {.capacity = 8 * GiB, .max_reservation = 256 * MiB});
+  const std::vector<void*> blocks = rig.Take(16, 64 * MiB);
+  for (std::size_t i = 0; i < blocks.size(); i += 2) rig->Free(blocks[i]);
+  const std::size_t held = rig.sim->HeldBytes();
+  rig.sim->FailCall(Call::kReserveAddresses, Status::kOutOfMemory, 1, SIZE_MAX);
+  rig.TakeAndWrite(640 * MiB);
+  CHECK(rig.sim->Calls(Call::kAllocate) <= 2);
+  CHECK(rig.sim->PeakHeldBytes() <= held + GiB);
+  CHECK(rig.stats().memory_factor == 1.25);
+}
+
 TEST_CASE("whichever call fails in a view's life, nothing is lost") {
   const Status status = GENERATE(Status::kOutOfMemory, Status::kUnknown);
   for (std::uint64_t k = 1;; ++k) {

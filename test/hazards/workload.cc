@@ -109,7 +109,7 @@ class Worker : Actor {
     if (block.any_stream) {
       request.stream = AnyStream();
       request.device = block.taker.device;
-    } else if (block.taker.owner && Below(10) == 0) {
+    } else if (block.taker.ref != StreamRef() && Below(10) == 0) {
       request.device = AnyDevice();
     }
     if (Below(5) == 0) request.bytes /= request.rows = 7;

@@ -2,6 +2,7 @@
 // each call failing in turn.
 #include "test/hazards/workload.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
 
@@ -218,64 +219,79 @@ TEST_CASE("Without its ordering the same program is caught", "[random]") {
   CHECK(sim->Violations().empty() == (omitted == Call::kOther));
 }
 
-// Fails each call of the program in turn. The last run has no failure; its
-// outcome is returned, and `covered` are the calls that it must have made.
-Outcome FailEachCall(CuAllocatorOptions options, const Workload& workload,
-                     Status status, const std::vector<Call>& covered) {
-  for (std::uint64_t k = 1;; ++k) {
-    CAPTURE(Name(options.source), status, workload.seed, k);
-    Simulator& sim = NewMachine({.devices = 2, .junk_bytes = 0}, &options);
-    sim.FailNthCall(k, status);
-    auto allocator = std::make_unique<CuMemoryAllocator>(options);
-    Outcome outcome = Run(workload, sim, {allocator.get()});
+// Returns whether the program made a k-th call.
+bool FailOneCall(CuAllocatorOptions options, const Workload& workload,
+                 std::uint64_t k, Status status) {
+  CAPTURE(Name(options.source), status, workload.seed, k);
+  Simulator& sim = NewMachine({.devices = 2, .junk_bytes = 0}, &options);
+  sim.FailNthCall(k, status);
+  {
+    CuMemoryAllocator allocator(options);
+    const Outcome outcome = Run(workload, sim, {&allocator});
     REQUIRE(outcome.surprises == "");
     REQUIRE(outcome.driver_errors <= 1);
-    allocator->SelfCheck();
-    if (sim.InjectedFailures() != 0) {
-      // No block is lost, so one request can have all that the limit allows.
-      cucache::Request all;
-      all.bytes = options.limit - options.guard_bytes;
-      for (all.device = 0; all.device < 2; ++all.device) {
-        allocator->SetLimit(options.limit, all.device);
-        allocator->Allocate(all);
-      }
+    allocator.SelfCheck();
+    // No block is lost, so one request can have all that the limit allows.
+    cucache::Request all;
+    all.bytes = options.limit - options.guard_bytes;
+    for (all.device = 0; all.device < 2; ++all.device) {
+      if (sim.InjectedFailures() == 0) break;
+      allocator.SetLimit(options.limit, all.device);
+      allocator.Allocate(all);
     }
-    allocator.reset();
-    RequireNothingLeft(sim);
-    REQUIRE_FALSE(ErrorIsPending());
-    if (sim.InjectedFailures() != 0) continue;
-    for (const Call call : covered) {
-      CAPTURE(call);
-      CHECK(sim.Calls(call) > 0);
-    }
-    return outcome;
   }
+  RequireNothingLeft(sim);
+  REQUIRE_FALSE(ErrorIsPending());
+  return sim.InjectedFailures() != 0;
+}
+
+// The first seed after the workload's with which the program makes each of
+// `calls`, and as many views. Which one that is depends on the tuning.
+std::uint64_t NextSeed(CuAllocatorOptions options, Workload workload,
+                       const std::vector<Call>& calls, int views) {
+  for (int tries = 0; tries < 200; ++tries) {
+    ++workload.seed;
+    Simulator& sim = NewMachine({.devices = 2, .junk_bytes = 0}, &options);
+    CuMemoryAllocator allocator(options);
+    const Outcome outcome = Run(workload, sim, {&allocator});
+    const auto made = [&](Call call) { return sim.Calls(call) > 0; };
+    if (outcome.stitched - outcome.views_reused >= views &&
+        std::all_of(calls.begin(), calls.end(), made)) {
+      return workload.seed;
+    }
+  }
+  FAIL("no program makes the calls that are to fail");
+  return 0;
 }
 
 TEST_CASE("Whichever call fails, nothing is misused or lost", "[failures]") {
   CuAllocatorOptions options = Tight(EachSource(), 8 * MiB);
   const Status status = GENERATE(Status::kOutOfMemory, Status::kUnknown);
-  std::vector covered{Call::kAllocate,          Call::kAllocatePitch,
-                      Call::kRelease,           Call::kCreateStream,
-                      Call::kStreamId,          Call::kQueryEvent,
-                      Call::kWaitEvent,         Call::kSynchronizeEvent,
-                      Call::kSynchronizeDevice, Call::kLaunchGraph};
-  if (options.source == Source::kMapped) covered.push_back(Call::kUnmap);
-  for (std::uint64_t seed = 1; seed <= Seeds(1); ++seed) {
-    options.guard_bytes = seed % 4 == 2 ? 16 : 0;
-    options.long_lived_streams = seed % 4 == 3;
-    FailEachCall(options, {seed, 1, 2, 25, 30}, status, covered);
-    covered.clear();  // Only the first seed is sure to make them all.
+  std::vector calls{Call::kAllocate,          Call::kAllocatePitch,
+                    Call::kRelease,           Call::kCreateStream,
+                    Call::kStreamId,          Call::kQueryEvent,
+                    Call::kWaitEvent,         Call::kSynchronizeEvent,
+                    Call::kSynchronizeDevice, Call::kLaunchGraph};
+  if (options.source == Source::kMapped) calls.push_back(Call::kUnmap);
+  Workload workload{.seed = 0, .threads = 1, .steps = 15, .rarity = 25};
+  for (std::uint64_t round = 1; round <= Seeds(1); ++round) {
+    options.guard_bytes = round % 4 == 2 ? 16 : 0;
+    options.long_lived_streams = round % 4 == 3;
+    workload.seed = NextSeed(options, workload, calls, 0);
+    calls.clear();  // Later rounds take the seeds as they come.
+    std::uint64_t k = 1;
+    while (FailOneCall(options, workload, k, status)) ++k;
   }
 }
 
 TEST_CASE("Whichever call fails among views, nothing is misused or lost",
           "[failures]") {
-  for (std::uint64_t seed = 1; seed <= Seeds(1); ++seed) {
-    const Outcome outcome =
-        FailEachCall(Tight(Source::kMapped, 24 * MiB),
-                     {seed, 1, 1, 50, 60, kViewSizes}, Status::kUnknown, {});
-    if (seed == 1) CHECK(outcome.stitched > 0);
+  const CuAllocatorOptions options = Tight(Source::kMapped, 24 * MiB);
+  Workload workload{0, 1, 1, 30, 30, kViewSizes};
+  for (std::uint64_t round = 1; round <= Seeds(1); ++round) {
+    workload.seed = NextSeed(options, workload, {Call::kUnmap}, 1);
+    std::uint64_t k = 1;
+    while (FailOneCall(options, workload, k, Status::kUnknown)) ++k;
   }
 }
 

@@ -100,6 +100,15 @@ Growth MappedStep(const Accounts& accounts, Zone zone, const Shortage& shortage,
   return {bytes, zone, ChunkSize(accounts, bytes), shortage.hole.address};
 }
 
+// Where no segment can be released, a tensor that keeps growing leaves a trail of
+// them. A segment with room for the next size keeps the trail short.
+std::size_t RoomToGrow(const Policy& policy, const Accounts& accounts, const Shortage& shortage) {
+  const std::size_t size = shortage.size;
+  if (shortage.for_graph) return Scale(size, tuning::kGraphRoom);
+  const bool trailing = accounts.held + size > Scale(accounts.PeakWith(size), tuning::kTrailAbove);
+  return policy.overlaps && trailing ? Scale(size, tuning::kOverlapRoom) : 0;
+}
+
 Growth Step(const Policy& policy, const Accounts& accounts,
             const Shortage& shortage, std::size_t room) {
   const Zone zone = policy.ZoneOf(shortage.size);
@@ -129,16 +138,11 @@ Growth AmpleGrowth(const Policy& policy, const Accounts& accounts,
                    const Shortage& shortage) {
   Growth growth =
       Step(policy, accounts, shortage, Room(policy, accounts, shortage));
-  // No segment can be released during a capture, so a tensor that keeps growing
-  // would leave a trail of them. Room to grow in keeps the trail short.
-  if (shortage.for_graph && policy.splits && !policy.maps) {
-    const std::size_t spare =
-        std::min({shortage.fragments, tuning::kGraphRoom * shortage.size,
-                  Minus(accounts.capacity(), accounts.held + shortage.size) /
-                      tuning::kRemainingShare});
-    growth.bytes =
-        std::max(growth.bytes, RoundDown(shortage.size + spare, kPage));
-  }
+  if (!policy.splits || policy.maps) return growth;
+  const std::size_t spare = std::min(
+      {RoomToGrow(policy, accounts, shortage), shortage.fragments,
+       Minus(accounts.capacity(), accounts.held + shortage.size) / tuning::kRemainingShare});
+  growth.bytes = std::max(growth.bytes, RoundDown(shortage.size + spare, kPage));
   return growth;
 }
 

@@ -65,7 +65,10 @@ inline constexpr std::size_t kModestSegment = 8 * kPage;
 inline constexpr std::size_t kRemainingShare = 8;
 // A graph that has outgrown its free memory takes as much again, up to this
 // many times the request.
-inline constexpr std::size_t kGraphRoom = 2;
+inline constexpr double kGraphRoom = 2;
+// The same with prefer=overlap, once the pool holds this multiple of the peak.
+inline constexpr double kOverlapRoom = 0.5;
+inline constexpr double kTrailAbove = 1.1;
 
 // ---- Growth of `mapped` ----
 

@@ -44,8 +44,10 @@ class Lanes {
   }
 
   Lane* Find(StreamKey key) {
+    // Most lanes are named by their key. But a raw stream's name is CUDA's id,
+    // which may happen to be another's key.
     Lane* lane = Named(key);
-    return lane != nullptr ? lane : Search(key);
+    return lane != nullptr && lane->key() == key ? lane : Search(key);
   }
   // Makes it if there is none.
   Lane& Of(StreamKey key, Timeline* timeline) {

@@ -180,7 +180,7 @@ bool Fits(Rig<>& rig, std::size_t bytes, StreamRef stream) {
 
 TEST_CASE("CanAllocate and the advice are true inside and beside a scope",
           "[threads]") {
-  Rig rig(On(EachSplittingSource()), DeviceOf(GiB));
+  Rig rig(On(EachSource()), DeviceOf(GiB));
   const Source source = rig->options().source;
   const bool inside = GENERATE(true, false);
   CAPTURE(Name(source), inside);

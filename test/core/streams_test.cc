@@ -87,17 +87,18 @@ TEST_CASE("streams hold the factor plus their work in flight, and run freely") {
   server.Run(kSteps);
   const CuAllocatorStats end = rig.stats();
 
-  // The aims are under 1 and at most 1. Two streams meet them. With more, these
-  // are ceilings: what each stream leaves of a segment or chunk adds up.
-  const bool segments = options.source == Source::kSegments;
-  const bool never_releases = segments && options.prefer == Prefer::kOverlap;
+  // Segments that are never released keep what each stream has left of them.
+  const bool never_releases =
+      options.source == Source::kSegments && options.prefer == Prefer::kOverlap;
   const double stalls_per_thousand =
       1000 * Ratio(end.fences + end.waits - warm.fences - warm.waits,
                    kSteps * Server::kOperations);
   const double held_to_bound =
       Ratio(end.peak_held_bytes,
             end.peak_in_use_bytes * 5 / 4 + server.peak_bytes_in_flight);
-  CHECK(stalls_per_thousand < (segments && streams > 2 ? 25 : 1));
+  // Of 32 streams each has had only a dozen turns, and segments still settle.
+  const bool settling = options.source == Source::kSegments && streams == 32;
+  CHECK(stalls_per_thousand < (settling ? 4 : 1));
   CHECK(held_to_bound <= (streams == 2 ? 1 : never_releases ? 1.7 : 1.1));
   if (options.prefer == Prefer::kOverlap) {
     CHECK(end.stalls == 0);

@@ -4,7 +4,8 @@
 #
 # Usage: runtimes_test.sh STANDIN LIBRARY...    Exit status 77 is a skip.
 set -Eeuo pipefail
-readonly standin=$1 newest=${CUCACHE_WHEELS:-}/nvidia oldest=${CUCACHE_OLDEST_WHEELS:-}/nvidia
+standin=$(realpath "$1")
+readonly standin newest=${CUCACHE_WHEELS:-}/nvidia oldest=${CUCACHE_OLDEST_WHEELS:-}/nvidia
 shift
 source=$(readlink -f "$(dirname "$0")/../..")
 work=$(mktemp -d)

@@ -100,12 +100,14 @@ Growth MappedStep(const Accounts& accounts, Zone zone, const Shortage& shortage,
   return {bytes, zone, ChunkSize(accounts, bytes), shortage.hole.address};
 }
 
-// Where no segment can be released, a tensor that keeps growing leaves a trail of
-// them. A segment with room for the next size keeps the trail short.
-std::size_t RoomToGrow(const Policy& policy, const Accounts& accounts, const Shortage& shortage) {
+// Where no segment can be released, a tensor that keeps growing leaves a trail
+// of them. A segment with room for the next size keeps the trail short.
+std::size_t RoomToGrow(const Policy& policy, const Accounts& accounts,
+                       const Shortage& shortage) {
   const std::size_t size = shortage.size;
   if (shortage.for_graph) return Scale(size, tuning::kGraphRoom);
-  const bool trailing = accounts.held + size > Scale(accounts.PeakWith(size), tuning::kTrailAbove);
+  const bool trailing = accounts.held + size >
+                        Scale(accounts.PeakWith(size), tuning::kTrailAbove);
   return policy.overlaps && trailing ? Scale(size, tuning::kOverlapRoom) : 0;
 }
 
@@ -139,10 +141,12 @@ Growth AmpleGrowth(const Policy& policy, const Accounts& accounts,
   Growth growth =
       Step(policy, accounts, shortage, Room(policy, accounts, shortage));
   if (!policy.splits || policy.maps) return growth;
-  const std::size_t spare = std::min(
-      {RoomToGrow(policy, accounts, shortage), shortage.fragments,
-       Minus(accounts.capacity(), accounts.held + shortage.size) / tuning::kRemainingShare});
-  growth.bytes = std::max(growth.bytes, RoundDown(shortage.size + spare, kPage));
+  const std::size_t spare =
+      std::min({RoomToGrow(policy, accounts, shortage), shortage.fragments,
+                Minus(accounts.capacity(), accounts.held + shortage.size) /
+                    tuning::kRemainingShare});
+  growth.bytes =
+      std::max(growth.bytes, RoundDown(shortage.size + spare, kPage));
   return growth;
 }
 

@@ -33,19 +33,19 @@ void Handoff::ResumeRawMarks(const Dependencies& wanted) {
   }
 }
 
-bool Handoff::Collect(const BlockRequest& request, Extent extent) {
+bool Handoff::Collect(const BlockRequest& request, Breadth breadth) {
   const StreamKey asker = request.asker();
   const Outstanding outstanding =
-      heap_.FindOutstanding(extent, asker, request.size);
+      heap_.FindOutstanding(breadth, asker, request.size);
   if (outstanding.nothing) return false;
   Ask(outstanding.others);
   ResumeRawMarks(outstanding.others);
   for (const Dependency& work : outstanding.overdue) Wait(work);
   if (TakeTurn(asker) && !request.idle && heap_.policy().splits &&
       ReadyToAdopt(request.caller, outstanding)) {
-    heap_.Adopt(request.caller, extent, outstanding.others);
+    heap_.Adopt(request.caller, breadth, outstanding.others);
   } else {
-    heap_.Sweep(extent, asker);
+    heap_.Sweep(breadth, asker);
   }
   return true;
 }
@@ -111,20 +111,20 @@ Block* Handoff::Borrow(const BlockRequest& request, Reach reach) {
   return heap_.KeepSurplus(claim.block, request);
 }
 
-Status Handoff::Settle(Extent extent, StreamKey asker) {
+Status Handoff::Settle(Breadth breadth, StreamKey asker) {
   Status first = Status::kSuccess;
-  for (const Dependency& work : heap_.FindOutstanding(extent, asker).others) {
+  for (const Dependency& work : heap_.FindOutstanding(breadth, asker).others) {
     const Status status = Wait(work);
     if (first == Status::kSuccess) first = status;
   }
-  heap_.Sweep(extent, asker);
+  heap_.Sweep(breadth, asker);
   return first;
 }
 
 void Handoff::MarkAll() {
   heap_.MergeCaches();
   for (const Dependency& work :
-       heap_.FindOutstanding(Extent::kEverything, kIdleKey).others) {
+       heap_.FindOutstanding(Breadth::kEverything, kIdleKey).others) {
     if (work.timeline->MarkLate(work.stamp) == Status::kNotSupported) {
       Wait(work);
     }

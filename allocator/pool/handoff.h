@@ -18,13 +18,13 @@ class Handoff {
 
   // Asks, and makes what has finished idle or gives it to the request's stream.
   // Returns false if there was nothing to ask about.
-  bool Collect(const BlockRequest& request, Extent extent);
+  bool Collect(const BlockRequest& request, Breadth breadth);
   // Claims memory that other streams may still be using, and orders the request
   // after them. Null if there is none, or it cannot be ordered.
   Block* Borrow(const BlockRequest& request, Reach reach);
   // Waits on the host, and makes that memory idle, but for `asker`'s. Returns
   // the first failure.
-  Status Settle(Extent extent, StreamKey asker = kIdleKey);
+  Status Settle(Breadth breadth, StreamKey asker = kIdleKey);
   Status Wait(const Dependency& work);
 
   // Marks every stream that has memory here, and waits for the work that no

@@ -21,7 +21,7 @@
 namespace cucache::detail {
 
 // Which of other streams' free memory a search is for.
-enum class Extent {
+enum class Breadth {
   kHandedOver,  // What was passed between streams, and so is no stream's.
   kEverything,
 };
@@ -126,20 +126,20 @@ class Heap {
     const StreamKey exempt = exempt_.load(std::memory_order_relaxed);
     return exempt != kEveryone && exempt != asker;
   }
-  Extent ExtentDue(StreamKey asker) const;
+  Breadth BreadthDue(StreamKey asker) const;
   // Puts all lanes' memory where the searches below will see it. Returns
   // whether any was cached.
   bool Expose(const BlockRequest& request);
   void MergeCaches();
   // `size` is that of the request, if there is one.
-  Outstanding FindOutstanding(Extent extent, StreamKey asker,
+  Outstanding FindOutstanding(Breadth breadth, StreamKey asker,
                               std::size_t size = 0);
   // Makes idle the memory whose work has finished, but for `asker`'s, and drops
   // the lanes that are left empty.
-  void Sweep(Extent extent, StreamKey asker);
+  void Sweep(Breadth breadth, StreamKey asker);
   // The same, but gives `caller` that memory, all idle memory, and what else it
   // follows. If some of the work of `others` is still ahead of it, just sweeps.
-  void Adopt(const Caller& caller, Extent extent, const Dependencies& others);
+  void Adopt(const Caller& caller, Breadth breadth, const Dependencies& others);
 
   // Claims memory that the request may use with no CUDA call, or gives null.
   Block* ClaimReady(const BlockRequest& request, Reach reach);
@@ -272,7 +272,7 @@ class Heap {
   std::vector<Lane*> AllLanes() CUCACHE_REQUIRES(lock_);
   Block* SearchLane(const Lane& lane, const BlockRequest& request,
                     Reach reach) const CUCACHE_REQUIRES(lock_);
-  void SweepInto(Lane& to, Extent extent, StreamKey asker)
+  void SweepInto(Lane& to, Breadth breadth, StreamKey asker)
       CUCACHE_REQUIRES(lock_);
   void Transfer(Lane& from, Block* span, Lane& to) CUCACHE_REQUIRES(lock_);
   std::size_t InFlight(const Lane& home) const CUCACHE_REQUIRES(lock_);

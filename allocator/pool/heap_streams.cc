@@ -6,8 +6,8 @@
 namespace cucache::detail {
 namespace {
 
-bool Within(const Lane& lane, Extent extent) {
-  return extent == Extent::kEverything || lane.key() == kDefaultsKey ||
+bool Within(const Lane& lane, Breadth breadth) {
+  return breadth == Breadth::kEverything || lane.key() == kDefaultsKey ||
          lane.key() == kDeviceKey;
 }
 
@@ -32,12 +32,12 @@ UsableMemory Heap::UsableBy(const BlockRequest& request) {
   return {HomeOf(request), shared, lanes_.idle()};
 }
 
-Extent Heap::ExtentDue(StreamKey asker) const {
+Breadth Heap::BreadthDue(StreamKey asker) const {
   const Locked lock(lock_);
   return (holder_ != kEveryone && holder_ != asker) ||
                  lanes_.of_streams().size() > lane_limit_
-             ? Extent::kEverything
-             : Extent::kHandedOver;
+             ? Breadth::kEverything
+             : Breadth::kHandedOver;
 }
 
 bool Heap::Expose(const BlockRequest& request) {
@@ -59,7 +59,7 @@ void Heap::MergeCaches() {
   MergeAllCaches();
 }
 
-Outstanding Heap::FindOutstanding(Extent extent, StreamKey asker,
+Outstanding Heap::FindOutstanding(Breadth breadth, StreamKey asker,
                                   std::size_t size) {
   const Locked lock(lock_);
   Outstanding found;
@@ -72,8 +72,8 @@ Outstanding Heap::FindOutstanding(Extent extent, StreamKey asker,
   }
   for (const auto& lane : lanes_.of_streams()) {
     if (lane->key() == asker) {
-      if (extent == Extent::kHandedOver) DependOnSpans(&found.own, *lane);
-    } else if (Within(*lane, extent)) {
+      if (breadth == Breadth::kHandedOver) DependOnSpans(&found.own, *lane);
+    } else if (Within(*lane, breadth)) {
       // Whole blocks stay cached for as long as their stream may want them.
       if (policy_.splits || lane->timeline->closed() ||
           lanes_.of_streams().size() > lane_limit_) {
@@ -101,7 +101,7 @@ void Heap::Transfer(Lane& from, Block* span, Lane& to) {
   inventory_.arena().Merge(to.spans, span, stamp);
 }
 
-void Heap::SweepInto(Lane& to, Extent extent, StreamKey asker) {
+void Heap::SweepInto(Lane& to, Breadth breadth, StreamKey asker) {
   for (auto entry = pending_.begin(); entry != pending_.end();) {
     if (AllFinished(entry->after)) {
       inventory_.arena().Merge(to.spans, entry->block, 0);
@@ -111,7 +111,7 @@ void Heap::SweepInto(Lane& to, Extent extent, StreamKey asker) {
     }
   }
   for (const auto& lane : lanes_.of_streams()) {
-    if (lane->key() == asker || !Within(*lane, extent)) continue;
+    if (lane->key() == asker || !Within(*lane, breadth)) continue;
     const Timeline& timeline = *lane->timeline;
     // A stamp means nothing on another timeline, so only finished work crosses.
     const bool same = &timeline == to.timeline.get();
@@ -122,7 +122,7 @@ void Heap::SweepInto(Lane& to, Extent extent, StreamKey asker) {
       }
     }
   }
-  if (extent == Extent::kEverything) {
+  if (breadth == Breadth::kEverything) {
     lanes_.DropEmpty(asker);
     lane_limit_ = NextLaneLimit(lanes_.of_streams().size());
     holder_ = &to == &lanes_.idle() ? kEveryone : asker;
@@ -131,22 +131,22 @@ void Heap::SweepInto(Lane& to, Extent extent, StreamKey asker) {
   exempt_ = holder_;
 }
 
-void Heap::Sweep(Extent extent, StreamKey asker) {
+void Heap::Sweep(Breadth breadth, StreamKey asker) {
   const Locked lock(lock_);
-  SweepInto(lanes_.idle(), extent, asker);
+  SweepInto(lanes_.idle(), breadth, asker);
 }
 
-void Heap::Adopt(const Caller& caller, Extent extent,
+void Heap::Adopt(const Caller& caller, Breadth breadth,
                  const Dependencies& others) {
   const Locked lock(lock_);
   Lane& home = LaneOf(caller);
   Lane& idle = lanes_.idle();
   for (const Dependency& work : others) {
     if (!home.Follows(*work.timeline, work.stamp)) {
-      return SweepInto(idle, extent, caller.key);
+      return SweepInto(idle, breadth, caller.key);
     }
   }
-  SweepInto(home, extent, caller.key);
+  SweepInto(home, breadth, caller.key);
   for (Block* span : idle.spans.List(&scratch_)) Transfer(idle, span, home);
 }
 

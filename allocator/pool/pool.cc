@@ -64,7 +64,7 @@ void* Pool::Take(const BlockRequest& request) {
   if (heap_.MustCollect(request.asker())) {
     // If another thread is at it, this one need not wait.
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
-      handoff_.Collect(request, heap_.ExtentDue(request.asker()));
+      handoff_.Collect(request, heap_.BreadthDue(request.asker()));
     } else {
       handoff_.CountCollision();
     }
@@ -145,13 +145,13 @@ void Pool::SetLimit(std::size_t bytes) {
   heap_.SetLimit(bytes != 0 ? bytes : kUnlimited);
   if (bytes == 0 || heap_.accounts().held <= bytes) return;
   heap_.MergeCaches();
-  handoff_.Settle(Extent::kEverything);
+  handoff_.Settle(Breadth::kEverything);
   refill_.ShrinkToLimit();
 }
 
 void Pool::AfterDeviceWait() {
   const std::lock_guard lock(mutex_);
-  heap_.Sweep(Extent::kHandedOver, kDefaultsKey);
+  heap_.Sweep(Breadth::kHandedOver, kDefaultsKey);
 }
 
 Status Pool::Reset() {

@@ -64,7 +64,7 @@ void Refill::Reserve() {
 Block* Refill::Reuse(const BlockRequest& request, Reach reach) {
   if (Block* block = heap_.ClaimReady(request, reach)) return block;
   const bool exposed = heap_.Expose(request);
-  const bool collected = handoff_.Collect(request, Extent::kEverything);
+  const bool collected = handoff_.Collect(request, Breadth::kEverything);
   return exposed || collected ? heap_.ClaimReady(request, reach) : nullptr;
 }
 
@@ -100,7 +100,7 @@ Block* Refill::StayWithinFactor(const BlockRequest& request, Reach reach) {
   if (Block* block = handoff_.Borrow(request, reach)) return block;
   // Blocks that were handed over merge only once they have finished. And what
   // could be released can as well be stitched, once it has.
-  handoff_.Settle(policy.stitches ? Extent::kEverything : Extent::kHandedOver,
+  handoff_.Settle(policy.stitches ? Breadth::kEverything : Breadth::kHandedOver,
                   request.asker());
   if (Block* block = Reuse(request, reach)) return block;
   if (!policy.stitches) MakeRoom(request);
@@ -164,7 +164,7 @@ Block* Refill::LastResort(const BlockRequest& request) {
   Block* block = handoff_.Borrow(request, Reach::kFitting);
   if (block == nullptr) {
     // Once every stream has finished, all free memory merges.
-    settled = handoff_.Settle(Extent::kEverything);
+    settled = handoff_.Settle(Breadth::kEverything);
     block = Reuse(request, Reach::kFitting);
   }
   // A view can use the same chunks that a release would give back.

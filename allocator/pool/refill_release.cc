@@ -43,7 +43,7 @@ void Refill::MakeRoom(const BlockRequest& request) {
   ReleaseUnused(0);
   if (ExcessOf(request) == 0) return;
   // An aligned block and its padding are released only when both are idle.
-  handoff_.Settle(Extent::kEverything);
+  handoff_.Settle(Breadth::kEverything);
   ReleaseUnused(0);
 }
 
@@ -91,7 +91,7 @@ std::size_t Refill::Trim(std::size_t floor) {
   heap_.SetReservation(std::min(before.reservation, floor));
   if (before.held <= floor) return 0;
   heap_.MergeCaches();
-  const Status settled = handoff_.Settle(Extent::kEverything);
+  const Status settled = handoff_.Settle(Breadth::kEverything);
   const Status released = ReleaseUnused(floor);
   UnmapSpentViews(true);
   CheckUnlessSkipped(settled, "wait for freed memory");

@@ -56,6 +56,7 @@ class Actor {
   int AnyDevice();
   std::size_t AnySize();
   cucache::CuMemoryAllocator& AnyAllocator();
+  const Allocators& allocators() const { return stage_.allocators; }
 
   Party NewStream(bool raw);
   Party OwnStream();

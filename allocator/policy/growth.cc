@@ -100,15 +100,27 @@ Growth MappedStep(const Accounts& accounts, Zone zone, const Shortage& shortage,
   return {bytes, zone, ChunkSize(accounts, bytes), shortage.hole.address};
 }
 
-// Where no segment can be released, a tensor that keeps growing leaves a trail
-// of them. A segment with room for the next size keeps the trail short.
-std::size_t RoomToGrow(const Policy& policy, const Accounts& accounts,
-                       const Shortage& shortage) {
+// What a segment should have to spare beyond the request, if the device allows.
+std::size_t RoomToSpare(const Policy& policy, const Accounts& accounts,
+                        const Shortage& shortage) {
   const std::size_t size = shortage.size;
-  if (shortage.for_graph) return Scale(size, tuning::kGraphRoom);
-  const bool trailing = accounts.held + size >
-                        Scale(accounts.PeakWith(size), tuning::kTrailAbove);
-  return policy.overlaps && trailing ? Scale(size, tuning::kOverlapRoom) : 0;
+  if (shortage.for_graph) {
+    return std::min(Scale(size, tuning::kGraphRoom), shortage.fragments);
+  }
+  // Where no segment can be released, a tensor that keeps growing leaves a
+  // trail of them. Room for the next size keeps the trail short.
+  if (policy.overlaps) {
+    const bool trailing = accounts.held + size >
+                          Scale(accounts.PeakWith(size), tuning::kTrailAbove);
+    return trailing
+               ? std::min(Scale(size, tuning::kOverlapRoom), shortage.fragments)
+               : 0;
+  }
+  // Busy streams would soon need the segments that were released for being too
+  // small. As one segment, that memory suits them all.
+  if (shortage.in_flight == 0 || policy.ZoneOf(size) == kSmallZone) return 0;
+  const std::size_t room = Minus(Allowance(accounts, shortage), accounts.held);
+  return Minus(std::min(accounts.returned, room), size);
 }
 
 Growth Step(const Policy& policy, const Accounts& accounts,
@@ -142,9 +154,9 @@ Growth AmpleGrowth(const Policy& policy, const Accounts& accounts,
       Step(policy, accounts, shortage, Room(policy, accounts, shortage));
   if (!policy.splits || policy.maps) return growth;
   const std::size_t spare =
-      std::min({RoomToGrow(policy, accounts, shortage), shortage.fragments,
-                Minus(accounts.capacity(), accounts.held + shortage.size) /
-                    tuning::kRemainingShare});
+      std::min(RoomToSpare(policy, accounts, shortage),
+               Minus(accounts.capacity(), accounts.held + shortage.size) /
+                   tuning::kRemainingShare);
   growth.bytes =
       std::max(growth.bytes, RoundDown(shortage.size + spare, kPage));
   return growth;

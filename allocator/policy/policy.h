@@ -49,6 +49,7 @@ struct Accounts {
   std::size_t peak_held = 0;
   std::array<std::size_t, kZones> by_zone{};  // Divides `obtained`.
   std::size_t last_grown_for = 0;             // That request's size.
+  std::size_t returned = 0;  // Since the last Trim, and not yet taken again.
   std::size_t before_climb = 0;  // What was held at the last dip in use.
   bool defers = false;  // It has had a deferred free since the last Trim.
 

@@ -31,6 +31,15 @@ inline std::size_t Excess(const Policy& policy, const Accounts& accounts,
                   Minus(accounts.held + least, bound));
 }
 
+// Whether a pool that is in excess should grow all the same, `calls` after its
+// streams last stalled.
+inline bool TooSoonToStall(const Policy& policy, const Accounts& accounts,
+                           const Shortage& shortage, std::uint64_t calls) {
+  return shortage.in_flight != 0 && calls < tuning::kStallSpacing &&
+         accounts.held + LeastGrowth(policy, accounts, shortage).bytes <=
+             accounts.capacity();
+}
+
 // memory_factor, once memory has run short.
 inline double LoweredFactor(const Accounts& accounts) {
   return std::min(accounts.factor, tuning::kLoweredFactor);

@@ -138,6 +138,9 @@ inline constexpr std::uint64_t kStallInterval = 4000;
 inline constexpr std::uint64_t kStallBurst = 8;
 // It stops doing so this long after the last stall that it spared them.
 inline constexpr std::uint64_t kStallMemory = 200'000;
+// If it would pass even that, they stall at most this often, and it grows
+// meanwhile. Their memory is then in fragments, which no fence would mend.
+inline constexpr std::uint64_t kStallSpacing = 2500;
 // Passing the arena between streams is always worth it for turns of this
 // length, after a first burst of shorter ones. It is tried again this long
 // after those.

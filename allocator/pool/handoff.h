@@ -33,8 +33,11 @@ class Handoff {
 
   // Whether streams keep stalling for each other's memory.
   bool stalling() const { return stalls_.High(heap_.calls()); }
-  // One stalled, or would have if the pool had not grown instead.
-  void CountStall() { stalls_.Count(heap_.calls()); }
+  std::uint64_t calls_since_stall() const {
+    return heap_.calls() - last_stall_;
+  }
+  // One would have stalled, if the pool had not grown instead.
+  void CountSparedStall() { stalls_.Count(heap_.calls()); }
   void ForgetStalls() { stalls_.Reset(); }
 
   void CountGrowth() { turns_.Grew(heap_.calls(), heap_.accounts().held); }
@@ -60,6 +63,7 @@ class Handoff {
   // If any of this is a raw stream's, their frees are to be marked again.
   void ResumeRawMarks(const Dependencies& wanted);
   Status Fence(const Caller& caller, Dependency work);
+  void CountStall() { stalls_.Count(last_stall_ = heap_.calls()); }
 
   Heap& heap_;
   std::atomic<std::uint64_t> fences_{0};
@@ -69,6 +73,7 @@ class Handoff {
   std::atomic<std::int64_t> raw_marks_left_{raw_marks_};
 
   Rate stalls_ = kStalls;
+  std::uint64_t last_stall_ = 0;
   Turns turns_;
   std::atomic<bool> collided_{false};
   StreamKey whose_turn_ = 0;

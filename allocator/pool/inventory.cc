@@ -81,6 +81,7 @@ void Inventory::CountObtained(const Block& fresh) {
   accounts_.by_zone[fresh.zone] += fresh.size;
   accounts_.held += DriverFootprint(fresh.size);
   accounts_.peak_held = std::max(accounts_.peak_held, accounts_.held);
+  accounts_.returned = Minus(accounts_.returned, fresh.size);
   dip_ = DipBelow(accounts_);
 }
 
@@ -88,10 +89,11 @@ void Inventory::CountReturned(const Block& block) {
   accounts_.obtained -= block.size;
   accounts_.by_zone[block.zone] -= block.size;
   accounts_.held -= DriverFootprint(block.size);
+  accounts_.returned += block.size;
 }
 
 void Inventory::ForgetPeak() {
-  accounts_.peak = 0;
+  accounts_.peak = accounts_.returned = 0;
   accounts_.defers = false;
   RaisePeaks();
 }

@@ -97,6 +97,12 @@ Block* Refill::StayWithinFactor(const BlockRequest& request, Reach reach) {
     ReleaseUnused(heap_.accounts().reservation, true);
     if (ExcessOf(request) == 0) return nullptr;
   }
+  if (handoff_.stalling() &&
+      TooSoonToStall(policy, heap_.accounts(),
+                     Assess(request, Stitching::kIfWorthIt),
+                     handoff_.calls_since_stall())) {
+    return nullptr;
+  }
   if (Block* block = handoff_.Borrow(request, reach)) return block;
   // Blocks that were handed over merge only once they have finished. And what
   // could be released can as well be stitched, once it has.
@@ -127,7 +133,7 @@ Block* Refill::Grow(const BlockRequest& request, bool frugal) {
     const Growth growth = frugal ? LeastGrowth(policy, accounts, shortage)
                                  : AmpleGrowth(policy, accounts, shortage);
     if (growth.bytes > Minus(accounts.limit, accounts.held)) return nullptr;
-    if (shortage.in_flight != 0) handoff_.CountStall();
+    if (shortage.in_flight != 0) handoff_.CountSparedStall();
 
     Obtained got;
     const Status status = source_.Obtain(growth, asked.shape, &got);

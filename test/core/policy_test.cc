@@ -103,6 +103,41 @@ TEST_CASE("the excess is how far growth would pass the factor or the limit") {
   }
 }
 
+TEST_CASE("streams that have just stalled grow instead, while there is room") {
+  struct Row {  // In MiB. The pool holds 1,500, and the request is of 100.
+    std::size_t in_flight, limit;
+    std::uint64_t calls;
+    bool grows;
+  };
+  for (const Row& row : std::vector<Row>{
+           {200, 9000, tuning::kStallSpacing - 1, true},
+           {200, 9000, tuning::kStallSpacing, false},
+           {0, 9000, 0, false},
+           {200, 1600, 0, true},
+           {200, 1599, 0, false},
+       }) {
+    CAPTURE(row.in_flight, row.limit, row.calls);
+    Accounts pool = PoolOf(500 * MiB, 1000 * MiB, 1500 * MiB);
+    pool.limit = row.limit * MiB;
+    CHECK(TooSoonToStall(PolicyOf(Source::kSegments), pool,
+                         {.size = 100 * MiB, .in_flight = row.in_flight * MiB},
+                         row.calls) == row.grows);
+  }
+}
+
+TEST_CASE("what busy streams gave back returns as one segment") {
+  const Policy policy = PolicyOf(Source::kSegments);
+  Accounts pool = PoolOf(0, 80 * MiB, 200 * MiB);
+  pool.returned = 120 * MiB;
+  const auto step = [&](std::size_t in_flight) {
+    return AmpleGrowth(policy, pool, {.size = 20 * MiB, .in_flight = in_flight})
+        .bytes;
+  };
+  CHECK(step(GiB) == 120 * MiB);
+  CHECK(step(160 * MiB) == 60 * MiB);  // No more than the allowance.
+  CHECK(step(0) == 20 * MiB);
+}
+
 TEST_CASE("a step serves its request, and any more is within the bounds") {
   const Policy policy = PolicyOf(EachSource());
   int ample_steps = 0;

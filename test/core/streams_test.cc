@@ -73,21 +73,25 @@ class Server {
 TEST_CASE("streams hold the factor plus their work in flight, and run freely") {
   CuAllocatorOptions options = On(EachSplittingSource());
   options.prefer = GENERATE(Prefer::kMemory, Prefer::kOverlap);
-  using Shape = std::pair<std::size_t, std::size_t>;
+  // Sizes vary, so fragments take the pool past that bound: up to these
+  // multiples of it, the second where segments are never released.
+  struct Shape {
+    std::size_t streams, ahead;
+    double most, most_unreleased;
+  };
   const Shape shape =
-      GENERATE(Shape{2, 3}, Shape{8, 2}, Shape{8, 8}, Shape{32, 4});
-  const auto [streams, ahead] = shape;
-  CAPTURE(Name(options.source), Name(options.prefer), shape.first,
-          shape.second);
+      GENERATE(Shape{2, 3, 1, 1}, Shape{8, 2, 1.1, 1.5}, Shape{8, 8, 1.1, 1.35},
+               Shape{32, 4, 1.15, 1.65}, Shape{32, 32, 1.35, 1.85});
+  CAPTURE(Name(options.source), Name(options.prefer), shape.streams,
+          shape.ahead);
   Rig rig(options, {.junk_bytes = 0});
-  Server server(rig, streams, ahead);
+  Server server(rig, shape.streams, shape.ahead);
   constexpr std::size_t kSteps = 400;
   server.Run(kSteps);
   const CuAllocatorStats warm = rig.stats();
   server.Run(kSteps);
   const CuAllocatorStats end = rig.stats();
 
-  // Segments that are never released keep what each stream has left of them.
   const bool never_releases =
       options.source == Source::kSegments && options.prefer == Prefer::kOverlap;
   const double stalls_per_thousand =
@@ -96,10 +100,8 @@ TEST_CASE("streams hold the factor plus their work in flight, and run freely") {
   const double held_to_bound =
       Ratio(end.peak_held_bytes,
             end.peak_in_use_bytes * 5 / 4 + server.peak_bytes_in_flight);
-  // Of 32 streams each has had only a dozen turns, and segments still settle.
-  const bool settling = options.source == Source::kSegments && streams == 32;
-  CHECK(stalls_per_thousand < (settling ? 4 : 1));
-  CHECK(held_to_bound <= (streams == 2 ? 1 : never_releases ? 1.7 : 1.1));
+  CHECK(stalls_per_thousand < 1);
+  CHECK(held_to_bound <= (never_releases ? shape.most_unreleased : shape.most));
   if (options.prefer == Prefer::kOverlap) {
     CHECK(end.stalls == 0);
     for (const Call call : {Call::kWaitEvent, Call::kSynchronizeDevice,

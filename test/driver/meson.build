@@ -60,6 +60,7 @@ if have_cuda
       'features-test',
       'features_test.cc',
       dependencies: driver_test_deps,
+      export_dynamic: true,  # The library is to find the calls that it defines.
       override_options: test_options,
     ),
     env: standin_env,

@@ -1,50 +1,52 @@
 #include "report/recorder.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <charconv>
 #include <new>
 #include <tuple>
 
 #include "base/messages.h"
 #include "base/tags.h"
-#include "base/text.h"
+#include "base/trace_rows.h"
 
 namespace cucache::detail {
 namespace {
 
-constexpr std::size_t kLongestHead = 72;
-
-char* Put(char* out, std::string_view text) {
-  return std::copy(text.begin(), text.end(), out);
+RowHead HeadOf(const Recorder::Event& event, std::uint64_t id) {
+  switch (event.op) {
+    case Recorder::Op::kAlloc:
+      return {"alloc", id, event.bytes, event.rows};
+    case Recorder::Op::kFree:
+      return {"free", id};
+    case Recorder::Op::kUse:
+      return {"use", id};
+    case Recorder::Op::kFail:
+      return {"fail", 0, event.bytes, event.rows};
+    case Recorder::Op::kHeld:
+      return {"held", 0, event.bytes};
+    default:
+      return {"capacity", 0, event.bytes};
+  }
 }
 
-char* PutCell(char* out, std::uint64_t number) {
-  // The narrower type is quicker to divide.
-  const auto narrow = static_cast<std::uint32_t>(number);
-  out = number == narrow ? std::to_chars(out, out + 20, narrow).ptr
-                         : std::to_chars(out, out + 20, number).ptr;
-  *out = ',';
-  return out + 1;
+std::optional<std::uint64_t> StreamNumber(StreamKey key) {
+  if (IsDefault(key)) return 0;
+  if (RoleOf(key) == Role::kStream || RoleOf(key) == Role::kRaw) {
+    return SerialOf(key);
+  }
+  return std::nullopt;
 }
 
-// The cells op, id, bytes and rows.
-char* PutHead(char* out, const Recorder::Event& event, std::uint64_t id) {
-  using Op = Recorder::Op;
-  if (event.op == Op::kFree || event.op == Op::kUse) {
-    out = event.op == Op::kFree ? Put(out, "free,") : Put(out, "use,");
-    return Put(PutCell(out, id), ",,");
-  }
-  if (event.op == Op::kAlloc) {
-    out = PutCell(Put(out, "alloc,"), id);
-  } else {
-    out = Put(out, event.op == Op::kFail   ? "fail,,"
-                   : event.op == Op::kHeld ? "held,,"
-                                           : "capacity,,");
-  }
-  out = PutCell(out, event.bytes);
-  return event.rows > 1 ? PutCell(out, event.rows) : Put(out, ",");
+[[gnu::noinline]] std::string TailOf(const Recorder::Event& event,
+                                     bool stacks) {
+  return RowTail{
+      .stream = StreamNumber(event.actor),
+      .thread = SerialOf(event.thread),
+      .device = event.device,
+      .kind = event.kind,
+      .tag = event.tag != 0 ? TagName(event.tag) : std::string_view(),
+      .alignment = event.alignment,
+      .stack = event.stack}
+      .Text(stacks);
 }
 
 }  // namespace
@@ -72,16 +74,8 @@ Recorder::Recorder(const std::string& path, int stack_depth)
       file_(ExpandPath(path), "the trace") {
   events_.reserve(2 * kBatch);
   writing_.reserve(2 * kBatch);
-  failed_ = !file_.Write(fmt::format(
-      "# cucache trace, format 1\n"
-      "op,id,bytes,rows,stream,thread,device,kind,tag,alignment{}\n",
-      stacks_ ? ",stack" : ""));
-}
-
-[[gnu::noinline]] const std::string& Recorder::TagCell(std::uint32_t tag) {
-  std::string& cell = tag_cells_[tag];
-  if (cell.empty()) cell = CsvText(TagName(tag));
-  return cell;
+  failed_ = !file_.Write("# cucache trace, format 1\n" +
+                         HeaderRow(stacks_ != nullptr));
 }
 
 bool Recorder::Queue(std::initializer_list<Event> events) noexcept {
@@ -99,9 +93,7 @@ bool Recorder::Queue(std::initializer_list<Event> events) noexcept {
 [[gnu::noinline]] bool Recorder::WriteNewFrames() {
   std::string rows;
   for (const CallStacks::Frame& frame : stacks_->TakeNewFrames()) {
-    rows +=
-        fmt::format("frame,{},,,,,,,{},,{}\n", frame.id, CsvText(frame.name),
-                    frame.caller == 0 ? "" : std::to_string(frame.caller));
+    rows += FrameRow(frame.id, frame.name, frame.caller);
   }
   return rows.empty() || file_.Write(rows);
 }
@@ -116,22 +108,7 @@ const std::string& Recorder::Tail(const Event& event) {
   std::string& text = tails_[event.op == Op::kAlloc];
   if (!text.empty() && cells(last) == cells(event)) return text;
   last = event;
-  const Role role = RoleOf(event.actor);
-  if (role == Role::kStream || role == Role::kRaw) {
-    text = std::to_string(SerialOf(event.actor));
-  } else {
-    text = role == Role::kThread || role == Role::kDefaults ? "0" : "sync";
-  }
-  (text += ',') += std::to_string(SerialOf(event.thread));
-  (text += ',') += std::to_string(event.device);
-  (text += ',') += event.kind == MemoryKind::kDevice ? "" : Name(event.kind);
-  text += ',';
-  if (event.tag != 0) text += TagCell(event.tag);
-  text += ',';
-  if (event.alignment != 0) text += std::to_string(event.alignment);
-  if (stacks_) text += ',';
-  if (event.stack != 0) text += std::to_string(event.stack);
-  return text += '\n';
+  return text = TailOf(event, stacks_ != nullptr);
 }
 
 [[gnu::flatten]] void Recorder::Flush() noexcept {
@@ -149,12 +126,13 @@ const std::string& Recorder::Tail(const Event& event) {
     std::size_t length = 0;
     for (const Event& event : writing_) {
       const std::string& tail = Tail(event);
-      const std::size_t most = length + kLongestHead + tail.size();
+      const std::size_t most = length + RowHead::kLongest + tail.size();
       if (text_.size() < most) text_.resize(2 * most);
       // Addresses share their high bits, so this keeps ids distinct and short.
       if (first_ == 0) first_ = event.address;
       const std::uint64_t id = (event.address ^ first_) / kMinAlignment + 1;
-      length = Put(PutHead(&text_[length], event, id), tail) - text_.data();
+      char* end = HeadOf(event, id).Put(&text_[length]);
+      length = std::copy(tail.begin(), tail.end(), end) - text_.data();
     }
     failed_ = !file_.Write({text_.data(), length});
   } catch (const std::bad_alloc&) {

@@ -6,7 +6,6 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "base/lock.h"
@@ -78,9 +77,8 @@ class Recorder {
   // Returns whether it is time to flush.
   bool Queue(std::initializer_list<Event> events) noexcept;
 
-  // These three hold write_mutex_.
+  // These two hold write_mutex_.
   bool WriteNewFrames();
-  const std::string& TagCell(std::uint32_t tag);
   // The cells from `stream` on, which seldom change.
   const std::string& Tail(const Event& event);
 
@@ -95,7 +93,6 @@ class Recorder {
   std::vector<Event> writing_;
   std::array<Event, 2> lasts_;  // The events that tails_ were made for.
   std::array<std::string, 2> tails_;
-  std::unordered_map<std::uint32_t, std::string> tag_cells_;
   std::string text_;
   Address first_ = 0;  // Of the first event.
   OutputFile file_;

@@ -1,9 +1,8 @@
 #include "trace/write.h"
 
-#include <fmt/core.h>
-
 #include <map>
 
+#include "base/trace_rows.h"
 #include "trace/text.h"
 
 namespace cucache::trace {
@@ -30,11 +29,6 @@ std::string Preamble(const Trace& trace) {
   return text;
 }
 
-// A column's default is left out.
-std::string Unless(std::uint64_t usual, std::uint64_t value) {
-  return value == usual ? "" : std::to_string(value);
-}
-
 class TraceWriter {
  public:
   TraceWriter(const Trace& trace, OutputFile& out) : trace_(trace), out_(out) {
@@ -46,14 +40,10 @@ class TraceWriter {
   }
 
   void Write() {
-    out_.Write(Preamble(trace_) +
-               "op,id,bytes,rows,stream,thread,device,kind,tag,alignment" +
-               (has_stacks_ ? ",stack\n" : "\n"));
+    out_.Write(Preamble(trace_) + detail::HeaderRow(has_stacks_));
     for (std::size_t id = 1; id < trace_.stacks.size(); ++id) {
       const StackNode& node = trace_.stacks[id];
-      out_.Write(fmt::format("frame,{},,,,,,,{},,{}\n", id,
-                             CsvText(trace_.frames[node.frame]),
-                             Unless(0, node.caller)));
+      out_.Write(detail::FrameRow(id, trace_.frames[node.frame], node.caller));
     }
     // An older block's id is one more than its slot.
     for (const Event& block : trace_.older)
@@ -76,8 +66,9 @@ class TraceWriter {
     return {.bytes = bytes, .pool = pool};
   }
 
-  static std::string StreamOf(const Event& event) {
-    return event.stream == kSynchronous ? "sync" : std::to_string(event.stream);
+  static std::optional<std::uint64_t> StreamOf(const Event& event) {
+    if (event.stream == kSynchronous) return std::nullopt;
+    return event.stream;
   }
 
   void WriteAsides(std::size_t before) {
@@ -99,20 +90,22 @@ class TraceWriter {
   }
 
   void WriteFreeOrUse(std::uint64_t id, const Event& event) {
-    out_.Write(fmt::format(
-        "{},{},,,{},{},,,,{}\n", kOpNames[static_cast<int>(event.op)], id,
-        StreamOf(event), event.thread, has_stacks_ ? "," : ""));
+    WriteRow({kOpNames[static_cast<int>(event.op)], id},
+             {StreamOf(event), event.thread});
   }
 
   void WriteRequest(std::string_view op, std::uint64_t id, const Event& event) {
     const TracePool& pool = trace_.pools[event.pool];
-    const std::string& tag = trace_.tags[event.tag];
-    out_.Write(fmt::format(
-        "{},{},{},{},{},{},{},{},{},{}{}\n", op, Unless(0, id), event.bytes,
-        Unless(1, event.rows), StreamOf(event), event.thread, pool.device,
-        pool.kind == MemoryKind::kDevice ? "" : Name(pool.kind),
-        tag.empty() ? "" : CsvText(tag), Unless(0, event.alignment()),
-        has_stacks_ ? "," + Unless(0, trace_.tag_stacks[event.tag]) : ""));
+    WriteRow({op, id, event.bytes, event.rows},
+             {StreamOf(event), event.thread, pool.device, pool.kind,
+              trace_.tags[event.tag], event.alignment(),
+              has_stacks_ ? trace_.tag_stacks[event.tag] : 0});
+  }
+
+  void WriteRow(const detail::RowHead& head, const detail::RowTail& tail) {
+    std::array<char, detail::RowHead::kLongest> text{};
+    out_.Write(std::string(text.data(), head.Put(text.data())) +
+               tail.Text(has_stacks_));
   }
 
   const Trace& trace_;

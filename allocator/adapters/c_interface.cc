@@ -145,6 +145,10 @@ cucacheError_t cucacheSetFreeMode(cucacheFreeMode mode) {
       [&] { cucache::SetFreeMode(static_cast<cucache::FreeMode>(mode)); });
 }
 
+cucacheError_t cucacheNotePeerAccess(int device, int peer) {
+  return Guarded([&] { cucache::NotePeerAccess(device, peer); });
+}
+
 void cucacheSetAsyncFree(int on) { cucache::SetAsyncFree(on != 0); }
 
 cucacheError_t cucacheMallocAsync(void** pointer, size_t bytes,

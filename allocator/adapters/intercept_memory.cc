@@ -6,6 +6,7 @@
 #include "adapters/intercepted.h"
 #include "adapters/order.h"
 #include "adapters/wrap.h"
+#include "api/state.h"
 #include "cucache/retry.h"
 #include "driver/cuda/runtime.h"
 
@@ -167,13 +168,43 @@ cudaError_t cucacheIntercept_cudaDeviceSynchronize(
   return detail::EitherError(error, ours);
 }
 
-// If the pool cannot let go, a reset would leave it handing out dead memory.
+// If a pool cannot let go, a reset would leave it handing out dead memory.
 cudaError_t cucacheIntercept_cudaDeviceReset(
     Real_cudaDeviceReset* real) noexcept {
   int device = 0;
   cudaError_t error = cudaGetDevice(&device);
-  if (error == cudaSuccess) error = cucacheBeforeDeviceReset(device);
+  if (error != cudaSuccess) return error;
+  error = detail::Guarded([&] {
+    for (const auto& allocator : detail::AllocatorsOnCuda()) {
+      allocator->BeforeDeviceReset(device);
+    }
+  });
   return error == cudaSuccess ? real() : error;
+}
+
+cudaError_t cucacheIntercept_cudaDeviceEnablePeerAccess(
+    int peer, unsigned flags, Real_cudaDeviceEnablePeerAccess* real) noexcept {
+  const cudaError_t error = real(peer, flags);
+  int device = 0;
+  // A library that is not seen may have enabled it first.
+  if ((error == cudaSuccess || error == cudaErrorPeerAccessAlreadyEnabled) &&
+      cudaGetDevice(&device) == cudaSuccess) {
+    cucacheNotePeerAccess(device, peer);
+  }
+  return error;
+}
+
+// This needs no peer access, and may be queued on either device.
+cudaError_t cucacheIntercept_cudaMemcpyPeerAsync(
+    void* to, int to_device, const void* from, int from_device, size_t bytes,
+    cudaStream_t stream, Real_cudaMemcpyPeerAsync* real) noexcept {
+  const cudaError_t error =
+      real(to, to_device, from, from_device, bytes, stream);
+  if (error == cudaSuccess && to_device >= 0 && from_device >= 0) {
+    cucacheNotePeerAccess(to_device, from_device);
+    cucacheNotePeerAccess(from_device, to_device);
+  }
+  return error;
 }
 
 cudaError_t cucacheIntercept_cudaGetLastError(

@@ -12,6 +12,7 @@
 
 #include "adapters/error_codes.h"
 #include "adapters/intercepted.h"
+#include "api/state.h"
 #include "base/fork.h"
 #include "cucache/allocator.h"
 #include "order/capture_gate.h"
@@ -22,12 +23,12 @@ namespace {
 // The captures for which the gate is shut, by the stream on which each began.
 class WatchedCaptures {
  public:
-  void Add(cudaStream_t stream) {
+  void Add(cudaStream_t stream, int device) {
     {
       const std::lock_guard lock(mutex_);
       origins_.push_back(OriginOf(stream));
     }
-    CaptureGate::Shut();
+    CaptureGate::Shut(device);
   }
 
   bool Contains(cudaStream_t stream) {
@@ -59,10 +60,24 @@ class WatchedCaptures {
 
 WatchedCaptures& Watched() { return OfThisProcess<WatchedCaptures>(); }
 
+int DeviceOf(cudaStream_t stream) {
+  Driver& driver = *GetDriver(Backend::kCuda);
+  int device = 0;
+  if (IsDefaultStream(stream)) {
+    if (driver.CurrentDevice(&device) == Status::kSuccess) return device;
+  } else if (
+      // To ask a capturing stream for its device would ruin that capture.
+      CheckNotCapturing(driver, 0, stream) == Status::kSuccess &&
+      driver.StreamDevice(stream, &device) == Status::kSuccess) {
+    return device;
+  }
+  return CaptureGate::kAnyDevice;
+}
+
 // The gate is shut first, which lets any wait in progress finish.
 template <typename Begin>
 cudaError_t BeginWatched(cudaStream_t stream, Begin begin) {
-  cudaError_t error = Guarded([&] { Watched().Add(stream); });
+  cudaError_t error = Guarded([&] { Watched().Add(stream, DeviceOf(stream)); });
   if (error != cudaSuccess) return error;
   error = begin();
   if (error != cudaSuccess) Watched().Remove(stream);
@@ -77,10 +92,8 @@ bool StillCapturing(cudaStream_t stream) {
 
 // Keeps the promise of long_lived_streams for a program that cannot.
 void EndPromise(cudaStream_t stream) {
-  try {
-    if (DefaultAllocator().options().long_lived_streams) ForgetStream(stream);
-  } catch (const Error&) {
-    // A bad variable or a bad handle, for which other calls give the error.
+  for (const auto& allocator : AllocatorsOnCuda()) {
+    allocator->ForgetStream(stream);
   }
 }
 
@@ -141,7 +154,8 @@ cudaError_t cucacheIntercept_cudaStreamEndCapture_ptsz(
 
 cudaError_t cucacheIntercept_cudaStreamDestroy(
     cudaStream_t stream, Real_cudaStreamDestroy* real) noexcept {
-  detail::EndPromise(stream);
+  const cudaError_t ours = detail::Guarded([&] { detail::EndPromise(stream); });
+  if (ours != cudaSuccess) return ours;
   const bool watched = detail::Watched().Contains(stream);
   const cudaError_t error = real(stream);
   if (watched && error == cudaSuccess) detail::Watched().Remove(stream);

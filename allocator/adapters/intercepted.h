@@ -23,17 +23,22 @@
   X(cudaMallocManaged, (void** p, size_t bytes, unsigned flags),             \
     (p, bytes, flags))
 
-#define CUCACHE_OTHER_CALLS(X)                                                \
-  X(cudaFree, (void* p), (p))                                                 \
-  X(cudaFreeHost, (void* p), (p))                                             \
-  X(cudaMemGetInfo, (size_t * free, size_t * total), (free, total))           \
-  X(cudaIpcGetMemHandle, (cudaIpcMemHandle_t * handle, void* p), (handle, p)) \
-  X(cudaDeviceSynchronize, (), ())                                            \
-  X(cudaDeviceReset, (), ())                                                  \
-  X(cudaGetLastError, (), ())                                                 \
-  X(cudaPeekAtLastError, (), ())                                              \
-  X(cudaStreamDestroy, (cudaStream_t stream), (stream))                       \
-  CUCACHE_STREAM_CALLS(X, )                                                   \
+#define CUCACHE_OTHER_CALLS(X)                                                 \
+  X(cudaFree, (void* p), (p))                                                  \
+  X(cudaFreeHost, (void* p), (p))                                              \
+  X(cudaMemGetInfo, (size_t * free, size_t * total), (free, total))            \
+  X(cudaIpcGetMemHandle, (cudaIpcMemHandle_t * handle, void* p), (handle, p))  \
+  X(cudaDeviceSynchronize, (), ())                                             \
+  X(cudaDeviceReset, (), ())                                                   \
+  X(cudaDeviceEnablePeerAccess, (int peer, unsigned flags), (peer, flags))     \
+  X(cudaMemcpyPeerAsync,                                                       \
+    (void* to, int to_device, const void* from, int from_device, size_t bytes, \
+     cudaStream_t stream),                                                     \
+    (to, to_device, from, from_device, bytes, stream))                         \
+  X(cudaGetLastError, (), ())                                                  \
+  X(cudaPeekAtLastError, (), ())                                               \
+  X(cudaStreamDestroy, (cudaStream_t stream), (stream))                        \
+  CUCACHE_STREAM_CALLS(X, )                                                    \
   CUCACHE_STREAM_CALLS(X, _ptsz)
 
 // A file compiled for per-thread default streams calls these with the suffix.

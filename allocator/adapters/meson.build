@@ -5,7 +5,13 @@ if have_cuda
   # The first makes the linker take the wrappers wherever it meets the archive.
   wrap_options = '--undefined=__wrap_cudaFree'
   # The rest of those in intercepted.h.
-  wrapped_calls = own_wrapped_calls + ['cudaMallocHost', 'cudaIpcGetMemHandle', 'cudaDeviceReset']
+  wrapped_calls = own_wrapped_calls + [
+    'cudaMallocHost',
+    'cudaIpcGetMemHandle',
+    'cudaDeviceReset',
+    'cudaDeviceEnablePeerAccess',
+    'cudaMemcpyPeerAsync',
+  ]
   foreach name : [
     'cudaMallocAsync',
     'cudaFreeAsync',

@@ -1,10 +1,12 @@
 #include "adapters/order.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <string>
 
 #include "base/messages.h"
 #include "base/switch.h"
+#include "order/peers.h"
 
 namespace cucache {
 namespace {
@@ -86,6 +88,14 @@ FreeMode GetFreeMode() {
 void SetAsyncFree(bool on) { free_setting = SettingOfAsyncFree(on); }
 
 StreamRef DropInOrder() { return OrderOf(ReadFreeSetting()); }
+
+void NotePeerAccess(int device, int peer) {
+  if (device < 0 || peer < 0) {
+    throw InvalidArgument("there is no device " +
+                          std::to_string(std::min(device, peer)));
+  }
+  if (device != peer) detail::Peers::Add(device, peer);
+}
 
 namespace detail {
 

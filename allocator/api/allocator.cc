@@ -69,10 +69,7 @@ void CuMemoryAllocator::ResetPeakStats(int device) {
 }
 
 void CuMemoryAllocator::ForgetStream(StreamHandle stream) {
-  if (state_->forked || !options().long_lived_streams) return;
-  state_->streams.Forget(stream);
-  // CUDA may give the next stream the same handle.
-  state_->pools.ForEach([](Pool& pool) { pool.heap().CloseHits(); });
+  state_->ForgetStream(stream);
 }
 
 bool CuMemoryAllocator::ObserveDeviceWait(const std::function<bool()>& wait) {
@@ -88,18 +85,7 @@ bool CuMemoryAllocator::ObserveDeviceWait(const std::function<bool()>& wait) {
 }
 
 void CuMemoryAllocator::BeforeDeviceReset(int device) {
-  Driver& cuda = *driver();
-  device = state_->devices.Choose(device);
-  // Its blocks may be in use on other devices, and theirs on it.
-  cuda.Check(state_->devices.WaitForAll(),
-             "wait for the devices before a reset");
-  state_->pools.ForEach([&](Pool& pool) {
-    if (pool.device() != device) return;
-    cuda.Check(pool.Reset(), "release the device's memory before its reset");
-  });
-  state_->streams.Abandon(device);
-  state_->pools.ForEach([](Pool& pool) { pool.heap().CloseHits(); });
-  detail::Timeline::AbandonAll(cuda, device);
+  state_->BeforeDeviceReset(device);
 }
 
 std::uint64_t CuMemoryAllocator::AddPressureCallback(PressureCallback callback,

@@ -1,6 +1,7 @@
 #include "api/destination.h"
 
 #include "order/capture_gate.h"
+#include "order/peers.h"
 
 namespace cucache::detail {
 namespace {
@@ -50,7 +51,13 @@ bool DependOnReader(AllocatorState& state, const BlockUsers::Reader& reader,
 std::vector<std::shared_ptr<Timeline>> DevicesOf(AllocatorState& state,
                                                  const Pool& pool) {
   if (pool.kind() != MemoryKind::kDevice) return state.devices.InUse();
-  return {state.devices.Timelines(pool.device()).whole};
+  const int owner = pool.device();
+  if (!Peers::Any(owner)) return {state.devices.Timelines(owner).whole};
+  auto devices = state.devices.InUse();
+  std::erase_if(devices, [&](const auto& each) {
+    return each->device() != owner && !Peers::Uses(each->device(), owner);
+  });
+  return devices;
 }
 
 // Work on `device` needs no entry of its own once the whole device has one.

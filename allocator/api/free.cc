@@ -4,6 +4,7 @@
 #include "api/state.h"
 #include "base/messages.h"
 #include "base/tags.h"
+#include "order/peers.h"
 
 namespace cucache {
 namespace detail {
@@ -20,6 +21,12 @@ namespace {
       std::to_string(bytes + past_end));
 }
 
+// Whether the lane of that name covers all who may be using a block.
+bool NameIsEnough(const Pool& pool, StreamKey name) {
+  if (name == kDeviceKey) return !Peers::Any(pool.device());
+  return RoleOf(name) != Role::kRaw || !pool.WantsRawMarks();
+}
+
 // Finds the block and who may be using it, waits if it must, tells the
 // observers and puts the block away.
 [[gnu::noinline]] void FreeSlowly(AllocatorState& state, void* pointer,
@@ -27,8 +34,7 @@ namespace {
   if (pointer == nullptr || state.forked) return;
   const auto [guess, name] =
       state.shortcuts.Ask(Shortcuts::Call::kFree, stream, state.devices);
-  if (guess != nullptr &&
-      !(RoleOf(name) == Role::kRaw && guess->WantsRawMarks()) &&
+  if (guess != nullptr && NameIsEnough(*guess, name) &&
       guess->heap().FreeByName(name, pointer)) {
     return;
   }

@@ -37,6 +37,17 @@ Allocators& TheAllocators() {
   return *allocators;
 }
 
+// A copy, so that the list is not locked across driver calls.
+std::vector<std::shared_ptr<AllocatorState>> StartedAllocators() {
+  std::unique_lock lock(TheAllocators().mutex);
+  auto all = TheAllocators().all;
+  lock.unlock();
+  std::erase_if(all, [](const auto& state) {
+    return state->forked || !state->devices.started();
+  });
+  return all;
+}
+
 void ReleaseEverything(AllocatorState& state) {
   if (!state.pools.Find([](Pool& pool) { return !pool.heap().empty(); }))
     return;
@@ -75,6 +86,27 @@ StreamKey AllocatorState::OpenShortcut(Pool& pool, const Caller& caller) {
   return caller.alias != 0 ? caller.alias : caller.key;
 }
 
+void AllocatorState::ForgetStream(StreamHandle stream) {
+  if (forked || !options.long_lived_streams) return;
+  streams.Forget(stream);
+  // CUDA may give the next stream the same handle.
+  pools.ForEach([](Pool& pool) { pool.heap().CloseHits(); });
+}
+
+void AllocatorState::BeforeDeviceReset(int device) {
+  Driver& cuda = *devices.driver();
+  device = devices.Choose(device);
+  // Its blocks may be in use on other devices, and theirs on it.
+  cuda.Check(devices.WaitForAll(), "wait for the devices before a reset");
+  pools.ForEach([&](Pool& pool) {
+    if (pool.device() != device) return;
+    cuda.Check(pool.Reset(), "release the device's memory before its reset");
+  });
+  streams.Abandon(device);
+  pools.ForEach([](Pool& pool) { pool.heap().CloseHits(); });
+  Timeline::AbandonAll(cuda, device);
+}
+
 void AllocatorState::Shutdown() noexcept {
   if (forked) return;
   observers.Shutdown();
@@ -91,14 +123,19 @@ std::shared_ptr<AllocatorState> MakeState(const CuAllocatorOptions& options) {
   return TheAllocators().all.emplace_back(std::move(state));
 }
 
+std::vector<std::shared_ptr<AllocatorState>> AllocatorsOnCuda() {
+  auto all = StartedAllocators();
+  std::erase_if(all, [](const auto& state) {
+    return state->devices.driver() != GetDriver(Backend::kCuda);
+  });
+  return all;
+}
+
 std::vector<std::shared_ptr<Pool>> RivalsOf(AllocatorState& state,
                                             const Pool& pool) {
-  std::unique_lock lock(TheAllocators().mutex);
-  const auto all = TheAllocators().all;
-  lock.unlock();
   std::vector<std::shared_ptr<Pool>> rivals;
-  for (const auto& other : all) {
-    if (other.get() == &state || other->forked) continue;
+  for (const auto& other : StartedAllocators()) {
+    if (other.get() == &state) continue;
     other->pools.ForEach([&](Pool& each) {
       // Pinned memory is the host's, whichever device asked for it.
       if (each.kind() == pool.kind() &&

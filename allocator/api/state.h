@@ -38,6 +38,10 @@ struct AllocatorState {
   // or 0 if each needs the slow function.
   StreamKey OpenShortcut(Pool& pool, const Caller& caller);
 
+  // The allocator's calls of these names.
+  void ForgetStream(StreamHandle stream);
+  void BeforeDeviceReset(int device);
+
   // Empty in a forked child.
   std::vector<CuAllocatorStats> AllStats() const;
   std::vector<BlockInfo> Blocks(bool live_only) const;
@@ -67,6 +71,8 @@ std::shared_ptr<AllocatorState> MakeState(const CuAllocatorOptions& options);
 // The process-wide allocator follows the current device, whatever they say.
 CuAllocatorOptions OptionsFor(const CuMemoryAllocator& allocator,
                               const CuAllocatorOptions& options);
+// The allocators of the process that have called CUDA itself.
+std::vector<std::shared_ptr<AllocatorState>> AllocatorsOnCuda();
 // The pools of the process's other allocators that draw on the same memory as
 // `pool`, which is one of `state`'s.
 std::vector<std::shared_ptr<Pool>> RivalsOf(AllocatorState& state,

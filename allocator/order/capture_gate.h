@@ -11,22 +11,28 @@ namespace cucache::detail {
 
 class CaptureGate {
  public:
+  static constexpr int kAnyDevice = -1;
+
   // Held across risky calls, which may be made only if the pass is true. Within
-  // a true pass, another is true too.
+  // a true pass, another is true too. One that names a device is for a call
+  // that can harm only that device's captures.
   class Pass {
    public:
-    Pass();
+    explicit Pass(int device = kAnyDevice);
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
     ~Pass();
     explicit operator bool() const { return granted_; }
 
    private:
+    const int device_;
     bool granted_;
   };
 
-  // Waits for risky calls in progress, and refuses new ones until Reopen.
-  static void Shut();
+  // Refuses risky calls until Reopen, and waits for those in progress that
+  // could harm a capture on `device`. A wait for another device may be for a
+  // collective that needs this thread.
+  static void Shut(int device = kAnyDevice);
   static void Reopen();
   // Unlike a pass, this may be out of date at once.
   static bool IsShut();

@@ -243,7 +243,7 @@ Status Timeline::Wait(std::uint64_t stamp) {
 }
 
 Status Timeline::WaitForDevice() {
-  const CaptureGate::Pass pass;
+  const CaptureGate::Pass pass(device_);
   if (!pass) return Status::kCaptureUnsupported;
   Status status = CheckDeviceNotCapturing(*driver_, device_);
   if (status != Status::kSuccess) return status;

@@ -150,8 +150,10 @@ void Pool::SetLimit(std::size_t bytes) {
 }
 
 void Pool::AfterDeviceWait() {
-  const std::lock_guard lock(mutex_);
-  heap_.Sweep(Breadth::kHandedOver, kDefaultsKey);
+  // A refill may be waiting for a device that waits for this thread. The next
+  // one sweeps anyway.
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock) heap_.Sweep(Breadth::kHandedOver, kDefaultsKey);
 }
 
 Status Pool::Reset() {

@@ -2,7 +2,7 @@ adapters_test = executable(
   'adapters-test',
   'adapters_test.cc',
   'c_control_test.cc',
-  have_cuda ? ['captures_test.cc', 'free_modes_test.cc', 'wrap_test.cc'] : [],
+  have_cuda ? ['captures_test.cc', 'devices_test.cc', 'free_modes_test.cc', 'wrap_test.cc'] : [],
   dependencies: [test_dep, dl_dep, have_cuda ? [cucache_wrap_dep, standin_dep] : cucache_dep],
   cpp_args: '-Wno-missing-field-initializers',
   override_options: test_options,
@@ -15,6 +15,19 @@ test(
   suite: ['adapters', 'threads'],
   timeout: 300,
 )
+if have_cuda
+  four_devices = environment({'CUCACHE_SIM_DEVICES': '4'})
+  four_devices.prepend('LD_LIBRARY_PATH', standin_dir)
+  test(
+    'adapters-devices',
+    adapters_test,
+    args: '[devices]',
+    env: four_devices,
+    depends: standin_lib,
+    suite: ['adapters', 'threads'],
+    timeout: 300,
+  )
+endif
 
 test(
   'manual-snippets',

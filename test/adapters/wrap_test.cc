@@ -143,6 +143,22 @@ TEST_CASE_METHOD(Wrapped, "cudaStreamDestroy ends a long-lived stream") {
   }
 }
 
+TEST_CASE_METHOD(Wrapped, "The program's own allocators are told as well") {
+  CuMemoryAllocator own({.backend = Backend::kCuda,
+                         .limit = 2 << 20,
+                         .long_lived_streams = true});
+  for (int i = 0; i < 3; ++i) {
+    void* block = own.Malloc(2 << 20, stream);
+    REQUIRE(!cudaMemsetAsync(block, 0, kBytes, stream));
+    own.Free(block, stream);
+    REQUIRE(!cudaStreamDestroy(stream));
+    REQUIRE(!cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  }
+  CHECK(!cudaDeviceReset());
+  CHECK(own.GetStats().held_bytes == 0);
+  CHECK(!cudaMemset(own.Malloc(kBytes), 0, kBytes));
+}
+
 std::size_t FreeBytes() {
   std::size_t free = 0;
   REQUIRE(!cudaMemGetInfo(&free, nullptr));

@@ -5,6 +5,7 @@ current device and stream are played here, and no array is ever computed.
 """
 
 import ctypes
+import gc
 from types import SimpleNamespace
 
 import cucache
@@ -59,3 +60,22 @@ def test_a_block_belongs_to_its_stream(cupy, monkeypatch):
         addresses.add(block.ptr)
         del block
     assert len(addresses) == 2
+
+
+def test_a_stream_outlives_its_block_in_a_cycle(cupy, monkeypatch):
+    pool = cucache.cupy.install()
+    used_at_death = []
+
+    class Stream:
+        ptr = torch.cuda.Stream().cuda_stream
+
+        def __del__(self):
+            used_at_death.append(pool.used_bytes())
+
+    cycle = [Stream()]
+    with monkeypatch.context() as patch:
+        patch.setattr(cupy.cuda, "get_current_stream", lambda held=cycle: held[0])
+        cycle += [cupy.cuda.alloc(MIB), cycle]
+    del cycle
+    gc.collect()
+    assert used_at_death == [0]

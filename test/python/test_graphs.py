@@ -19,11 +19,67 @@ assert torch.cuda.memory_reserved() < 1 << 30
 """
 
 
+# The stream sanitizer cannot be turned off again.
+TRACED = """
+import cucache, faulthandler, gc, torch, torch.cuda._gpu_trace as trace
+
+cucache.torch.install()
+pool = torch.cuda.MemPool()
+with torch.cuda.use_mem_pool(pool):
+    shared, cycle = torch.empty(9, device="cuda"), [torch.empty(9, device="cuda")]
+shared.record_stream(torch.cuda.Stream())
+torch._C._activate_gpu_trace()
+gc.disable()
+cycle.append(cycle)
+del cycle
+trace.register_callback_for_event_record(lambda *_: gc.collect())
+faulthandler.dump_traceback_later(60, exit=True)
+del shared
+gc.collect()
+assert torch.cuda.memory_allocated() == 0
+"""
+
+
 def capture(function, **options):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, **options):
         result = function()
     return graph, result
+
+
+@pytest.mark.once
+def test_a_tracing_callback_may_free_a_pools_tensor(python):
+    python(TRACED)
+
+
+@pytest.mark.cucache_only
+def test_a_graph_keeps_what_an_extension_allocates_in_it():
+    runtime, library = ctypes.CDLL(None), ctypes.CDLL("libcucache.so.0")
+
+    def use_scratch():
+        stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
+        block, size = ctypes.c_void_p(), ctypes.c_size_t(MIB)
+        assert library.cucacheMallocAsync(ctypes.byref(block), size, stream) == 0
+        assert runtime.cudaMemsetAsync(block, 7, size, stream) == 0
+        assert library.cucacheFreeAsync(block, stream) == 0
+
+    graph, _ = capture(use_scratch)
+    torch.cuda.empty_cache()
+    others = [filled(MIB, 5) for _ in range(64)]
+    graph.replay()
+    assert all(holds(other, 5) for other in others)
+
+    del graph, others
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
+
+
+def test_a_graph_does_not_keep_an_older_tensor_that_dies_in_it():
+    source, older = filled(MIB, 1), [empty(GIB)]
+    graph, _ = capture(lambda: (older.clear(), source.clone()))
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() < GIB
+    graph.replay()
 
 
 def test_a_graph_keeps_its_memory_until_it_has_gone():

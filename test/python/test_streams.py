@@ -110,6 +110,68 @@ def test_a_new_external_stream_may_have_an_old_ones_handle():
     assert len(handles) < 4
 
 
+def test_an_external_reader_need_outlive_only_the_tensor():
+    ones, twos, copy = filled(MIB, 1), filled(MIB, 2), empty(MIB)
+    with external_stream() as owner:
+        with external_stream() as reader:
+            with torch.cuda.stream(owner):
+                tensor = ones.clone()
+            reader.wait_stream(owner)
+            with torch.cuda.stream(reader):
+                copy.copy_(tensor)
+            tensor.record_stream(reader)
+            del tensor
+        with external_stream() as heir, torch.cuda.stream(owner):
+            assert heir.cuda_stream == reader.cuda_stream
+            later = [empty(MIB)]
+            owner.synchronize()
+            heir.synchronize()
+            later += [twos.clone() for _ in range(40)]
+            owner.synchronize()
+    torch.cuda.synchronize()
+    assert holds(copy, 1)
+
+
+# The handle must be new to the allocator, so this has a process to itself.
+FIRST_USED_BESIDE_A_CAPTURE = """
+import cucache, ctypes, threading, torch
+
+cucache.torch.install()
+runtime, handle = ctypes.CDLL(None), ctypes.c_void_p()
+source, made = torch.empty(1 << 20, dtype=torch.uint8, device="cuda"), []
+
+def new_stream():
+    runtime.cudaStreamCreateWithFlags(ctypes.byref(handle), 1)
+    return torch.cuda.ExternalStream(handle.value)
+
+def copy_on(stream):
+    with torch.cuda.stream(stream):
+        made.append(source.clone())
+
+old = new_stream()
+source.record_stream(old)
+with torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+    source.clone()
+    thread = threading.Thread(target=copy_on, args=(old,))
+    thread.start()
+    thread.join()
+made.clear()
+source = source.clone()
+runtime.cudaStreamDestroy(handle)
+heir = new_stream()
+assert heir.cuda_stream == old.cuda_stream
+copy_on(heir)
+probe = ctypes.CDLL("{probe}")
+probe.take_violations.restype = ctypes.c_char_p
+assert probe.take_violations() == b""
+"""
+
+
+@pytest.mark.once
+def test_a_handle_first_used_beside_a_capture_may_be_reissued(python, probe):
+    python(FIRST_USED_BESIDE_A_CAPTURE.format(probe=probe._name))
+
+
 def test_threads_and_streams_at_random():
     source = filled(4 * MIB, 9)
     results = []

@@ -60,6 +60,10 @@ CUCACHE_API void cucacheSetAsyncFree(int on);
  * were freed before it in the deferred mode. */
 CUCACHE_API cucacheError_t cucacheDeviceSynchronize(void);
 
+/* Says that work on `device` may use the memory of `peer`, so that cucacheFree
+ * covers that work too. Call it beside cudaDeviceEnablePeerAccess. */
+CUCACHE_API cucacheError_t cucacheNotePeerAccess(int device, int peer);
+
 /* In stream order, with no wait. */
 CUCACHE_API cucacheError_t cucacheMallocAsync(void** pointer, size_t bytes,
                                               cucacheStream_t stream);

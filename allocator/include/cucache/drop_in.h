@@ -42,6 +42,12 @@ CUCACHE_API void SetAsyncFree(bool on);
 CUCACHE_API FreeMode GetFreeMode();
 CUCACHE_API StreamRef DropInOrder();
 
+// Says that work on `device` may use the memory of `peer`, as it may after
+// cudaDeviceEnablePeerAccess. From then on a synchronous or deferred free of
+// that memory covers `device` too, as cudaFree does, in every allocator. Throws
+// InvalidArgument for a negative device.
+CUCACHE_API void NotePeerAccess(int device, int peer);
+
 // OutOfMemory as Thrust and cuda::mr expect it. One class cannot be both: it
 // would have two std::exception bases, and a handler for that would miss it.
 class CUCACHE_API BadAlloc : public std::bad_alloc {

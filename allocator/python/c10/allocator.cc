@@ -204,11 +204,9 @@ void Allocator::recordStream(const c10::DataPtr& data,
   if (&other == block.stream) return;
   if (block.pool != nullptr) {
     pools_.RecordStream(data.get(), block, stream);
-    return;
+  } else {
+    streams_.Record(data.get(), other);
   }
-  // The legacy stream's handle means the current device's.
-  const c10::cuda::CUDAGuard guard(other.device);
-  RecordStream(data.get(), other.name);
 }
 
 bool Allocator::GiveBackUnused() {

@@ -6,6 +6,8 @@
 
 #include "allocator.h"
 
+#include "cucache/drop_in.h"
+
 namespace cucache::pytorch {
 namespace {
 
@@ -87,6 +89,7 @@ void Allocator::enablePeerAccess(DeviceIndex device, DeviceIndex peer) {
   } else {
     C10_CUDA_CHECK(error);
   }
+  NotePeerAccess(device, peer);
 }
 
 cudaError_t Allocator::memcpyAsync(void* to, int to_device, const void* from,

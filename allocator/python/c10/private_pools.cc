@@ -1,5 +1,6 @@
 #include "private_pools.h"
 
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
@@ -42,6 +43,7 @@ void PrivatePools::Release(c10::DeviceIndex device, MempoolId_t id) {
   const std::lock_guard lock(mutex_);
   PrivatePool& pool = At(device, id);
   if (pool.users > 0) --pool.users;
+  if (pool.users == 0) pool.scopes.clear();
 }
 
 int PrivatePools::Users(c10::DeviceIndex device, MempoolId_t id) {
@@ -62,11 +64,12 @@ void PrivatePools::OpenRoute(c10::DeviceIndex device, MempoolId_t id,
   // that of use_mem_pool passes any stream of this thread.
   const bool for_capture = !filter(c10::cuda::getCurrentCUDAStream(device));
   Collect();
-  if (for_capture) captures_.Begin();
+  auto scope = for_capture ? captures_.Begin() : nullptr;
 
   const std::lock_guard lock(mutex_);
   PrivatePool& pool = At(device, id);
   ++pool.users;
+  if (for_capture) pool.scopes.push_back(std::move(scope));
   routes_.push_back(
       {&pool, std::move(filter), std::this_thread::get_id(), for_capture});
   any_route_ = true;
@@ -202,11 +205,21 @@ void PrivatePools::CollectShared(bool wait) {
 
 bool PrivatePools::Shared::Finished(bool wait) {
   for (const c10::Stream stream : std::exchange(unmarked, {})) {
-    marks.emplace_back(c10::kCUDA).record(stream);
+    const c10::cuda::CUDAGuard guard(stream.device_index());
+    cudaEvent_t mark = nullptr;
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&mark, cudaEventDisableTiming));
+    marks.emplace_back(mark, cudaEventDestroy);
+    C10_CUDA_CHECK(cudaEventRecord(mark, c10::cuda::CUDAStream(stream)));
   }
-  return std::all_of(marks.begin(), marks.end(), [&](const c10::Event& mark) {
-    if (wait) mark.synchronize();
-    return mark.query();
+  return std::all_of(marks.begin(), marks.end(), [&](const auto& mark) {
+    const cudaError_t error =
+        wait ? cudaEventSynchronize(mark.get()) : cudaEventQuery(mark.get());
+    if (error == cudaErrorNotReady) {
+      static_cast<void>(cudaGetLastError());
+      return false;
+    }
+    C10_CUDA_CHECK(error);
+    return true;
   });
 }
 

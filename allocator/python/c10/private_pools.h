@@ -5,7 +5,6 @@
 // its old address.
 #pragma once
 
-#include <c10/core/Event.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <atomic>
@@ -35,6 +34,8 @@ struct PrivatePool {
   bool lends = false;  // To other requests, when memory has run out.
   std::shared_ptr<CUDAAllocator> source;  // Of its segments; null for cucache.
   Spans spans;
+  // Of its graphs' captures, until it has no users.
+  std::vector<std::shared_ptr<GraphScope>> scopes;
 };
 
 // Its lock is never held while memory is asked of a source, which may call
@@ -95,7 +96,9 @@ class PrivatePools {
     PrivatePool* pool = nullptr;
     bool freed = false;
     std::unordered_set<c10::Stream> unmarked;
-    std::vector<c10::Event> marks;  // One for each stream, after the free.
+    // One for each stream, after the free. c10::Event would call the stream
+    // sanitizer, which is Python, under the lock.
+    std::vector<std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>> marks;
 
     bool Finished(bool wait);
   };

@@ -5,7 +5,8 @@
 
 namespace cucache::pytorch {
 
-// Of a stream that was first seen during a capture. It equals no real id.
+// Of a stream that was first allocated on during a capture. It equals no real
+// id.
 constexpr unsigned long long kUnknownId = ~0ULL;
 
 Streams::Streams(Captures& captures) : captures_(captures) {
@@ -29,7 +30,6 @@ KnownStream& Streams::Find(c10::DeviceIndex device, cudaStream_t handle,
   stream.device = device;
   stream.handle = handle;
   stream.external = !pytorch_owns;
-  if (stream.external && captures_.any()) stream.id = kUnknownId;
   stream.name = handle;
   try {
     if (pytorch_owns) stream.name = stream.borrowed.emplace(handle);
@@ -42,8 +42,7 @@ KnownStream& Streams::Find(c10::DeviceIndex device, cudaStream_t handle,
 }
 
 void Streams::CatchUp(KnownStream& stream) {
-  // Asking a capturing stream for its id would ruin the capture.
-  captures_.IfNone([&] {
+  const auto catch_up = [&] {
     unsigned long long id = 0;
     C10_CUDA_CHECK(cudaStreamGetId(stream.handle, &id));
     if (stream.id != 0 && stream.id != id) {
@@ -60,14 +59,38 @@ void Streams::CatchUp(KnownStream& stream) {
       blocks.swap(stream.unreturned);
     }
     for (void* block : blocks) FreeNoThrow(block, stream.name);
+  };
+  // Asking a capturing stream for its id would ruin the capture.
+  captures_.IfNone(catch_up, [&] {
+    if (stream.id == 0) stream.id = kUnknownId;
   });
 }
 
-void Streams::Free(void* pointer, KnownStream& stream) {
-  if (!stream.external) {
-    FreeNoThrow(pointer, stream.name);
-    return;
+void Streams::Record(void* pointer, const KnownStream& reader) {
+  // The legacy stream's handle means the current device's.
+  const c10::cuda::CUDAGuard guard(reader.device);
+  if (!reader.external || IsDefaultStream(reader.handle)) {
+    return RecordStream(pointer, reader.name);
   }
+  const std::lock_guard lock(mutex_);
+  any_readers_ = true;
+  try {
+    RecordStream(
+        pointer,
+        readers_[pointer].try_emplace(&reader, reader.handle).first->second);
+  } catch (const DriverError& error) {
+    if (error.status() != Status::kCaptureUnsupported) throw;
+    RecordStream(pointer, StreamRef::Deferred());  // It is any stream, then.
+  }
+}
+
+void Streams::Free(void* pointer, KnownStream& stream) {
+  if (any_readers_) [[unlikely]] {
+    const std::lock_guard lock(mutex_);
+    readers_.erase(pointer);
+    any_readers_ = !readers_.empty();
+  }
+  if (!stream.external) return captures_.Free(pointer, stream.name);
   const std::lock_guard lock(mutex_);
   stream.unreturned.push_back(pointer);
 }

@@ -4,6 +4,7 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -48,6 +49,7 @@ class Streams {
   // Call before each allocation on an external stream.
   void CatchUp(KnownStream& stream);
 
+  void Record(void* pointer, const KnownStream& reader);
   void Free(void* pointer, KnownStream& stream);
   // Waits for the device to free the unreturned blocks of every external
   // stream. Returns whether there were any.
@@ -62,8 +64,13 @@ class Streams {
   Captures& captures_;
   std::array<KnownStream, C10_COMPILE_TIME_MAX_GPUS> legacy_;
 
-  std::mutex mutex_;  // Guards the map, and each stream's `unreturned`.
+  std::mutex mutex_;  // Guards the maps, and each stream's `unreturned`.
   std::map<std::pair<c10::DeviceIndex, cudaStream_t>, KnownStream> created_;
+  // An external stream that reads a tensor need outlive only the tensor, and
+  // cucache may be given the block later than that. So it is borrowed until the
+  // tensor dies, which marks its work.
+  std::map<void*, std::map<const KnownStream*, Stream>> readers_;
+  std::atomic<bool> any_readers_ = false;
 };
 
 }  // namespace cucache::pytorch

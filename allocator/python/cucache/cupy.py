@@ -1,6 +1,8 @@
 """cucache as CuPy's allocator."""
 
 import ctypes
+import os
+import weakref
 from typing import Any
 
 from . import _library, _usage
@@ -11,19 +13,26 @@ __all__ = ["MemoryPool", "install"]
 
 _ALIGNMENT = 512  # That of CuPy's own pool.
 _LEGACY_STREAM = 1
+_PER_THREAD_STREAM = 2  # To cucache, whichever default stream the thread uses.
+
+
+def _null_stream() -> int:
+    """The handle for what CuPy means by stream 0."""
+    per_thread = os.environ.get("CUPY_CUDA_PER_THREAD_DEFAULT_STREAM", "0")
+    return _LEGACY_STREAM if per_thread in ("", "0") else _PER_THREAD_STREAM
+
+
+def _free(address: int, handle: int | None, _stream: object) -> None:
+    check(bridge().cucachePythonFree(ctypes.c_void_p(address), ctypes.c_void_p(handle)))
 
 
 class _Block:
     """Frees its memory when the last array that uses it has gone."""
 
-    def __init__(self, address: int, stream: Any, handle: int | None) -> None:
-        self._arguments = (ctypes.c_void_p(address), ctypes.c_void_p(handle))
-        self._stream = stream  # Kept alive for the free.
-        # A module's names may be gone when the interpreter frees its last arrays.
-        self._free, self._check = bridge().cucachePythonFree, check
-
-    def __del__(self) -> None:
-        self._check(self._free(*self._arguments))
+    def __init__(self, address: int, stream: object, handle: int | None) -> None:
+        # The finalizer keeps the stream alive for the free. An attribute would not,
+        # if the two were garbage in one cycle.
+        weakref.finalize(self, _free, address, handle, stream).atexit = False
 
 
 class MemoryPool:
@@ -38,7 +47,7 @@ class MemoryPool:
 
         device = cupy.cuda.runtime.getDevice()
         stream = cupy.cuda.get_current_stream()
-        handle = stream.ptr or _LEGACY_STREAM
+        handle = stream.ptr or _null_stream()
         block = ctypes.c_void_p()
         outcome = bridge().cucachePythonAllocate(
             size(-(-nbytes // _ALIGNMENT) * _ALIGNMENT, "the size"),

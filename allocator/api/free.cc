@@ -33,7 +33,7 @@ bool NameIsEnough(const Pool& pool, StreamKey name) {
                                   StreamRef stream) {
   if (pointer == nullptr || state.forked) return;
   const auto [guess, name] =
-      state.shortcuts.Ask(Shortcuts::Call::kFree, stream, state.devices);
+      state.shortcuts.Ask<Shortcuts::Call::kFree>(stream, state.devices);
   if (guess != nullptr && NameIsEnough(*guess, name) &&
       guess->heap().FreeByName(name, pointer)) {
     return;
@@ -91,6 +91,7 @@ bool NameIsEnough(const Pool& pool, StreamKey name) {
 [[gnu::always_inline]] inline bool Hit(const AllocatorState& state,
                                        const void* pointer, StreamRef stream) {
   const auto [pool, name] = state.shortcuts.For<Shortcuts::Call::kFree>(stream);
+  if (stream.any_stream()) return false;  // Such a block goes to no cache.
   return pool != nullptr && pool->heap().TryFree(name, pointer);
 }
 

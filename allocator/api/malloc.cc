@@ -172,8 +172,8 @@ void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
     return nullptr;
   }
   state.CheckNotForked();
-  const Shortcut shortcut = state.shortcuts.Ask(Shortcuts::Call::kMalloc,
-                                                request.stream, state.devices);
+  const Shortcut shortcut = state.shortcuts.Ask<Shortcuts::Call::kMalloc>(
+      request.stream, state.devices);
   if (void* pointer = TryAgain(shortcut, request, pitch)) return pointer;
 
   const Caller caller =

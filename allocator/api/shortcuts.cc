@@ -7,13 +7,10 @@ Shortcuts::Shortcuts(const CuAllocatorOptions& options)
       waits_(options.wait_on_free),
       follows_device_(options.device == kCurrentDevice) {}
 
-Shortcut Shortcuts::Ask(Call call, StreamRef stream, Devices& devices) const {
-  const Shortcut known = call == Call::kMalloc ? For<Call::kMalloc>(stream)
-                                               : For<Call::kFree>(stream);
+Shortcut Shortcuts::AskCuda(Call call, StreamRef stream,
+                            Devices& devices) const {
   Pool* last = Load(by_device_[Slot(this_thread.device)]);
-  if (known.pool != nullptr || last == nullptr || stream.state() != nullptr) {
-    return known;
-  }
+  if (last == nullptr) return {};
 
   Driver& driver = *devices.driver();
   const bool named = stream.form() == StreamRef::Form::kRaw;

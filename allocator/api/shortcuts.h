@@ -48,7 +48,14 @@ class Shortcuts {
   // For the slow functions' first step: the same, but with a question to CUDA
   // where that is what it takes. The name of a raw stream is given even if the
   // guess at its pool is wrong, so that CUDA need not be asked twice.
-  Shortcut Ask(Call call, StreamRef stream, Devices& devices) const;
+  template <Call kCall>
+  [[gnu::always_inline]] Shortcut Ask(StreamRef stream,
+                                      Devices& devices) const {
+    const Shortcut known = For<kCall>(stream);
+    return known.pool != nullptr || stream.state() != nullptr
+               ? known
+               : AskCuda(kCall, stream, devices);
+  }
 
   void Add(Pool& pool, Devices& devices);
   void Clear();
@@ -62,6 +69,8 @@ class Shortcuts {
     if (IsDefaultStream(handle)) return {Load(only_), this_thread.key};
     return {Load(by_device_[Slot(this_thread.device)]), NameOfHandle(handle)};
   }
+
+  Shortcut AskCuda(Call call, StreamRef stream, Devices& devices) const;
 
   static unsigned Slot(int device) {
     return static_cast<unsigned>(device) % kSlots;

@@ -40,7 +40,8 @@ class MruCache : public Bins<1, true> {
                   int depth) const {
     const unsigned last = BinOf(most);
     Block* best = nullptr;
-    for (unsigned bin = BinOf(size); bin <= last && !best; ++bin) {
+    for (unsigned bin = BinOf(size); !best && (bin = NextBin(bin)) <= last;
+         ++bin) {
       Block* block = Newest(bin);
       for (int left = depth; block != nullptr && left > 0; --left) {
         if (block->size >= size && block->size <= most &&

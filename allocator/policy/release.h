@@ -22,10 +22,9 @@ inline std::size_t Excess(const Policy& policy, const Accounts& accounts,
   // Work in flight is never a reason to run the device out of memory.
   const std::size_t bound =
       shortage.in_flight != 0 ? accounts.capacity() : accounts.limit;
-  // Deferred frees hold back half their budget on average. Without room for
-  // that a pool at the factor would release and grow again after every wait.
   const std::size_t held_back =
-      accounts.defers ? HeldBackBudget(accounts) / 2 : 0;
+      accounts.defers ? Scale(HeldBackBudget(accounts), tuning::kHeldBackRoom)
+                      : 0;
   return std::max(Minus(accounts.obtained + asked,
                         Allowance(accounts, shortage) + held_back),
                   Minus(accounts.held + least, bound));

@@ -127,6 +127,9 @@ inline constexpr std::size_t kSpentViews = 1024;
 
 // Deferred frees may hold back this share of the room that memory_factor gives.
 inline constexpr double kHeldBackShare = 2;
+// The pool may pass the factor by this much of that. Otherwise one that is at
+// the factor would release and grow again after every wait.
+inline constexpr double kHeldBackRoom = 0.75;
 // What memory_factor becomes once memory has run short.
 inline constexpr double kLoweredFactor = 1.1;
 

@@ -14,7 +14,8 @@ Lane& Heap::LaneOf(const Caller& caller, StreamKey hit_name) {
   Lane& lane = lanes_.Of(caller.key, caller.timeline);
   if (lanes_.of_streams().size() > lane_limit_) exempt_ = kNoOne;
   // A scope shuts the gate before it closes the hits, so none slips between.
-  if (hit_name != 0 && !CaptureGate::IsShut() && !over_limit()) {
+  if (hit_name != 0 && lanes_.Named(hit_name) != &lane &&
+      !CaptureGate::IsShut() && !over_limit()) {
     lanes_.Publish(hit_name, lane);
   }
   return lane;
@@ -30,7 +31,7 @@ Lane& Heap::HomeOf(const BlockRequest& request) {
 
 [[gnu::noinline]] Block* Heap::TakeIdle(Lane& lane, std::size_t size,
                                         std::size_t alignment) {
-  if (&lane == &lanes_.idle()) return nullptr;
+  if (&lane == &lanes_.idle() || lanes_.idle().bytes() == 0) return nullptr;
   Block* block = inventory_.Take(lanes_.idle(), size, alignment);
   if (block != nullptr) block->owner = lane.key();
   return block;
@@ -175,7 +176,7 @@ void Heap::PutAway(Block* block, Lane* lane, const Destination& destination) {
   }
 }
 
-bool Heap::FreeByName(StreamKey name, const void* pointer) {
+[[gnu::flatten]] bool Heap::FreeByName(StreamKey name, const void* pointer) {
   const Locked lock(lock_);
   Lane* freer = lanes_.Named(name);
   Block* block = freer != nullptr ? inventory_.Find(pointer) : nullptr;

@@ -46,7 +46,6 @@ void Lanes::DropEmpty(StreamKey keep) {
 
 void Lanes::Publish(StreamKey name, Lane& lane) {
   Slot& slot = slots_[SlotOf(name)];
-  if (slot.name == name && slot.lane == &lane) return;
   if (&lane != &idle_) by_key_.at(lane.key()).name = name;
   last_ = slot = {name, &lane};
 }

@@ -3,6 +3,8 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 
+#include "cucache/driver.h"
+
 namespace cucache::pytorch {
 
 // Of a stream that was first allocated on during a capture. It equals no real

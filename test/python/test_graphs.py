@@ -169,6 +169,7 @@ def test_exhaustion_in_a_capture_leaves_the_allocator_working():
 
 
 @pytest.mark.once
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="it never ends a ruined capture")
 def test_a_ruined_capture_leaves_the_allocator_working(python):
     python(RUINED)
 
@@ -202,6 +203,9 @@ def test_a_mempool_holds_only_what_is_routed_to_it():
     assert torch.cuda.memory_reserved() == 0
 
 
+@pytest.mark.skipif(
+    not hasattr(torch.cuda.MemPool, "from_py_allocator"), reason="PyTorch is too old"
+)
 def test_a_mempool_takes_segments_from_its_own_allocator():
     runtime, segments = ctypes.CDLL(None), {}
 

@@ -125,11 +125,13 @@ inline constexpr std::size_t kSpentViews = 1024;
 
 // ---- Release ----
 
-// Deferred frees may hold back this share of the room that memory_factor gives.
-inline constexpr double kHeldBackShare = 2;
-// The pool may pass the factor by this much of that. Otherwise one that is at
-// the factor would release and grow again after every wait.
+// A pool may pass the factor by this much of what deferred frees may hold back.
+// Otherwise it would release and grow again after every wait.
 inline constexpr double kHeldBackRoom = 0.75;
+// If streams would take a pool past even their work in flight, they stall at
+// most once in this many calls, and it grows meanwhile. Their memory is then in
+// fragments, which no fence would mend.
+inline constexpr std::uint64_t kStallSpacing = 2500;
 // What memory_factor becomes once memory has run short.
 inline constexpr double kLoweredFactor = 1.1;
 
@@ -141,9 +143,6 @@ inline constexpr std::uint64_t kStallInterval = 4000;
 inline constexpr std::uint64_t kStallBurst = 8;
 // It stops doing so this long after the last stall that it spared them.
 inline constexpr std::uint64_t kStallMemory = 200'000;
-// If it would pass even that, they stall at most this often, and it grows
-// meanwhile. Their memory is then in fragments, which no fence would mend.
-inline constexpr std::uint64_t kStallSpacing = 2500;
 // Passing the arena between streams is always worth it for turns of this
 // length, after a first burst of shorter ones. It is tried again this long
 // after those.
@@ -157,6 +156,8 @@ inline constexpr std::size_t kPoolWorthTurns = 32 * kMiB;
 // A block that one stream passed to another serves no one until its work is
 // asked about. That is done once such blocks add up to this share of the peak.
 inline constexpr std::size_t kHandedOverShare = 64;
+// Deferred frees may hold back this share of the room that memory_factor gives.
+inline constexpr double kHeldBackShare = 2;
 // A fence that is needed anyway takes half of a span this many times the
 // request, so that a stream which starts beside a rich one needs few of them.
 inline constexpr std::size_t kRichSpan = 8;

@@ -70,7 +70,7 @@ void AddCachingFlags(CLI::App& command, const SetOption& set) {
   AddOptionFlag(command, "source", "segments|mapped|direct",
                 "Where memory comes from", set);
   AddOptionFlag(command, "memory-factor", "F",
-                "Bound on bytes held over the peak in use", set);
+                "Aim for bytes held over the peak in use", set);
   AddOptionFlag(command, "delete-factor", "F",
                 "Least share of the peak that an eviction frees", set);
   AddOptionFlag(command, "limit", "SIZE", "Hard cap on the device memory held",

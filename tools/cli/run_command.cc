@@ -209,6 +209,9 @@ void AddRunCommand(CLI::App& app, std::span<char*> rest) {
   CLI::App& command = *app.add_subcommand(
       "run", "Run an unchanged program on cucache: run [FLAGS] -- PROGRAM...");
   command.prefix_command();
+  command.footer(
+      "Exit status: the program's own, or 2 for a bad flag, 126 if the program "
+      "cannot be started and 127 if it is not found.");
   command
       .add_option("--free-mode",
                   "What cudaFree does about unfinished work (default wait)")

@@ -12,8 +12,9 @@ bool Lane::Follows(const Timeline& other, std::uint64_t stamp) const {
 
 Lane* Lanes::Search(StreamKey key) {
   if (key == kIdleKey) return &idle_;
+  if (searched_ != nullptr && searched_->key() == key) return searched_;
   const auto found = by_key_.find(key);
-  return found != by_key_.end() ? found->second.lane : nullptr;
+  return searched_ = found != by_key_.end() ? found->second.lane : nullptr;
 }
 
 Lane& Lanes::Make(StreamKey key, Timeline* timeline) {
@@ -36,6 +37,7 @@ void Lanes::DropEmpty(StreamKey keep) {
     Slot& slot = slots_[SlotOf(by_key_.extract(lane->key()).mapped().name)];
     if (slot.lane == lane.get()) slot = {};
     last_ = {};
+    searched_ = nullptr;
     lane->timeline.reset();
     lane->fenced.clear();
     if (spares_.size() < kSpares) spares_.push_back(std::move(lane));

@@ -97,6 +97,8 @@ class Lanes {
     StreamKey name;  // Under which it was last published.
   };
   std::unordered_map<StreamKey, Entry> by_key_;
+  // The last that Search found. With observers, every call searches.
+  Lane* searched_ = nullptr;
 };
 
 }  // namespace cucache::detail

@@ -129,7 +129,8 @@ TEST_CASE("A handle is bound to one allocator at a time", "[streams]") {
 TEST_CASE("A default handle follows the current device", "[devices]") {
   ON_SOURCES(Source::kSegments, Source::kDirect);
   const Form form = GENERATE(Form::kPerThreadHandle, Form::kNull);
-  options.device = GENERATE(cucache::kFirstDevice, 0);
+  // Without the type, Catch 2 would keep a reference to the temporary 0.
+  options.device = GENERATE(as<int>{}, cucache::kFirstDevice, 0);
   options.limit = kBytes;
   Rig rig(options, {.devices = 2});
   const User first(*rig, form);

@@ -17,7 +17,6 @@ cucache::Status cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 
 STANDIN_UNSUPPORTED(cudaGraphNodeGetDependencies)
 STANDIN_UNSUPPORTED(cudaIpcCloseMemHandle)
-STANDIN_UNSUPPORTED(cudaIpcGetMemHandle)
 STANDIN_UNSUPPORTED(cudaIpcOpenMemHandle)
 STANDIN_UNSUPPORTED(cudaMemPoolSetAccess)
 

@@ -55,11 +55,7 @@ void InChild(const char* what, const std::function<void()>& body) {
 
 // A sanitizer's malloc has locks that are not held across a fork, so there the
 // other thread stands between two rounds of its work.
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool kMallocSurvivesFork = false;
-#else
-constexpr bool kMallocSurvivesFork = true;
-#endif
+constexpr bool kMallocSurvivesFork = !CUCACHE_ADDRESS_SANITIZER;
 
 void ForkDuring(const std::function<void()>& work, const char* what,
                 const std::function<void()>& in_child) {

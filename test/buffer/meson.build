@@ -36,6 +36,7 @@ test(
 buffers_after_fork = executable(
   'buffers-after-fork',
   'after_fork.cc',
+  cpp_args: '-DCUCACHE_ADDRESS_SANITIZER=@0@'.format(get_option('b_sanitize').contains('address')),
   dependencies: cucache_dep,
   override_options: test_options,
 )

@@ -3,10 +3,22 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'optimization=2', 'debug=false', 'warning_level=2'],
+  default_options: [
+    'cpp_std=c++20',
+    'optimization=2',
+    'debug=false',
+    'warning_level=2',
+    # The files of a target are compiled as one, so that their headers are read once.
+    'unity=on',
+    'unity_size=1000',
+  ],
 )
 
 cxx = meson.get_compiler('cpp')
+# Clang checks that what a lock guards is touched only under that lock.
+if cxx.get_id() == 'clang'
+  add_project_arguments('-Wthread-safety', language: 'cpp')
+endif
 fs = import('fs')
 pkgconfig = import('pkgconfig')
 toolkit = get_option('toolkit')

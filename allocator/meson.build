@@ -3,7 +3,6 @@ public_inc = include_directories('include')
 internal_inc = include_directories('.')
 
 # Lowest layer first. A layer includes only those above it in this list.
-cucache_sources = []
 subdir('base')
 subdir('driver')
 subdir('core')
@@ -15,7 +14,7 @@ subdir('report')
 subdir('api')
 subdir('buffer')
 subdir('packer')
-cucache_sources += files(
+adapter_sources = files(
   'adapters/c_control.cc',
   'adapters/c_interface.cc',
   'adapters/cub.cc',
@@ -24,9 +23,6 @@ cucache_sources += files(
   'adapters/plugins.cc',
 )
 
-cucache_args = ['-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()), '-fno-plt']
-# Packing two pointers into a vector to store them takes longer than two stores.
-cucache_args += cxx.get_supported_arguments('-fno-tree-slp-vectorize')
 # The calls that adapters/intercepted.h lists and that the library itself makes.
 # driver/cuda/unwrapped.cc says why they are renamed.
 own_wrapped_calls = [
@@ -42,36 +38,54 @@ own_wrapped_calls = [
   'cudaDeviceSynchronize',
   'cudaStreamDestroy',
 ]
+cuda_args = ['-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int())]
 if have_cuda
-  cucache_sources += files(
+  cuda_sources += files(
     'adapters/intercept_memory.cc',
     'adapters/intercept_streams.cc',
-    'driver/cuda/unwrapped.cc',
+    'driver/cuda/unwrapped.cc',  # Last, since it undoes the renaming.
   )
   foreach name : own_wrapped_calls
-    cucache_args += '-D@0@=unwrapped_@0@'.format(name)
+    cuda_args += '-D@0@=unwrapped_@0@'.format(name)
   endforeach
 endif
 
-# Compiled once, for the installed libraries and for the tests of internals.
-cucache_objects = static_library(
-  'cucache-objects',
-  cucache_sources,
-  include_directories: [public_inc, internal_inc],
-  cpp_args: cucache_args,
-  dependencies: [threads_dep, dl_dep, cudart_dep, fmt_headers_dep, json_dep],
-  gnu_symbol_visibility: 'inlineshidden',
-  pic: true,
-)
-cucache_internal_dep = declare_dependency(
-  link_with: cucache_objects,
-  include_directories: [public_inc, internal_inc],
-  dependencies: [threads_dep, dl_dep, cudart_dep],
-)
+# Each batch is compiled once, as one unit, for every library and test that has
+# it. Only the last knows of CUDA, so a compiler cache shares the others between
+# builds with and without it.
+batches = {
+  'base': base_sources,
+  'simulator': simulator_sources,
+  'pool': core_sources + policy_sources + order_sources + source_sources + pool_sources,
+  'report': report_sources,
+  'api': api_sources + adapter_sources,
+  'layers': buffer_sources + packer_sources,
+  'cuda': cuda_sources,
+}
+batch_objects = {}
+cucache_objects = []
+foreach name, sources : batches
+  objects = static_library(
+    'batch-' + name,
+    sources,
+    include_directories: [public_inc, internal_inc],
+    cpp_args: [
+      '-fno-plt',
+      # Packing two pointers into a vector to store them takes longer than two stores.
+      cxx.get_supported_arguments('-fno-tree-slp-vectorize'),
+      name == 'cuda' ? cuda_args : [],
+    ],
+    dependencies: [threads_dep, fmt_headers_dep, json_dep, name == 'cuda' ? cuda_headers_dep : []],
+    gnu_symbol_visibility: 'inlineshidden',
+    pic: true,
+  ).extract_all_objects(recursive: false)
+  batch_objects += {name: objects}
+  cucache_objects += objects
+endforeach
 
 cucache_lib = shared_library(
   'cucache',
-  link_whole: cucache_objects,
+  objects: cucache_objects,
   dependencies: [threads_dep, dl_dep, cudart_dep],
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'adapters/exports.map',
@@ -112,7 +126,7 @@ endif
 system_libraries = ['-lstdc++', '-lm', '-ldl', '-lpthread']
 cucache_static_lib = static_library(
   'cucache',
-  objects: cucache_objects.extract_all_objects(recursive: false),
+  objects: cucache_objects,
   install: true,
 )
 cucache_static_dep = declare_dependency(
@@ -121,6 +135,12 @@ cucache_static_dep = declare_dependency(
   include_directories: public_inc,
 )
 meson.override_dependency('cucache', cucache_static_dep, static: true)
+# For the tests of internals.
+cucache_internal_dep = declare_dependency(
+  link_with: cucache_static_lib,
+  include_directories: [public_inc, internal_inc],
+  dependencies: [threads_dep, dl_dep, cudart_dep],
+)
 
 install_subdir('include/cucache', install_dir: get_option('includedir'))
 pkgconfig.generate(

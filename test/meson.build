@@ -1,9 +1,6 @@
 # Test bodies are compiled without optimisation: they build in a third of the
 # time, and the code under test is optimised all the same.
 test_options = ['optimization=0']
-if get_option('batch_tests')
-  test_options += ['unity=on', 'unity_size=1000']
-endif
 
 catch_main = static_library(
   'catch-main',

@@ -1,4 +1,4 @@
-cucache_sources += files(
+api_sources = files(
   'allocator.cc',
   'default_allocator.cc',
   'destination.cc',

@@ -1,4 +1,4 @@
-cucache_sources += files(
+base_sources = files(
   'fork.cc',
   'lock.cc',
   'messages.cc',

@@ -1,4 +1,4 @@
-cucache_sources += files(
+buffer_sources = files(
   'bindings.cc',
   'buffer.cc',
   'context.cc',

@@ -1,1 +1,1 @@
-cucache_sources += files('arena.cc', 'chunks.cc', 'structures.cc')
+core_sources = files('arena.cc', 'chunks.cc', 'structures.cc')

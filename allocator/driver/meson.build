@@ -19,9 +19,9 @@ simulator_sources = files(
   'sim/virtual_memory.cc',
   'sim/work.cc',
 )
-cucache_sources += simulator_sources + files('backends.cc')
+cuda_sources = files('backends.cc')
 if have_cuda
-  cucache_sources += files(
+  cuda_sources += files(
     'cuda/annotations.cc',
     'cuda/cuda_driver.cc',
     'cuda/entry_points.cc',

@@ -1,4 +1,4 @@
-cucache_sources += files(
+order_sources = files(
   'capture_gate.cc',
   'devices.cc',
   'stream_resolver.cc',

@@ -1,4 +1,4 @@
-cucache_sources += files(
+packer_sources = files(
   # The planner, which knows nothing of devices.
   'instance.cc',
   'first_fit.cc',

@@ -1,1 +1,1 @@
-cucache_sources += files('growth.cc', 'policy.cc', 'stitching.cc')
+policy_sources = files('growth.cc', 'policy.cc', 'stitching.cc')

@@ -1,4 +1,4 @@
-cucache_sources += files(
+pool_sources = files(
   'graph_pools.cc',
   'handoff.cc',
   'heap.cc',

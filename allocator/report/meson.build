@@ -1,4 +1,4 @@
-cucache_sources += files(
+report_sources = files(
   'call_stacks.cc',
   'output_file.cc',
   'recorder.cc',

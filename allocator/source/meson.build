@@ -1,1 +1,1 @@
-cucache_sources += files('direct.cc', 'mapped.cc', 'mapped_views.cc', 'segments.cc')
+source_sources = files('direct.cc', 'mapped.cc', 'mapped_views.cc', 'segments.cc')

@@ -99,7 +99,7 @@ snapshot() {
 
 # minimal_options PREFIX: sets `minimal` to what builds only the library, at -O0.
 minimal_options() {
-  minimal=(--buildtype=plain -Dunity=on -Dunity_size=1000 "-D$1toolkit=$toolkit")
+  minimal=(--buildtype=plain "-D$1toolkit=$toolkit")
   [[ -n $toolkit ]] || minimal+=("-D$1cuda=disabled")
   for part in matrix command tests benchmarks; do minimal+=("-D$1$part=disabled"); done
 }

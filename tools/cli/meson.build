@@ -21,14 +21,14 @@ cli_sources = pack_table_source + files(
   'trace_arguments.cc',
 )
 
-# One batch, since CLI11's and nlohmann's headers take most of each file's time.
 cucache_exe = executable(
   'cucache',
   cli_sources,
   include_directories: root_inc,
   cpp_args: '-DCUCACHE_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [trace_dep, cli11_dep],
-  override_options: ['unity=on', 'unity_size=100'],
+  # Its time goes in the libraries, and CLI11 is very slow to optimise.
+  override_options: ['optimization=0'],
   install: true,
   install_rpath: '$ORIGIN/..' / get_option('libdir'),
 )

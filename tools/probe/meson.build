@@ -14,7 +14,7 @@ probe_exe = executable(
   'probe.cc',
   'streams.cc',
   dependencies: [standin_dep, threads_dep],
-  override_options: ['optimization=1', 'unity=on', 'unity_size=1000'],
+  override_options: ['optimization=1'],
 )
 shared_module('no-blas', 'no_blas.cc')
 

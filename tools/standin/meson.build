@@ -21,9 +21,7 @@ peer_calls = static_library(
   pic: true,
 )
 
-# It has its own copy of the simulator, which the version script hides. That is
-# taken from the library's objects, where they can be had one by one.
-unity = get_option('unity') != 'off'
+# It has its own copy of the simulator, which the version script hides.
 standin_lib = shared_library(
   'cudart',
   'driver_api.cc',
@@ -31,11 +29,7 @@ standin_lib = shared_library(
   'memory.cc',
   'runtime.cc',
   'streams.cc',
-  meson.project_source_root() / 'allocator/base/fork.cc',
-  meson.project_source_root() / 'allocator/base/messages.cc',
-  meson.project_source_root() / 'allocator/base/types.cc',
-  unity ? simulator_sources : [],
-  objects: unity ? [] : cucache_objects.extract_objects(simulator_sources),
+  objects: [batch_objects['base'], batch_objects['simulator']],
   link_whole: peer_calls,
   include_directories: [root_inc, public_inc, internal_inc],
   cpp_args: ['-fno-semantic-interposition'],

@@ -1,7 +1,7 @@
 # Jobs whose kernels fill and check every block. Here they run over the stand-in,
 # and from tools/gpu-check on a GPU.
 verify_nvcc = [nvcc, nvcc_args, '-I' + meson.project_source_root()]
-verify_options = ['optimization=1', 'unity=on', 'unity_size=1000']
+verify_options = ['optimization=1']
 verify_dep = declare_dependency(
   link_with: static_library(
     'verify',

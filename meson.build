@@ -29,6 +29,7 @@ threads_dep = dependency('threads')
 dl_dep = cxx.find_library('dl', required: false)
 fmt_dep = dependency('fmt', version: '>=8.1')
 json_dep = dependency('nlohmann_json', version: '>=3.9')
+cxx.has_header('utf8cpp/utf8.h', required: true)
 # The allocator library links to nothing but the CUDA runtime.
 fmt_headers_dep = declare_dependency(
   dependencies: fmt_dep.partial_dependency(compile_args: true, includes: true),

@@ -75,7 +75,13 @@ foreach name, sources : batches
       cxx.get_supported_arguments('-fno-tree-slp-vectorize'),
       name == 'cuda' ? cuda_args : [],
     ],
-    dependencies: [threads_dep, fmt_headers_dep, json_dep, name == 'cuda' ? cuda_headers_dep : []],
+    dependencies: [
+      threads_dep,
+      fmt_headers_dep,
+      json_dep,
+      name == 'report' ? backtrace_headers_dep : [],
+      name == 'cuda' ? cuda_headers_dep : [],
+    ],
     gnu_symbol_visibility: 'inlineshidden',
     pic: true,
   ).extract_all_objects(recursive: false)
@@ -85,6 +91,7 @@ endforeach
 
 cucache_lib = shared_library(
   'cucache',
+  backtrace_object,
   objects: cucache_objects,
   dependencies: [threads_dep, dl_dep, cudart_dep],
   link_args: [
@@ -126,6 +133,7 @@ endif
 system_libraries = ['-lstdc++', '-lm', '-ldl', '-lpthread']
 cucache_static_lib = static_library(
   'cucache',
+  backtrace_object,
   objects: cucache_objects,
   install: true,
 )

@@ -28,29 +28,14 @@ struct PushedTag {
 constinit thread_local PushedTag* innermost_tag = nullptr;
 
 cucacheFullStats FullStats(const CuAllocatorStats& found) {
-  return {.basic = {.in_use_bytes = found.in_use_bytes,
-                    .peak_in_use_bytes = found.peak_in_use_bytes,
-                    .cached_bytes = found.cached_bytes,
-                    .held_bytes = found.held_bytes,
-                    .peak_held_bytes = found.peak_held_bytes,
-                    .largest_free_bytes = found.largest_free_bytes,
-                    .live_blocks = found.live_blocks,
-                    .malloc_calls = found.malloc_calls,
-                    .free_calls = found.free_calls,
-                    .hits = found.hits,
-                    .misses = found.misses,
-                    .driver_calls = found.driver_calls,
-                    .fences = found.fences,
-                    .waits = found.waits},
-          .limit = found.limit,
-          .peak_cached_bytes = found.peak_cached_bytes,
-          .free_bytes = found.free_bytes,
-          .pending_bytes = found.pending_bytes,
-          .graph_bytes = found.graph_bytes,
-          .evictions = found.evictions,
-          .releases = found.releases,
-          .stalls = found.stalls,
-          .driver_seconds = found.driver_seconds};
+  cucacheFullStats full{};
+#define COPY_BASIC(type, name) full.basic.name = found.name;
+#define COPY_MORE(type, name) full.name = found.name;
+  CUCACHE_BASIC_FIGURES(COPY_BASIC)
+  CUCACHE_MORE_FIGURES(COPY_MORE)
+#undef COPY_BASIC
+#undef COPY_MORE
+  return full;
 }
 
 // Programs size their next request by cudaMemGetInfo. The driver's figure

@@ -1,48 +1,44 @@
 #include "base/messages.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
-#include <array>
-#include <charconv>
-#include <cstdint>
-#include <cstdio>
 #include <iostream>
+#include <iterator>
 
-#include "base/text.h"
+#include "base/escape.h"
 
 namespace cucache::detail {
 
 void Warn(std::string_view message) noexcept {
   try {
-    std::cerr << "cucache: " + std::string(message) + "\n";
+    std::cerr << fmt::format("cucache: {}\n", message);
   } catch (...) {  // There is nowhere left to say it.
   }
 }
 
 std::string FormatPointer(const void* pointer) {
-  std::array<char, 16> digits{};
-  char* end = std::to_chars(digits.begin(), digits.end(),
-                            reinterpret_cast<std::uintptr_t>(pointer), 16)
-                  .ptr;
-  return "0x" + std::string(digits.begin(), end);
+  return fmt::to_string(pointer);
 }
 
 std::string FormatNumber(double value, int decimals) {
-  std::array<char, 340> digits{};
-  char* end = std::to_chars(digits.begin(), digits.end(), value,
-                            std::chars_format::fixed, decimals)
-                  .ptr;
-  return {digits.begin(), end};
+  return fmt::format("{:.{}f}", value, decimals);
 }
 
 std::string Quote(std::string_view text) {
-  const auto escape = [](unsigned char code) -> std::string {
-    if (code == '"' || code == '\\') return {'\\', static_cast<char>(code)};
-    std::array<char, 7> escaped{};
-    std::snprintf(escaped.data(), escaped.size(), "\\u%04x", code);
-    return escaped.data();
+  const auto escape = [](int code) {
+    return code == '"' || code == '\\' ? fmt::format("\\{:c}", code)
+                                       : fmt::format("\\u{:04x}", code);
   };
-  return '"' + Escaped(text, L"\"\\", escape) + '"';
+  return fmt::format("\"{}\"", Escaped(text, L"\"\\", escape));
+}
+
+std::string AsUtf8(std::string_view text) {
+  return Escaped(text, L"", [](unsigned char code) {
+    std::string character;
+    utf8::unchecked::append(code, std::back_inserter(character));
+    return character;
+  });
 }
 
 std::string ExpandPath(std::string_view path) {

@@ -14,9 +14,9 @@ namespace detail {
 
 // What a Buffer shares with its views and leases.
 struct Storage {
-  Storage(std::shared_ptr<Port> port, std::size_t bytes, MemoryKind kind,
+  Storage(std::shared_ptr<DeviceLink> link, std::size_t bytes, MemoryKind kind,
           StreamRef stream)
-      : memory(std::move(port), bytes, kind, stream,
+      : memory(std::move(link), bytes, kind, stream,
                Memory::Uses::kSomeUnlogged) {}
 
   ForkAwareMutex mutex;  // Guards the memory's log.
@@ -27,8 +27,8 @@ struct Storage {
 
 namespace {
 
+using detail::DeviceLink;
 using detail::Memory;
-using detail::Port;
 using detail::Queue;
 using detail::Storage;
 using std::to_string;
@@ -45,14 +45,14 @@ class StreamHold final : public detail::Hold {
  public:
   StreamHold(std::shared_ptr<Storage> storage, StreamRef stream, Access access)
       : storage_(std::move(storage)),
-        queue_(storage_->memory.port().Resolve(stream)),
+        queue_(storage_->memory.link().Resolve(stream)),
         write_(access != Access::kRead) {
     const auto lock = storage_->mutex.Take();
     seen_ = storage_->memory.log().Order(queue_, write_);
   }
 
   ~StreamHold() override {
-    if (queue_.port->made().inherited()) return;
+    if (queue_.link->made().inherited()) return;
     const auto lock = storage_->mutex.Take();
     storage_->memory.log().Record(queue_.AtLeaseEnd(), write_, seen_);
   }
@@ -66,7 +66,7 @@ class StreamHold final : public detail::Hold {
 
 // Where a read, write or copy goes.
 Queue QueueFor(Storage& storage, StreamRef stream) {
-  return storage.memory.port().Resolve(
+  return storage.memory.link().Resolve(
       stream == StreamRef() ? StreamRef::Synchronous() : stream);
 }
 
@@ -93,7 +93,7 @@ void Convert(void* to, std::size_t to_width, const void* from,
 // Pinned memory that holds a queued write's bytes, if there is any to be had.
 std::unique_ptr<Memory> Staging(const Queue& queue, std::size_t bytes) {
   try {
-    return std::make_unique<Memory>(queue.port, bytes, MemoryKind::kPinned,
+    return std::make_unique<Memory>(queue.link, bytes, MemoryKind::kPinned,
                                     StreamRef::Synchronous(),
                                     Memory::Uses::kAllLogged);
   } catch (const OutOfMemory&) {
@@ -109,7 +109,7 @@ Buffer::Buffer(std::size_t bytes, MemoryKind kind, int device, StreamRef stream)
 Buffer::Buffer(CuMemoryAllocator& allocator, std::size_t bytes, MemoryKind kind,
                int device, StreamRef stream)
     : storage_(detail::MakeUninheritable<Storage>(
-          Port::Of(allocator, device, stream), bytes, kind, stream)),
+          DeviceLink::Of(allocator, device, stream), bytes, kind, stream)),
       size_(bytes) {}
 
 MemoryKind Buffer::kind() const {
@@ -118,7 +118,7 @@ MemoryKind Buffer::kind() const {
 }
 
 int Buffer::device() const {
-  return storage_ ? storage_->memory.port().device() : -1;
+  return storage_ ? storage_->memory.link().device() : -1;
 }
 
 void* Buffer::data() const {
@@ -158,7 +158,7 @@ Lease Buffer::Host(Access access) {
         "or a MirroredBuffer");
   }
   if (kind() == MemoryKind::kManaged) {
-    Driver& driver = storage_->memory.port().driver();
+    Driver& driver = storage_->memory.link().driver();
     DeviceInfo info;
     driver.Check(driver.GetDeviceInfo(device(), &info), "query the device");
     // There any running kernel makes the host's touch a fault.
@@ -227,10 +227,10 @@ void Buffer::ReadReals(std::size_t stored_width, std::size_t first, void* to,
 void Buffer::Clear(StreamRef stream) {
   if (empty()) return;
   const Queue queue = QueueFor(*storage_, stream);
-  if (kind() == MemoryKind::kDevice && queue.port->device() != device()) {
+  if (kind() == MemoryKind::kDevice && queue.link->device() != device()) {
     throw InvalidArgument("cannot clear a buffer of device " +
                           to_string(device()) + " on a stream of device " +
-                          to_string(queue.port->device()));
+                          to_string(queue.link->device()));
   }
   const auto lock = storage_->mutex.Take();
   detail::Zero(queue, {data(), &storage_->memory}, size_);
@@ -249,7 +249,7 @@ void Buffer::CopyFrom(const Buffer& from, StreamRef stream) {
       from.offset_ < offset_ + size_) {
     throw InvalidArgument("cannot copy between views that overlap");
   }
-  if (&source.memory.port().driver() != &storage_->memory.port().driver()) {
+  if (&source.memory.link().driver() != &storage_->memory.link().driver()) {
     throw InvalidArgument("cannot copy between buffers of different backends");
   }
   const Queue queue =
@@ -263,7 +263,7 @@ void Buffer::CopyFrom(const Buffer& from, StreamRef stream) {
 
 Buffer Buffer::CopyTo(MemoryKind kind, int device, StreamRef stream) const {
   if (storage_ == nullptr) return {};
-  Buffer copy(storage_->memory.port().allocator(), size_, kind,
+  Buffer copy(storage_->memory.link().allocator(), size_, kind,
               device == -1 ? this->device() : device,
               stream == StreamRef() ? StreamRef::Synchronous() : stream);
   copy.CopyFrom(*this, stream);

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::align_val_t kHostAlignment{kMinAlignment};
 
-struct Ledger {
+struct TrafficTotals {
   std::mutex mutex;
   std::map<std::pair<int, MemoryKind>, Traffic> pools;
 };
@@ -25,16 +25,16 @@ void Count(const Place& place, std::uint64_t Traffic::*sum, std::size_t bytes) {
   if (place.memory == nullptr || !place.counted) return;
   const std::optional<MemoryKind> kind = place.memory->kind();
   if (!kind) return;
-  auto& ledger = OfThisProcess<Ledger>();
-  const std::lock_guard lock(ledger.mutex);
-  ledger.pools[{place.memory->port().device(), *kind}].*sum += bytes;
+  auto& totals = OfThisProcess<TrafficTotals>();
+  const std::lock_guard lock(totals.mutex);
+  totals.pools[{place.memory->link().device(), *kind}].*sum += bytes;
 }
 
 // The work may point into memory that the caller is about to reuse, so one
 // failed wait is not the end of it.
 Status Drain(const Queue& queue) {
-  Driver& driver = queue.port->driver();
-  const int device = queue.port->device();
+  Driver& driver = queue.link->driver();
+  const int device = queue.link->device();
   return driver.SynchronizeStream(device, queue.handle) == Status::kSuccess
              ? Status::kSuccess
              : driver.SynchronizeDevice(device);
@@ -44,11 +44,11 @@ template <typename Enqueue>
 void Submit(const Queue& queue, const Place& to, const Place& from,
             std::size_t bytes, const char* action, Enqueue enqueue) {
   if (bytes == 0) return;
-  Driver& driver = queue.port->driver();
+  Driver& driver = queue.link->driver();
   UseLog::Seen seen = 0;
   if (from.memory != nullptr) from.memory->log().Order(queue, false);
   if (to.memory != nullptr) seen = to.memory->log().Order(queue, true);
-  driver.Check(enqueue(driver, queue.port->device()), action);
+  driver.Check(enqueue(driver, queue.link->device()), action);
 
   const Status status = queue.blocking ? Drain(queue) : Status::kSuccess;
   if (!queue.blocking || status != Status::kSuccess) {
@@ -62,25 +62,25 @@ void Submit(const Queue& queue, const Place& to, const Place& from,
 
 }  // namespace
 
-Memory::Memory(std::shared_ptr<Port> port, std::size_t bytes, MemoryKind kind,
-               StreamRef stream, Uses uses)
-    : port_(std::move(port)), kind_(kind), uses_(uses) {
+Memory::Memory(std::shared_ptr<DeviceLink> link, std::size_t bytes,
+               MemoryKind kind, StreamRef stream, Uses uses)
+    : link_(std::move(link)), kind_(kind), uses_(uses) {
   // Device memory comes in stream order: its last owner's work may still be
   // queued on `stream`, and counts as the first write.
   std::optional<Queue> queue;
   if (kind == MemoryKind::kDevice && bytes > 0 && !stream.any_stream()) {
-    queue = port_
+    queue = link_
                 ->ResolveUnlessCapturing(
                     IsDefaultStream(stream.handle()) ? StreamRef() : stream)
-                .value_or(Queue{port_, nullptr, 0, true});
+                .value_or(Queue{link_, nullptr, 0, true});
   }
-  data_ = static_cast<char*>(port_->allocator().Allocate(
-      {bytes, 1, 0, kind, port_->device(), stream}));
+  data_ = static_cast<char*>(link_->allocator().Allocate(
+      {bytes, 1, 0, kind, link_->device(), stream}));
   if (queue) log_.Record(*queue, true, 0);
 }
 
-Memory::Memory(std::shared_ptr<Port> port, std::size_t bytes)
-    : port_(std::move(port)), uses_(Uses::kAllLogged) {
+Memory::Memory(std::shared_ptr<DeviceLink> link, std::size_t bytes)
+    : link_(std::move(link)), uses_(Uses::kAllLogged) {
   if (bytes == 0) return;
   if (bytes > PTRDIFF_MAX) {
     throw SizeOverflow("cannot allocate " + std::to_string(bytes) +
@@ -107,22 +107,22 @@ bool Memory::GiveBack() noexcept {
     operator delete(data_, kHostAlignment);
     return true;
   }
-  CuMemoryAllocator& allocator = port_->allocator();
+  CuMemoryAllocator& allocator = link_->allocator();
   // A Free without a stream covers that one, and lets this thread reuse the
   // block at once.
-  if (uses_ == Uses::kSomeUnlogged) log_.ForgetLegacyStream(*port_);
+  if (uses_ == Uses::kSomeUnlogged) log_.ForgetLegacyStream(*link_);
   // The allocator does the waiting: for the reaper, and for the whole device if
   // the reaper could not take a use over. Only other devices' are left to us.
   StreamRef last;
   try {
     if (!log_.Poll() || uses_ == Uses::kAllLogged) {
-      const Stream& reaper = port_->Reaper();
-      log_.HandOver(*port_, reaper);
+      const Stream& reaper = link_->Reaper();
+      log_.HandOver(*link_, reaper);
       last = reaper;
     }
   } catch (const Error&) {  // There is no reaper.
   }
-  if (!log_.Outlast(port_->device())) return false;
+  if (!log_.Outlast(link_->device())) return false;
   try {
     if (!log_.empty()) allocator.RecordStream(data_, StreamRef::Synchronous());
     if (uses_ == Uses::kSomeUnlogged && last != StreamRef()) {
@@ -139,8 +139,15 @@ void Copy(const Queue& queue, const Place& to, const Place& from,
           std::size_t bytes) {
   Submit(queue, to, from, bytes, "copy a buffer",
          [&](Driver& driver, int device) {
-           return driver.Copy(device, const_cast<void*>(to.address),
-                              from.address, bytes, queue.handle);
+           void* target = const_cast<void*>(to.address);
+           const int to_device = to.device();
+           const int from_device = from.device();
+           return to_device >= 0 && from_device >= 0 &&
+                          (to_device != device || from_device != device)
+                      ? driver.CopyPeer(device, target, to_device, from.address,
+                                        from_device, bytes, queue.handle)
+                      : driver.Copy(device, target, from.address, bytes,
+                                    queue.handle);
          });
 }
 
@@ -155,10 +162,10 @@ void Zero(const Queue& queue, const Place& to, std::size_t bytes) {
 }  // namespace detail
 
 Traffic GetTraffic(int device, MemoryKind kind) {
-  auto& ledger = detail::OfThisProcess<detail::Ledger>();
-  const std::lock_guard lock(ledger.mutex);
-  const auto found = ledger.pools.find({device, kind});
-  return found != ledger.pools.end() ? found->second : Traffic{};
+  auto& totals = detail::OfThisProcess<detail::TrafficTotals>();
+  const std::lock_guard lock(totals.mutex);
+  const auto found = totals.pools.find({device, kind});
+  return found != totals.pools.end() ? found->second : Traffic{};
 }
 
 }  // namespace cucache

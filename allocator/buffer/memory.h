@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "buffer/port.h"
+#include "buffer/device_link.h"
 #include "buffer/use_log.h"
 
 namespace cucache::detail {
@@ -20,22 +20,22 @@ class Memory {
   };
 
   // Runs pressure callbacks, so the caller holds no lock.
-  Memory(std::shared_ptr<Port> port, std::size_t bytes, MemoryKind kind,
+  Memory(std::shared_ptr<DeviceLink> link, std::size_t bytes, MemoryKind kind,
          StreamRef stream, Uses uses);
   // Pageable host memory.
-  Memory(std::shared_ptr<Port> port, std::size_t bytes);
+  Memory(std::shared_ptr<DeviceLink> link, std::size_t bytes);
   // Only pageable memory has to wait for its uses here.
   ~Memory();
 
   char* data() const { return data_; }
-  Port& port() const { return *port_; }
+  DeviceLink& link() const { return *link_; }
   std::optional<MemoryKind> kind() const { return kind_; }  // None if pageable.
   UseLog& log() { return log_; }
 
  private:
   bool GiveBack() noexcept;
 
-  const std::shared_ptr<Port> port_;
+  const std::shared_ptr<DeviceLink> link_;
   const std::optional<MemoryKind> kind_;
   const Uses uses_;
   char* data_ = nullptr;
@@ -47,6 +47,13 @@ struct Place {
   const void* address;
   Memory* memory = nullptr;  // Null for the caller's own host memory.
   bool counted = true;       // In GetTraffic.
+
+  // -1 unless it is device memory.
+  int device() const {
+    return memory != nullptr && memory->kind() == MemoryKind::kDevice
+               ? memory->link().device()
+               : -1;
+  }
 };
 
 // These order the work, queue it, log it and count it. If it cannot be queued

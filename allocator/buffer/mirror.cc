@@ -12,17 +12,17 @@ namespace {
 
 constexpr const char* kDeviceCopy = "a MirroredBuffer's device copy";
 
-std::unique_ptr<Memory> HostCopy(const std::shared_ptr<Port>& port,
+std::unique_ptr<Memory> HostCopy(const std::shared_ptr<DeviceLink>& link,
                                  std::size_t bytes, bool pinned) {
   try {
     if (pinned) {
-      return std::make_unique<Memory>(port, bytes, MemoryKind::kPinned,
+      return std::make_unique<Memory>(link, bytes, MemoryKind::kPinned,
                                       StreamRef::Synchronous(),
                                       Memory::Uses::kAllLogged);
     }
   } catch (const OutOfMemory&) {  // Pageable memory is slower, but serves.
   }
-  return std::make_unique<Memory>(port, bytes);
+  return std::make_unique<Memory>(link, bytes);
 }
 
 Place Whole(Memory& memory) { return {memory.data(), &memory}; }
@@ -131,9 +131,9 @@ void Mirror::TellSpiller() {
 Mirror::Mirror(CuMemoryAllocator& allocator, std::size_t bytes,
                const MirrorOptions& options)
     : bytes_(bytes),
-      port_(Port::Of(allocator, options.device)),
-      spiller_(PerDevice<Spiller>(allocator, port_->device())),
-      host_(HostCopy(port_, bytes, options.pinned)) {}
+      link_(DeviceLink::Of(allocator, options.device)),
+      spiller_(PerDevice<Spiller>(allocator, link_->device())),
+      host_(HostCopy(link_, bytes, options.pinned)) {}
 
 Mirror::~Mirror() {
   const auto turn = spiller_->TakeTurn();
@@ -142,17 +142,17 @@ Mirror::~Mirror() {
 }
 
 Queue Mirror::DeviceQueue(StreamRef stream) {
-  Queue queue = port_->Resolve(stream);
-  if (queue.port == port_) return queue;
+  Queue queue = link_->Resolve(stream);
+  if (queue.link == link_) return queue;
   throw InvalidArgument(
-      "the MirroredBuffer is on device " + std::to_string(port_->device()) +
-      " but the stream is on device " + std::to_string(queue.port->device()) +
+      "the MirroredBuffer is on device " + std::to_string(link_->device()) +
+      " but the stream is on device " + std::to_string(queue.link->device()) +
       "; call MoveTo first");
 }
 
-std::unique_ptr<Memory> Mirror::Allocate(Lock& lock, Claim& claim,
-                                         const std::shared_ptr<Port>& port,
-                                         Spiller& spiller, StreamRef stream) {
+std::unique_ptr<Memory> Mirror::Allocate(
+    Lock& lock, Claim& claim, const std::shared_ptr<DeviceLink>& link,
+    Spiller& spiller, StreamRef stream) {
   // Meanwhile the claim keeps everyone else off the device copy.
   struct Unlocked {
     Mirror& mirror;
@@ -167,14 +167,14 @@ std::unique_ptr<Memory> Mirror::Allocate(Lock& lock, Claim& claim,
   claim.allocating = true;
   lock.unlock();
   spiller.AwaitSpill();
-  return std::make_unique<Memory>(port, bytes_, MemoryKind::kDevice, stream,
+  return std::make_unique<Memory>(link, bytes_, MemoryKind::kDevice, stream,
                                   Memory::Uses::kAllLogged);
 }
 
 void Mirror::RefreshHost(const std::optional<Queue>& queue) {
   if (host_current_) return;
   if (!blank_) {
-    Copy(queue ? *queue : port_->Blocking(), Whole(*host_), Whole(*device_),
+    Copy(queue ? *queue : link_->Blocking(), Whole(*host_), Whole(*device_),
          bytes_);
     ++downloads_;
   } else if (bytes_ > 0) {
@@ -216,7 +216,7 @@ void Mirror::CheckPinned() const {
 
 MirrorState Mirror::state() {
   const Lock lock = mutex_.Take();
-  return {port_->device(),
+  return {link_->device(),
           host_->kind().has_value(),
           device_ != nullptr,
           zero_copy_,
@@ -231,7 +231,7 @@ Lease Mirror::Host(Access access, StreamRef stream) {
   Lock lock = mutex_.Take();
   const auto make = [&] {
     Claim claim{Claim::Side::kHost, access != Access::kRead};
-    if (stream != StreamRef()) claim.queue = port_->Resolve(stream);
+    if (stream != StreamRef()) claim.queue = link_->Resolve(stream);
     return claim;
   };
   return Grant(Stake(lock, make, [&](Claim& claim) {
@@ -250,7 +250,7 @@ Lease Mirror::Device(Access access, StreamRef stream) {
   return Grant(Stake(lock, make, [&](Claim& claim) {
     if (!zero_copy_ && device_ == nullptr) {
       try {
-        device_ = Allocate(lock, claim, port_, *spiller_, stream);
+        device_ = Allocate(lock, claim, link_, *spiller_, stream);
         TellSpiller();
       } catch (const OutOfMemory&) {
         if (!may_fall_back_) throw;
@@ -268,7 +268,7 @@ Lease Mirror::Device(Access access, StreamRef stream) {
 void Mirror::PrefetchToHost(StreamRef stream) {
   Lock lock = mutex_.Take();
   const auto make = [] { return Claim{Claim::Side::kHost}; };
-  Drop(Stake(lock, make, [&](Claim&) { RefreshHost(port_->Resolve(stream)); }));
+  Drop(Stake(lock, make, [&](Claim&) { RefreshHost(link_->Resolve(stream)); }));
 }
 
 bool Mirror::Evict() {
@@ -291,22 +291,22 @@ bool Mirror::Spill(const Spiller& from) {
 
 void Mirror::MoveTo(int device) {
   made_.Check(kDeviceCopy);
-  CuMemoryAllocator& allocator = host_->port().allocator();
-  std::shared_ptr<Port> port = Port::Of(allocator, device);
+  CuMemoryAllocator& allocator = host_->link().allocator();
+  std::shared_ptr<DeviceLink> link = DeviceLink::Of(allocator, device);
   std::shared_ptr<Spiller> spiller =
-      PerDevice<Spiller>(allocator, port->device());
+      PerDevice<Spiller>(allocator, link->device());
   Lock lock = mutex_.Take();
   const auto make = [] { return Claim{Claim::Side::kPlacement}; };
   Drop(Stake(lock, make, [&](Claim& claim) {
-    if (port == port_) return;
+    if (link == link_) return;
     std::unique_ptr<Memory> moved;
     if (device_current_) {
-      moved = Allocate(lock, claim, port, *spiller, StreamRef::Synchronous());
-      Copy(port->Blocking(), Whole(*moved), Whole(*device_), bytes_);
+      moved = Allocate(lock, claim, link, *spiller, StreamRef::Synchronous());
+      Copy(link->Blocking(), Whole(*moved), Whole(*device_), bytes_);
     }
     device_ = std::move(moved);
     spiller_->Remove(this);
-    port_.swap(port);
+    link_.swap(link);
     spiller_.swap(spiller);
   }));
   lock.unlock();
@@ -337,7 +337,7 @@ void Mirror::Promote(StreamRef stream) {
   };
   Drop(Stake(lock, make, [&](Claim& claim) {
     if (device_ == nullptr) {
-      device_ = Allocate(lock, claim, port_, *spiller_, stream);
+      device_ = Allocate(lock, claim, link_, *spiller_, stream);
     }
     zero_copy_ = false;
     RefreshDevice(*claim.queue);

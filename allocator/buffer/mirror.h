@@ -78,7 +78,7 @@ class Mirror final : public Spillable,
 
   Queue DeviceQueue(StreamRef stream);
   std::unique_ptr<Memory> Allocate(Lock& lock, Claim& claim,
-                                   const std::shared_ptr<Port>& port,
+                                   const std::shared_ptr<DeviceLink>& link,
                                    Spiller& spiller, StreamRef stream);
   void RefreshHost(const std::optional<Queue>& queue);
   void RefreshDevice(const Queue& queue);
@@ -95,7 +95,7 @@ class Mirror final : public Spillable,
   ForkAwareMutex mutex_;
   std::condition_variable changed_;  // Of claims_.
   Claims claims_;
-  std::shared_ptr<Port> port_;
+  std::shared_ptr<DeviceLink> link_;
   std::shared_ptr<Spiller> spiller_;
   const std::unique_ptr<Memory> host_;
   std::unique_ptr<Memory> device_;  // Null unless resident.

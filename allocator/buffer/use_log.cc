@@ -4,8 +4,8 @@ namespace cucache::detail {
 
 Status UseLog::Use::Wait() const {
   return event != nullptr
-             ? port->driver().SynchronizeEvent(port->device(), event)
-             : port->driver().SynchronizeDevice(port->device());
+             ? link->driver().SynchronizeEvent(link->device(), event)
+             : link->driver().SynchronizeDevice(link->device());
 }
 
 template <typename Drop>
@@ -13,7 +13,7 @@ void UseLog::Forget(Drop drop) {
   for (std::size_t i = uses_.size(); i-- > 0;) {
     Use& use = uses_[i];
     if (!drop(use)) continue;
-    if (use.event != nullptr) use.port->Recycle(use.event);
+    if (use.event != nullptr) use.link->Recycle(use.event);
     std::swap(use, uses_.back());
     uses_.pop_back();
   }
@@ -26,13 +26,13 @@ UseLog::~UseLog() {
 void UseLog::Await(bool write) {
   Forget([&](const Use& use) {
     if (!write && !use.write) return false;
-    use.port->driver().Check(use.Wait(), "wait for a buffer's last use");
+    use.link->driver().Check(use.Wait(), "wait for a buffer's last use");
     return true;
   });
 }
 
 UseLog::Seen UseLog::Order(const Queue& queue, bool write) {
-  Driver& driver = queue.port->driver();
+  Driver& driver = queue.link->driver();
   Forget([&](const Use& use) {
     if (!write && !use.write) return false;
     if (queue.blocking || use.event == nullptr) {
@@ -41,7 +41,7 @@ UseLog::Seen UseLog::Order(const Queue& queue, bool write) {
     }
     if (!use.On(queue)) {
       driver.Check(
-          driver.WaitEvent(queue.port->device(), queue.handle, use.event),
+          driver.WaitEvent(queue.link->device(), queue.handle, use.event),
           "order a stream after a buffer's last use");
     }
     return false;
@@ -51,41 +51,41 @@ UseLog::Seen UseLog::Order(const Queue& queue, bool write) {
 
 void UseLog::Record(const Queue& queue, bool write, Seen seen) noexcept {
   EventHandle event =
-      queue.blocking ? nullptr : queue.port->Record(queue.handle);
+      queue.blocking ? nullptr : queue.link->Record(queue.handle);
   // What the new use follows, it stands for; but a read never stands for a
   // write, or other reads would wait for it.
   Forget([&](const Use& use) {
     if (use.write && !write) return false;
     return (write && use.serial <= seen) ||
-           (event != nullptr ? use.On(queue) : use.port == queue.port);
+           (event != nullptr ? use.On(queue) : use.link == queue.link);
   });
   if (uses_.size() >= poll_at_) {
     Poll();
     poll_at_ = 2 * uses_.size() + 8;
   }
-  uses_.push_back({queue.port, event, queue.id, ++last_, write});
+  uses_.push_back({queue.link, event, queue.id, ++last_, write});
 }
 
 bool UseLog::Poll() {
   Forget([](const Use& use) {
     return use.event != nullptr &&
-           use.port->driver().QueryEvent(use.port->device(), use.event) ==
+           use.link->driver().QueryEvent(use.link->device(), use.event) ==
                Status::kSuccess;
   });
   return empty();
 }
 
-void UseLog::ForgetLegacyStream(const Port& port) {
+void UseLog::ForgetLegacyStream(const DeviceLink& link) {
   Forget([&](const Use& use) {
-    return use.event != nullptr && use.port.get() == &port &&
+    return use.event != nullptr && use.link.get() == &link &&
            use.stream == kLegacyId;
   });
 }
 
-void UseLog::HandOver(Port& port, const Stream& reaper) {
+void UseLog::HandOver(DeviceLink& link, const Stream& reaper) {
   Forget([&](const Use& use) {
     return use.event != nullptr &&
-           port.driver().WaitEvent(port.device(), reaper.handle(), use.event) ==
+           link.driver().WaitEvent(link.device(), reaper.handle(), use.event) ==
                Status::kSuccess;
   });
 }
@@ -93,10 +93,10 @@ void UseLog::HandOver(Port& port, const Stream& reaper) {
 bool UseLog::Outlast(int except) noexcept {
   bool all = true;
   Forget([&](const Use& use) {
-    if (use.port->device() == except) return false;
+    if (use.link->device() == except) return false;
     Status status = use.Wait();
     if (status != Status::kSuccess) {
-      status = use.port->driver().SynchronizeDevice(use.port->device());
+      status = use.link->driver().SynchronizeDevice(use.link->device());
     }
     // No work runs once CUDA has shut down, or in a forked child.
     const bool over = status == Status::kSuccess ||

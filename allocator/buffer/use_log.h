@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "buffer/port.h"
+#include "buffer/device_link.h"
 
 namespace cucache::detail {
 
@@ -32,10 +32,10 @@ class UseLog {
 
   // Forgets the uses that have finished, and returns whether that was all.
   bool Poll();
-  void ForgetLegacyStream(const Port& port);
+  void ForgetLegacyStream(const DeviceLink& link);
   // Makes `reaper` wait for the uses and forgets them, all but those for which
   // that fails. Never blocks.
-  void HandOver(Port& port, const Stream& reaper);
+  void HandOver(DeviceLink& link, const Stream& reaper);
   // Waits as best it can for the uses on any device but `except`. Returns
   // whether none of them can touch the memory again.
   bool Outlast(int except = -1) noexcept;
@@ -43,14 +43,14 @@ class UseLog {
 
  private:
   struct Use {
-    std::shared_ptr<Port> port;
+    std::shared_ptr<DeviceLink> link;
     EventHandle event;  // Null for the whole device.
     std::uint64_t stream;
     Seen serial;
     bool write;
 
     bool On(const Queue& queue) const {
-      return event != nullptr && port == queue.port && stream == queue.id;
+      return event != nullptr && link == queue.link && stream == queue.id;
     }
     Status Wait() const;
   };

@@ -106,7 +106,7 @@ std::vector<Home> Squeeze(const PlanProblem& problem, RealBlocks blocks) {
 }
 
 Home FindRoom(const Tenant& tenant) {
-  const PackStrategy strategy = tenant.estate->strategy;
+  const PackStrategy strategy = tenant.manager->strategy;
   if (strategy == PackStrategy::kTrivial) return {};
   std::unordered_map<const RealBlock*, std::vector<Extent>> taken;
   for (const Tenant* neighbour : tenant.neighbours) {
@@ -119,7 +119,7 @@ Home FindRoom(const Tenant& tenant) {
 
   Home best;
   Height best_gap = kMaxHeight;
-  for (const auto& block : tenant.estate->Blocks()) {
+  for (const auto& block : tenant.manager->Blocks()) {
     const auto base = static_cast<Height>(block->address());
     const auto consider = [&](Height begin, Height end) {
       const Height start = AlignUp(begin, tenant.alignment);

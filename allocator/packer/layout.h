@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "packer/estate.h"
+#include "packer/tenants.h"
 
 namespace cucache::detail {
 

@@ -1,13 +1,13 @@
 packer_sources = files(
-  # The planner, which knows nothing of devices.
-  'instance.cc',
-  'first_fit.cc',
-  'skyline.cc',
-  'schedule.cc',
-  'planner.cc',
   # The manager.
-  'estate.cc',
+  # The planner, which knows nothing of devices.
+  'first_fit.cc',
+  'instance.cc',
   'layout.cc',
+  'planner.cc',
+  'schedule.cc',
+  'skyline.cc',
+  'tenants.cc',
   'virtual_buffer.cc',
   'virtual_manager.cc',
 )

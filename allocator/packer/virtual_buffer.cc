@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "packer/estate.h"
+#include "packer/tenants.h"
 
 namespace cucache {
 

@@ -6,15 +6,15 @@
 #include <set>
 #include <string>
 
-#include "packer/estate.h"
 #include "packer/instance.h"
 #include "packer/layout.h"
+#include "packer/tenants.h"
 
 namespace cucache {
 namespace {
 
-using detail::Estate;
 using detail::Home;
+using detail::ManagerState;
 using detail::PackedLayout;
 using detail::PlanLayout;
 using detail::RealBlocks;
@@ -23,29 +23,30 @@ using detail::Tenants;
 
 constexpr std::size_t kMaxAlignment = std::size_t{1} << 30;
 
-std::shared_ptr<Estate> NewEstate(CuMemoryAllocator& allocator,
-                                  StreamRef stream, PackStrategy strategy) {
+std::shared_ptr<ManagerState> NewManagerState(CuMemoryAllocator& allocator,
+                                              StreamRef stream,
+                                              PackStrategy strategy) {
   if (stream.any_stream()) {
     throw InvalidArgument(
         "a virtual manager serves one stream, and Synchronous() names none");
   }
-  return std::make_shared<Estate>(
-      Estate{allocator, stream, allocator.DeviceOf(stream), strategy});
+  return std::make_shared<ManagerState>(
+      ManagerState{allocator, stream, allocator.DeviceOf(stream), strategy});
 }
 
-void CheckDependency(const Tenant* tenant, const Estate& estate) {
+void CheckDependency(const Tenant* tenant, const ManagerState& manager) {
   if (tenant == nullptr || !tenant->alive()) {
     throw InvalidArgument(
         "a dependency is dead: its virtual buffer was dropped, moved from or "
         "never allocated");
   }
-  if (tenant->estate->device != estate.device) {
+  if (tenant->manager->device != manager.device) {
     throw InvalidArgument(
         "a dependency belongs to another manager, on device " +
-        std::to_string(tenant->estate->device) + "; this one serves device " +
-        std::to_string(estate.device));
+        std::to_string(tenant->manager->device) + "; this one serves device " +
+        std::to_string(manager.device));
   }
-  if (tenant->estate.get() != &estate) {
+  if (tenant->manager.get() != &manager) {
     throw InvalidArgument("a dependency belongs to another manager");
   }
 }
@@ -56,16 +57,16 @@ bool Covers(const Tenant& tenant, const void* pointer) {
   return block && address - (block->address() + offset) < tenant.bytes;
 }
 
-std::size_t RealBytes(const Estate& estate) {
+std::size_t RealBytes(const ManagerState& manager) {
   std::size_t bytes = 0;
-  for (const auto& block : estate.Blocks()) bytes += block->size();
+  for (const auto& block : manager.Blocks()) bytes += block->size();
   return bytes;
 }
 
 // Moves the tenants only if that leaves a block empty.
-void SqueezeInPlace(const Estate& estate, const Tenants& tenants,
+void SqueezeInPlace(const ManagerState& manager, const Tenants& tenants,
                     const PlanProblem& problem) {
-  const RealBlocks blocks = estate.Blocks();
+  const RealBlocks blocks = manager.Blocks();
   if (blocks.size() < 2) return;
   const std::vector<Home> homes = Squeeze(problem, blocks);
   std::set<const detail::RealBlock*> used;
@@ -76,8 +77,8 @@ void SqueezeInPlace(const Estate& estate, const Tenants& tenants,
 
 // Blocks for the layout: those held that are just right, and else new ones.
 // Empty if there is no room. Packing is not worth a spill, so it asks first.
-RealBlocks GatherBlocks(Estate& estate, const PackedLayout& layout) {
-  RealBlocks held = estate.Blocks();
+RealBlocks GatherBlocks(ManagerState& manager, const PackedLayout& layout) {
+  RealBlocks held = manager.Blocks();
   RealBlocks blocks;
   for (const PackedLayout::Block& wanted : layout.blocks) {
     const auto same = std::ranges::find_if(held, [&](const auto& block) {
@@ -88,9 +89,9 @@ RealBlocks GatherBlocks(Estate& estate, const PackedLayout& layout) {
       blocks.push_back(std::move(*same));
       continue;
     }
-    if (!estate.allocator.CanAllocate(wanted.bytes, estate.device)) return {};
+    if (!manager.allocator.CanAllocate(wanted.bytes, manager.device)) return {};
     try {
-      blocks.push_back(estate.NewBlock(wanted.bytes, wanted.alignment));
+      blocks.push_back(manager.NewBlock(wanted.bytes, wanted.alignment));
     } catch (const OutOfMemory&) {
       return {};
     }
@@ -134,7 +135,7 @@ void Print(const char* what, const VirtualStats::Sizes& sizes,
 
 VirtualManager::VirtualManager(CuMemoryAllocator& allocator, StreamRef stream,
                                PackStrategy strategy)
-    : estate_(NewEstate(allocator, stream, strategy)) {}
+    : state_(NewManagerState(allocator, stream, strategy)) {}
 VirtualManager::VirtualManager(StreamRef stream, PackStrategy strategy)
     : VirtualManager(DefaultAllocator(), stream, strategy) {}
 VirtualManager::VirtualManager(PackStrategy strategy)
@@ -155,24 +156,24 @@ VirtualBuffer VirtualManager::Admit(std::size_t bytes,
                           " is not a power of two up to 1 GiB");
   }
   const auto tenant = std::make_shared<Tenant>();
-  tenant->estate = estate_;
-  tenant->id = estate_->next_id++;
+  tenant->manager = state_;
+  tenant->id = state_->next_id++;
   tenant->bytes = bytes;
   tenant->alignment = std::max(alignment, kMinAlignment);
   tenant->lifetime = lifetime;
   VirtualBuffer buffer(tenant);
-  estate_->tenants.emplace(tenant->id, tenant);
+  state_->tenants.emplace(tenant->id, tenant);
 
   const auto link = [&](Tenant& other) {
     tenant->neighbours.insert(&other);
     other.neighbours.insert(tenant.get());
   };
   for (const auto& other : dependencies.tenants_) {
-    CheckDependency(other.get(), *estate_);
+    CheckDependency(other.get(), *state_);
     link(*other);
   }
   for (const void* address : dependencies.addresses_) {
-    for (const auto& [id, other] : estate_->tenants) {
+    for (const auto& [id, other] : state_->tenants) {
       if (Covers(*other, address)) link(*other);
     }
   }
@@ -187,7 +188,7 @@ VirtualBuffer VirtualManager::Allocate(std::size_t bytes,
   Tenant& tenant = *buffer.tenant_;
   Home home = FindRoom(tenant);
   if (!home.block) {
-    home.block = estate_->NewBlock(tenant.footprint(), tenant.alignment);
+    home.block = state_->NewBlock(tenant.footprint(), tenant.alignment);
   }
   tenant.MoveTo(std::move(home));
   return buffer;
@@ -206,12 +207,12 @@ VirtualBuffer VirtualManager::Declare(std::size_t bytes, Lifetime lifetime,
 
 void VirtualManager::Commit(const PlanBudget& budget) {
   const Tenants tenants =
-      estate_->Select([](const Tenant& tenant) { return tenant.waiting(); });
+      state_->Select([](const Tenant& tenant) { return tenant.waiting(); });
   const PackedLayout layout =
       PlanLayout(ToProblem(tenants), strategy(), budget);
   RealBlocks blocks;
   for (const PackedLayout::Block& wanted : layout.blocks) {
-    blocks.push_back(estate_->NewBlock(wanted.bytes, wanted.alignment));
+    blocks.push_back(state_->NewBlock(wanted.bytes, wanted.alignment));
   }
   MoveIn(tenants, layout, blocks);
 }
@@ -219,15 +220,15 @@ void VirtualManager::Commit(const PlanBudget& budget) {
 // Blocks are kept, freed and taken on the one stream, so its order puts every
 // use of a new address after every use of an old one.
 bool VirtualManager::Pack(const PlanBudget& budget) {
-  const Tenants tenants = estate_->Select(
+  const Tenants tenants = state_->Select(
       [](const Tenant& tenant) { return tenant.home.block != nullptr; });
   const PlanProblem problem = ToProblem(tenants);
   const PackedLayout layout = PlanLayout(problem, strategy(), budget);
   if (strategy() == PackStrategy::kOffset) {
-    SqueezeInPlace(*estate_, tenants, problem);
+    SqueezeInPlace(*state_, tenants, problem);
   }
-  if (layout.Total() >= RealBytes(*estate_)) return true;
-  const RealBlocks blocks = GatherBlocks(*estate_, layout);
+  if (layout.Total() >= RealBytes(*state_)) return true;
+  const RealBlocks blocks = GatherBlocks(*state_, layout);
   if (blocks.empty()) return false;
   MoveIn(tenants, layout, blocks);
   return true;
@@ -235,10 +236,10 @@ bool VirtualManager::Pack(const PlanBudget& budget) {
 
 VirtualStats VirtualManager::GetStats() const {
   VirtualStats stats;
-  for (const auto& block : estate_->Blocks()) {
+  for (const auto& block : state_->Blocks()) {
     Count(block->size(), stats.real_blocks);
   }
-  const Tenants tenants = estate_->Select([](const Tenant&) { return true; });
+  const Tenants tenants = state_->Select([](const Tenant&) { return true; });
   bool lifetimes = false;
   for (const auto& tenant : tenants) {
     Count(tenant->bytes, stats.virtual_buffers);
@@ -249,11 +250,11 @@ VirtualStats VirtualManager::GetStats() const {
 }
 
 CuMemoryAllocator& VirtualManager::allocator() const {
-  return estate_->allocator;
+  return state_->allocator;
 }
-StreamRef VirtualManager::stream() const { return estate_->stream; }
-int VirtualManager::device() const { return estate_->device; }
-PackStrategy VirtualManager::strategy() const { return estate_->strategy; }
+StreamRef VirtualManager::stream() const { return state_->stream; }
+int VirtualManager::device() const { return state_->device; }
+PackStrategy VirtualManager::strategy() const { return state_->strategy; }
 
 std::ostream& operator<<(std::ostream& out, const VirtualStats& stats) {
   Print("virtual buffers", stats.virtual_buffers, out);

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <sstream>
 #include <string>
-#include <utility>
 
 #include "cucache/allocator.h"
 
@@ -60,26 +59,9 @@ Outcome cucachePythonStats(int device,
                            void (*take)(const char*, std::uint64_t)) {
   return Guarded([&] {
     const cucache::CuAllocatorStats stats = cucache::GetStats(device);
-    const std::pair<const char*, std::uint64_t> figures[] = {
-        {"in_use_bytes", stats.in_use_bytes},
-        {"peak_in_use_bytes", stats.peak_in_use_bytes},
-        {"held_bytes", stats.held_bytes},
-        {"peak_held_bytes", stats.peak_held_bytes},
-        {"cached_bytes", stats.cached_bytes},
-        {"largest_free_bytes", stats.largest_free_bytes},
-        {"limit", stats.limit},
-        {"live_blocks", stats.live_blocks},
-        {"malloc_calls", stats.malloc_calls},
-        {"free_calls", stats.free_calls},
-        {"hits", stats.hits},
-        {"misses", stats.misses},
-        {"driver_calls", stats.driver_calls},
-        {"fences", stats.fences},
-        {"waits", stats.waits},
-        {"releases", stats.releases},
-        {"stalls", stats.stalls},
-    };
-    for (const auto& [name, value] : figures) take(name, value);
+#define TAKE(type, name) take(#name, static_cast<std::uint64_t>(stats.name));
+    CUCACHE_FIGURES(TAKE)
+#undef TAKE
   });
 }
 

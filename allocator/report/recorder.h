@@ -11,7 +11,7 @@
 #include "base/lock.h"
 #include "pool/request.h"
 #include "report/call_stacks.h"
-#include "report/output_file.h"
+#include "report/quiet_file.h"
 
 namespace cucache::detail {
 
@@ -95,7 +95,7 @@ class Recorder {
   std::array<std::string, 2> tails_;
   std::string text_;
   Address first_ = 0;  // Of the first event.
-  OutputFile file_;
+  QuietFile file_;
   bool failed_ = false;
 };
 

@@ -1,12 +1,11 @@
 #include "report/symbols.h"
 
+#include <backtrace.h>
 #include <cxxabi.h>
 #include <link.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
-#include <fstream>
 #include <memory>
 #include <span>
 
@@ -17,6 +16,7 @@ struct LoadedModule {
   std::uintptr_t address = 0;  // The one that is looked for.
   std::uintptr_t base = 0;
   const char* path = nullptr;  // Empty for the program itself.
+  std::uint64_t loads = 0;     // How many modules the process has ever loaded.
 };
 
 int NoteIfItHolds(dl_phdr_info* info, std::size_t, void* wanted) {
@@ -24,24 +24,21 @@ int NoteIfItHolds(dl_phdr_info* info, std::size_t, void* wanted) {
   for (const Elf64_Phdr& part : std::span(info->dlpi_phdr, info->dlpi_phnum)) {
     if (part.p_type == PT_LOAD &&
         module.address - info->dlpi_addr - part.p_vaddr < part.p_memsz) {
-      module = {module.address, info->dlpi_addr, info->dlpi_name};
+      module = {module.address, info->dlpi_addr, info->dlpi_name,
+                info->dlpi_adds};
       return 1;
     }
   }
   return 0;
 }
 
-// Gives nothing if the file ends first.
-template <typename T>
-std::vector<T> ReadItems(std::ifstream& file, std::uint64_t offset,
-                         std::uint64_t bytes) {
-  const std::uint64_t size = file.seekg(0, std::ios::end).tellg();
-  if (!file || offset > size || bytes > size - offset) return {};
-  std::vector<T> items(bytes / sizeof(T));
-  file.seekg(offset).read(reinterpret_cast<char*>(items.data()),
-                          items.size() * sizeof(T));
-  return file ? items : std::vector<T>();
+void NoteName(void* name, std::uintptr_t, const char* found, std::uintptr_t,
+              std::uintptr_t) {
+  *static_cast<const char**>(name) = found;
 }
+
+// A function that cannot be named is still known by its module and offset.
+void IgnoreError(void*, const char*, int) {}
 
 std::string Demangled(const char* name) {
   // A C function called `f` would come back as the type float.
@@ -53,56 +50,26 @@ std::string Demangled(const char* name) {
 
 }  // namespace
 
-Symbols::Table Symbols::Read(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  const auto header = ReadItems<Elf64_Ehdr>(file, 0, sizeof(Elf64_Ehdr));
-  if (header.empty()) return {};
-  const auto sections = ReadItems<Elf64_Shdr>(
-      file, header[0].e_shoff, header[0].e_shnum * sizeof(Elf64_Shdr));
-  // A stripped module keeps only what it exports.
-  auto section = std::ranges::find(sections, SHT_SYMTAB, &Elf64_Shdr::sh_type);
-  if (section == sections.end()) {
-    section = std::ranges::find(sections, SHT_DYNSYM, &Elf64_Shdr::sh_type);
-  }
-  if (section == sections.end() || section->sh_link >= sections.size())
-    return {};
-
-  Table table;
-  const Elf64_Shdr& names = sections[section->sh_link];
-  table.names = ReadItems<char>(file, names.sh_offset, names.sh_size);
-  table.names.push_back('\0');
-  for (const Elf64_Sym& symbol :
-       ReadItems<Elf64_Sym>(file, section->sh_offset, section->sh_size)) {
-    if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_size != 0 &&
-        symbol.st_name < table.names.size()) {
-      table.functions.push_back(
-          {symbol.st_value, symbol.st_size, symbol.st_name});
-    }
-  }
-  std::ranges::sort(table.functions, {}, &Function::offset);
-  return table;
-}
-
 Symbols::Place Symbols::Find(std::uintptr_t address) {
   LoadedModule module{address};
   if (dl_iterate_phdr(NoteIfItHolds, &module) == 0) return {"", "", address};
-  const bool is_program = module.path[0] == '\0';
-  const std::string path = is_program ? "/proc/self/exe" : module.path;
-  Place place{"",
-              is_program ? program_invocation_short_name
-                         : path.substr(path.rfind('/') + 1),
-              address - module.base};
+  const std::string path = module.path;
 
-  const auto [entry, is_new] = tables_.try_emplace(path);
-  Table& table = entry->second;
-  if (is_new) table = Read(path);
-  const auto after = std::ranges::upper_bound(table.functions, place.offset, {},
-                                              &Function::offset);
-  if (after != table.functions.begin() &&
-      place.offset - after[-1].offset < after[-1].bytes) {
-    place.function = Demangled(&table.names[after[-1].name]);
+  backtrace_state*& state = states_[{path, module.base}];
+  if (state == nullptr) {
+    if (std::exchange(loads_, module.loads) != module.loads) {
+      newest_ =
+          backtrace_create_state(nullptr, /*threaded=*/0, IgnoreError, nullptr);
+    }
+    state = newest_;
   }
-  return place;
+  const char* name = nullptr;
+  if (state != nullptr)
+    backtrace_syminfo(state, address, NoteName, IgnoreError, &name);
+  return {name != nullptr ? Demangled(name) : "",
+          path.empty() ? program_invocation_short_name
+                       : path.substr(path.rfind('/') + 1),
+          address - module.base};
 }
 
 }  // namespace cucache::detail

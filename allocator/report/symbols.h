@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <map>
 #include <string>
-#include <vector>
+#include <utility>
+
+struct backtrace_state;
 
 namespace cucache::detail {
 
@@ -20,20 +22,13 @@ class Symbols {
   Place Find(std::uintptr_t address);
 
  private:
-  struct Function {
-    std::uintptr_t offset = 0;
-    std::uintptr_t bytes = 0;
-    std::uint32_t name = 0;  // Into Table::names.
-  };
-  struct Table {
-    std::vector<Function> functions;  // By offset.
-    std::vector<char> names;
-  };
-
-  // Gives an empty table for a file that cannot be read.
-  static Table Read(const std::string& path);
-
-  std::map<std::string, Table> tables_;  // By path.
+  // libbacktrace knows only the modules that were loaded when a state was made,
+  // and cannot free one. So a new state is made only for a module that is seen
+  // for the first time, and only if any has been loaded since the last.
+  std::map<std::pair<std::string, std::uintptr_t>, backtrace_state*>
+      states_;  // By a module's path and address.
+  backtrace_state* newest_ = nullptr;
+  std::uint64_t loads_ = 0;  // The loader's count when `newest_` was made.
 };
 
 }  // namespace cucache::detail

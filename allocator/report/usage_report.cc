@@ -11,7 +11,7 @@
 
 #include "base/messages.h"
 #include "cucache/driver.h"
-#include "report/output_file.h"
+#include "report/quiet_file.h"
 
 namespace cucache::detail {
 namespace {
@@ -146,9 +146,6 @@ std::string PoolText(const CuAllocatorStats& pool) {
   return text + Row("all", {pool.hits, pool.misses, pool.evictions});
 }
 
-// Going through Quote keeps the bytes of a tag that is not UTF-8.
-Json TagJson(const std::string& tag) { return Json::parse(Quote(tag)); }
-
 Json PoolJson(const CuAllocatorStats& pool,
               const std::vector<const BlockInfo*>& blocks) {
   Json json{
@@ -156,34 +153,13 @@ Json PoolJson(const CuAllocatorStats& pool,
       {"kind", Name(pool.kind)},
       {"source", Name(pool.source)},
       {"note", pool.note},
-      {"memory_factor", pool.memory_factor},
-      {"limit", pool.limit},
-      {"in_use_bytes", pool.in_use_bytes},
-      {"peak_in_use_bytes", pool.peak_in_use_bytes},
-      {"cached_bytes", pool.cached_bytes},
-      {"peak_cached_bytes", pool.peak_cached_bytes},
-      {"held_bytes", pool.held_bytes},
-      {"peak_held_bytes", pool.peak_held_bytes},
-      {"free_bytes", pool.free_bytes},
-      {"pending_bytes", pool.pending_bytes},
-      {"graph_bytes", pool.graph_bytes},
-      {"largest_free_bytes", pool.largest_free_bytes},
-      {"malloc_calls", pool.malloc_calls},
-      {"free_calls", pool.free_calls},
-      {"hits", pool.hits},
-      {"misses", pool.misses},
-      {"evictions", pool.evictions},
-      {"driver_calls", pool.driver_calls},
-      {"driver_seconds", pool.driver_seconds},
-      {"fences", pool.fences},
-      {"waits", pool.waits},
-      {"releases", pool.releases},
-      {"stalls", pool.stalls},
-      {"live_blocks", pool.live_blocks},
-      {"buckets", Json::array()},
-      {"live_by_tag", Json::array()},
-      {"largest_live_blocks", Json::array()},
   };
+#define PUT(type, name) json[#name] = pool.name;
+  CUCACHE_FIGURES(PUT)
+#undef PUT
+  for (const char* list : {"buckets", "live_by_tag", "largest_live_blocks"}) {
+    json[list] = Json::array();
+  }
   for (const BucketStats& bucket : pool.buckets) {
     json["buckets"].push_back({{"min_bytes", bucket.min_bytes},
                                {"hits", bucket.hits},
@@ -191,15 +167,15 @@ Json PoolJson(const CuAllocatorStats& pool,
                                {"evictions", bucket.evictions}});
   }
   for (const TagUsage& usage : ByTag(blocks)) {
-    json["live_by_tag"].push_back({{"tag", TagJson(usage.tag)},
+    json["live_by_tag"].push_back({{"tag", AsUtf8(usage.tag)},
                                    {"bytes", usage.bytes},
                                    {"blocks", usage.blocks}});
   }
   for (const BlockInfo* block : First(kListedInJson, blocks)) {
     json["largest_live_blocks"].push_back(
-        {{"address", FormatPointer(block->pointer)},
+        {{"address", fmt::to_string(block->pointer)},
          {"bytes", block->bytes},
-         {"tag", TagJson(block->tag)}});
+         {"tag", AsUtf8(block->tag)}});
   }
   return json;
 }
@@ -256,7 +232,7 @@ void WriteReport(const Usage& usage, const std::string& destination) {
   if (destination == "stdout") {
     std::cout << report << std::flush;
   } else if (destination == "stderr" ||
-             !OutputFile(ExpandPath(destination), "the report").Write(report)) {
+             !QuietFile(ExpandPath(destination), "the report").Write(report)) {
     std::cerr << report;
   }
 }

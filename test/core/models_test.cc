@@ -289,7 +289,7 @@ TEST_CASE("direct evicts by size x age and never passes memory_factor") {
 }
 
 // What a user can know of an allocator from the calls alone.
-class Ledger {
+class KnownBlocks {
  public:
   void Add(void* pointer, std::size_t bytes) {
     const auto [entry, fresh] = live_.emplace(AddressOf(pointer), bytes);
@@ -351,16 +351,16 @@ TEST_CASE("random calls keep blocks apart and the accounts right") {
   Rig rig(options);
   REQUIRE(rig->PitchAlignment() == 512);
   Random random(seed);
-  Ledger ledger;
+  KnownBlocks known;
   std::vector<void*> live;
   Request request;
   int refusals = 0;
   for (int step = 0; step < 3000; ++step) {
-    if (step % 25 == 0) ledger.Audit(rig);
+    if (step % 25 == 0) known.Audit(rig);
     if (random.Below(500) == 0) rig->Trim(random.Size(27));
     if (!random.Grows(step, live.size())) {
       void* block = random.Draw(live);
-      ledger.Remove(block);
+      known.Remove(block);
       rig->Free(block);
       continue;
     }
@@ -382,7 +382,7 @@ TEST_CASE("random calls keep blocks apart and the accounts right") {
                 std::max({request.alignment, unit, kMinAlignment}) ==
             0);
     const std::size_t bytes = pitch * request.rows;
-    ledger.Add(live.back(), RoundUp(bytes, 256));
+    known.Add(live.back(), RoundUp(bytes, 256));
     // A block that is not all inside memory from the driver is a violation.
     rig.sim->Launch(0, nullptr, {Simulator::Writes(live.back(), bytes)});
   }
@@ -390,10 +390,10 @@ TEST_CASE("random calls keep blocks apart and the accounts right") {
   CHECK(rig.stats().peak_held_bytes == rig.sim->PeakHeldBytes());
   if (options.limit != 0) CHECK(rig.sim->PeakHeldBytes() <= options.limit);
 
-  for (void* block : live) ledger.Remove(block);
+  for (void* block : live) known.Remove(block);
   rig.Free(live);
   rig->Trim();
-  ledger.Audit(rig);
+  known.Audit(rig);
   CHECK(rig.sim->HeldBytes() == 0);
 }
 

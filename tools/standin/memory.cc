@@ -242,9 +242,13 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes,
     return gpu.Copy(device, to, from, bytes, stream);
   });
 }
-cudaError_t cudaMemcpyPeerAsync(void* to, int, const void* from, int,
-                                size_t bytes, cudaStream_t stream) {
-  return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+cudaError_t cudaMemcpyPeerAsync(void* to, int to_device, const void* from,
+                                int from_device, size_t bytes,
+                                cudaStream_t stream) {
+  return InContext([&](Gpu& gpu, int device) {
+    return gpu.CopyPeer(device, to, to_device, from, from_device, bytes,
+                        stream);
+  });
 }
 cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from,
                               size_t from_pitch, size_t width, size_t height,

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/escape.h"
+
 namespace cucache::trace {
 
 std::string Printable(std::string_view text) {

@@ -238,6 +238,14 @@ class CudaDriver final : public Driver {
                                cudaMemcpyDefault, Explicit(stream));
     });
   }
+  Status CopyPeer(int device, void* to, int to_device, const void* from,
+                  int from_device, std::size_t bytes,
+                  StreamHandle stream) override {
+    return OnDevice(device, [&] {
+      return cudaMemcpyPeerAsync(to, to_device, from, from_device, bytes,
+                                 Explicit(stream));
+    });
+  }
   Status Fill(int device, void* to, unsigned char value, std::size_t bytes,
               StreamHandle stream) override {
     return OnDevice(device, [&] {

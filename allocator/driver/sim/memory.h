@@ -37,7 +37,7 @@ struct Allocation {
 };
 
 // What touches memory. Each may reach different things.
-enum class Agent { kKernel, kCopy, kHost };
+enum class Agent { kKernel, kCopy, kPeerCopy, kHost };
 
 class Memory {
  public:

@@ -70,7 +70,8 @@ bool Overlap(const PitchedRows& a, const PitchedRows& b) {
 }
 
 Status CopyRows(Machine& m, int device, const PitchedRows& to,
-                const PitchedRows& from, StreamHandle handle) {
+                const PitchedRows& from, StreamHandle handle,
+                Agent agent = Agent::kCopy) {
   const auto body = [to, from] {
     for (std::size_t i = 0; i < to.count && to.bytes > 0; ++i) {
       std::memmove(const_cast<char*>(to.row(i)), from.row(i), to.bytes);
@@ -78,7 +79,7 @@ Status CopyRows(Machine& m, int device, const PitchedRows& to,
   };
   return QueueOrRun(m, Call::kCopy, device, handle, body, [&](SimStream& s) {
     if (to.bytes == 0 || to.count == 0) return Status::kSuccess;
-    if (!ReachesAll(m, Agent::kCopy, s.device, {from.extent(), to.extent()})) {
+    if (!ReachesAll(m, agent, s.device, {from.extent(), to.extent()})) {
       return Status::kInvalidValue;
     }
     if (Overlap(to, from)) {
@@ -174,6 +175,12 @@ Status Simulator::Copy2D(int device, void* to, std::size_t to_pitch,
   }
   return CopyRows(*machine_, device, {to, to_pitch, row_bytes, rows, true},
                   {from, from_pitch, row_bytes, rows, false}, stream);
+}
+
+Status Simulator::CopyPeer(int device, void* to, int, const void* from, int,
+                           std::size_t bytes, StreamHandle stream) {
+  return CopyRows(*machine_, device, {to, bytes, bytes, 1, true},
+                  {from, bytes, bytes, 1, false}, stream, Agent::kPeerCopy);
 }
 
 Status Simulator::Fill(int device, void* to, unsigned char value,

@@ -176,9 +176,9 @@ bool Memory::ReachesMapped(Agent agent, int device, const Use& use) {
   if (run.empty()) {
     return Refuse(Violation::Kind::kUseAfterRelease, use, "is not all mapped");
   }
-  // A copy between devices that cannot be peers goes through the host.
-  const bool staged =
-      agent == Agent::kHost || (agent == Agent::kCopy && !options_.peer_access);
+  // Between devices that cannot be peers, only a peer copy goes by the host.
+  const bool staged = agent == Agent::kHost ||
+                      (agent == Agent::kPeerCopy && !options_.peer_access);
   const DeviceSet needed = staged ? ~DeviceSet{0} : Only(device);
   return std::all_of(run.begin(), run.end(),
                      [&](const auto& entry) {

@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #include "cucache/export.h"
+#include "cucache/figures.h"
 
 #if __has_include(<cuda_runtime_api.h>)
 #include <cuda_runtime_api.h>
@@ -131,40 +132,21 @@ typedef enum cucacheMemoryKind {
   cucacheMemoryManaged = 2
 } cucacheMemoryKind;
 
-/* The fields of the same names in stats.h. */
+#define CUCACHE_MEMBER(type, name) type name;
+/* figures.h lists the fields, and says what each means. */
 typedef struct cucacheStats {
-  size_t in_use_bytes;
-  size_t peak_in_use_bytes;
-  size_t cached_bytes;
-  size_t held_bytes;
-  size_t peak_held_bytes;
-  size_t largest_free_bytes;
-  size_t live_blocks;
-  uint64_t malloc_calls;
-  uint64_t free_calls;
-  uint64_t hits;
-  uint64_t misses;
-  uint64_t driver_calls;
-  uint64_t fences;
-  uint64_t waits;
+  CUCACHE_BASIC_FIGURES(CUCACHE_MEMBER)
 } cucacheStats;
-
-CUCACHE_API cucacheError_t cucacheGetStats(cucacheStats* stats, int device,
-                                           cucacheMemoryKind kind);
 
 /* Those and more. Later releases add fields at the end. */
 typedef struct cucacheFullStats {
   cucacheStats basic;
-  size_t limit;
-  size_t peak_cached_bytes;
-  size_t free_bytes;
-  size_t pending_bytes;
-  size_t graph_bytes;
-  uint64_t evictions;
-  uint64_t releases;
-  uint64_t stalls;
-  double driver_seconds;
+  CUCACHE_MORE_FIGURES(CUCACHE_MEMBER)
 } cucacheFullStats;
+#undef CUCACHE_MEMBER
+
+CUCACHE_API cucacheError_t cucacheGetStats(cucacheStats* stats, int device,
+                                           cucacheMemoryKind kind);
 
 /* `size` is sizeof(cucacheFullStats), so that a program and a library of
  * different releases agree. Fields that the library lacks are zero. */

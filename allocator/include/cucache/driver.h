@@ -96,6 +96,11 @@ class CUCACHE_API Driver {
                         const void* from, std::size_t from_pitch,
                         std::size_t row_bytes, std::size_t rows,
                         StreamHandle stream) = 0;
+  // Between the memory of two devices. Unless they can be peers, the two above
+  // reach mapped memory only from a stream of its own device.
+  virtual Status CopyPeer(int device, void* to, int to_device, const void* from,
+                          int from_device, std::size_t bytes,
+                          StreamHandle stream) = 0;
   virtual Status Fill(int device, void* to, unsigned char value,
                       std::size_t bytes, StreamHandle stream) = 0;
 

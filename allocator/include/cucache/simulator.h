@@ -229,6 +229,9 @@ class CUCACHE_API Simulator : public Driver {
   Status Copy2D(int device, void* to, std::size_t to_pitch, const void* from,
                 std::size_t from_pitch, std::size_t row_bytes, std::size_t rows,
                 StreamHandle stream) override;
+  Status CopyPeer(int device, void* to, int to_device, const void* from,
+                  int from_device, std::size_t bytes,
+                  StreamHandle stream) override;
   Status Fill(int device, void* to, unsigned char value, std::size_t bytes,
               StreamHandle stream) override;
   Status CreateStream(int device, StreamHandle* stream) override;

@@ -21,7 +21,7 @@
 namespace cucache {
 
 namespace detail {
-struct Estate;
+struct ManagerState;
 }
 
 enum class PackStrategy {
@@ -98,7 +98,7 @@ class CUCACHE_API VirtualManager {
   VirtualBuffer Admit(std::size_t bytes, std::optional<Lifetime> lifetime,
                       const Dependencies& dependencies, std::size_t alignment);
 
-  std::shared_ptr<detail::Estate> estate_;
+  std::shared_ptr<detail::ManagerState> state_;
 };
 
 }  // namespace cucache

@@ -47,7 +47,7 @@ def stats(device: int | None = None) -> Stats:
 
     index = ctypes.c_int(-1 if device is None else device)
     check(bridge().cucachePythonStats(index, _TakeFigure(take)))
-    return Stats(**figures)
+    return Stats(*(figures[field.name] for field in dataclasses.fields(Stats)))
 
 
 def trim(floor: int = 0) -> int:

@@ -12,6 +12,9 @@ foreach name, package : {
     missing += package
   endif
 endforeach
+if not cxx.has_header('utf8cpp/utf8.h')
+  missing += 'libutfcpp-dev'
+endif
 if missing.length() > 0
   error(
     'cucache cannot be built without some C++ libraries. On Debian or Ubuntu, run:',

@@ -45,7 +45,11 @@ Input::Input(const std::string& path, std::uint64_t max_bytes)
   CheckSize(file_bytes_);
   if (!Extend()) Fail("the file is empty");
   if (window().starts_with("\xFF\xFE") || window().starts_with("\xFE\xFF")) {
-    utf16_ = detail::OpenIconv("UTF-8", "UTF-16");
+    iconv_t decoder = iconv_open("UTF-8", "UTF-16");
+    if (decoder == reinterpret_cast<iconv_t>(-1)) {
+      Fail("this system cannot read UTF-16; save the file as UTF-8");
+    }
+    utf16_.reset(decoder);
     undecoded_ = window();
     end_ = 0;
     DecodeUtf16();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <iconv.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -9,8 +11,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-
-#include "base/text.h"
 
 struct gzFile_s;
 
@@ -70,7 +70,8 @@ class Input {
   std::size_t begin_ = 0;
   std::size_t end_ = 0;
   std::optional<std::size_t> mark_;
-  detail::Iconv utf16_{nullptr, nullptr};  // Null for any other file.
+  // Null for a file that is not UTF-16.
+  std::unique_ptr<void, int (*)(iconv_t)> utf16_{nullptr, iconv_close};
   std::string undecoded_;
 };
 

@@ -1,4 +1,4 @@
-#include "report/output_file.h"
+#include "report/quiet_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -41,7 +41,7 @@ int WriteAll(int descriptor, std::string_view text) {
 
 }  // namespace
 
-OutputFile::OutputFile(std::string path, const char* what)
+QuietFile::QuietFile(std::string path, const char* what)
     : path_(std::move(path)), what_(what) {
   const int saved = errno;
   descriptor_ =
@@ -50,11 +50,11 @@ OutputFile::OutputFile(std::string path, const char* what)
   errno = saved;
 }
 
-OutputFile::~OutputFile() {
+QuietFile::~QuietFile() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
-bool OutputFile::Write(std::string_view text) {
+bool QuietFile::Write(std::string_view text) {
   if (descriptor_ < 0) return false;
   const int saved = errno;
   const int error = WriteAll(descriptor_, text);
@@ -66,7 +66,7 @@ bool OutputFile::Write(std::string_view text) {
   return error == 0;
 }
 
-void OutputFile::Fail(int error) {
+void QuietFile::Fail(int error) {
   Warn(std::string("cannot write ") + what_ + " to " + Quote(path_) + ": " +
        std::generic_category().message(error));
 }

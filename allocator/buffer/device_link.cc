@@ -1,4 +1,4 @@
-#include "buffer/port.h"
+#include "buffer/device_link.h"
 
 #include <string>
 
@@ -14,25 +14,25 @@ std::uint64_t PerThreadId() { return kLegacyId - ThreadSerial(); }
 }  // namespace
 
 bool Queue::SameStream(const Queue& other) const {
-  return port == other.port && id == other.id && blocking == other.blocking;
+  return link == other.link && id == other.id && blocking == other.blocking;
 }
 
 Queue Queue::AtLeaseEnd() const {
   Queue queue = *this;
   if (handle == PerThreadStream() && id != PerThreadId()) {
-    queue = {port, LegacyStream(), kLegacyId};
+    queue = {link, LegacyStream(), kLegacyId};
   }
   CaptureInfo capture;
   const Status status =
-      port->driver().QueryCapture(port->device(), queue.handle, &capture);
+      link->driver().QueryCapture(link->device(), queue.handle, &capture);
   queue.blocking |= status != Status::kSuccess || capture.capturing;
   return queue;
 }
 
-std::shared_ptr<Port> Port::Of(CuMemoryAllocator& allocator, int device,
-                               StreamRef stream) {
+std::shared_ptr<DeviceLink> DeviceLink::Of(CuMemoryAllocator& allocator,
+                                           int device, StreamRef stream) {
   if (device == -1) {
-    return PerDevice<Port>(allocator, allocator.DeviceOf(stream));
+    return PerDevice<DeviceLink>(allocator, allocator.DeviceOf(stream));
   }
   Driver& driver = *allocator.driver();
   int count = 0;
@@ -42,19 +42,19 @@ std::shared_ptr<Port> Port::Of(CuMemoryAllocator& allocator, int device,
                           std::to_string(device) + "; the devices are 0 to " +
                           std::to_string(count - 1));
   }
-  return PerDevice<Port>(allocator, device);
+  return PerDevice<DeviceLink>(allocator, device);
 }
 
-Port::Port(CuMemoryAllocator& allocator, int device)
+DeviceLink::DeviceLink(CuMemoryAllocator& allocator, int device)
     : allocator_(allocator), driver_(allocator.driver()), device_(device) {}
 
-Port::~Port() {
+DeviceLink::~DeviceLink() {
   for (EventHandle event : spare_events_) {
     TryTwice([&] { return driver_->DestroyEvent(device_, event); });
   }
 }
 
-Queue Port::Resolve(StreamRef stream) {
+Queue DeviceLink::Resolve(StreamRef stream) {
   if (std::optional<Queue> queue = ResolveUnlessCapturing(stream)) {
     return *std::move(queue);
   }
@@ -64,7 +64,7 @@ Queue Port::Resolve(StreamRef stream) {
       "unrecorded");
 }
 
-std::optional<Queue> Port::ResolveUnlessCapturing(StreamRef stream) {
+std::optional<Queue> DeviceLink::ResolveUnlessCapturing(StreamRef stream) {
   made_.Check("a buffer on its device");
   if (allocator_.driver() != driver_) {
     throw InvalidArgument("the buffer was made for another backend");
@@ -73,7 +73,7 @@ std::optional<Queue> Port::ResolveUnlessCapturing(StreamRef stream) {
   const int device =
       stream == StreamRef() ? device_ : allocator_.DeviceOf(stream);
   Queue queue{device == device_ ? shared_from_this()
-                                : PerDevice<Port>(allocator_, device),
+                                : PerDevice<DeviceLink>(allocator_, device),
               stream.handle() != nullptr ? stream.handle() : LegacyStream()};
 
   CaptureInfo capture;
@@ -89,11 +89,11 @@ std::optional<Queue> Port::ResolveUnlessCapturing(StreamRef stream) {
   return queue;
 }
 
-Queue Port::Blocking() {
+Queue DeviceLink::Blocking() {
   return {shared_from_this(), Lazily(copier_).handle(), 0, true};
 }
 
-const Stream& Port::Lazily(std::optional<Stream>& stream) {
+const Stream& DeviceLink::Lazily(std::optional<Stream>& stream) {
   made_.Check("a buffer on its device");
   std::unique_lock lock(mutex_);
   if (stream) return *stream;
@@ -103,7 +103,7 @@ const Stream& Port::Lazily(std::optional<Stream>& stream) {
   return stream ? *stream : stream.emplace(std::move(made));
 }
 
-EventHandle Port::Record(StreamHandle stream) {
+EventHandle DeviceLink::Record(StreamHandle stream) {
   EventHandle event = nullptr;
   if (const std::lock_guard lock(mutex_); !spare_events_.empty()) {
     event = spare_events_.back();
@@ -120,7 +120,7 @@ EventHandle Port::Record(StreamHandle stream) {
   return nullptr;
 }
 
-void Port::Recycle(EventHandle event) {
+void DeviceLink::Recycle(EventHandle event) {
   if (made_.inherited()) return;
   const std::lock_guard lock(mutex_);
   spare_events_.push_back(event);

@@ -8,13 +8,13 @@ namespace cucache::detail {
 
 // No failure throws, raises a signal or changes errno. The first one is
 // reported on stderr, and ends the writing.
-class OutputFile {
+class QuietFile {
  public:
   // `what` is for that message: "the trace".
-  OutputFile(std::string path, const char* what);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
+  QuietFile(std::string path, const char* what);
+  QuietFile(const QuietFile&) = delete;
+  QuietFile& operator=(const QuietFile&) = delete;
+  ~QuietFile();
 
   bool Write(std::string_view text);
 

@@ -1,17 +1,17 @@
-#include "packer/estate.h"
+#include "packer/tenants.h"
 
 #include <utility>
 
 namespace cucache::detail {
 
-RealBlock::RealBlock(const Estate& estate, std::size_t bytes,
+RealBlock::RealBlock(const ManagerState& manager, std::size_t bytes,
                      std::size_t alignment)
-    : allocator_(estate.allocator),
-      stream_(estate.stream),
+    : allocator_(manager.allocator),
+      stream_(manager.stream),
       bytes_(bytes),
       data_(static_cast<char*>(allocator_.Allocate({.bytes = bytes,
                                                     .alignment = alignment,
-                                                    .device = estate.device,
+                                                    .device = manager.device,
                                                     .stream = stream_}))) {}
 
 RealBlock::~RealBlock() { allocator_.FreeNoThrow(data_, stream_); }
@@ -35,11 +35,11 @@ void Tenant::Leave() noexcept {
   neighbours.clear();
   listener = nullptr;
   home = {};
-  std::exchange(estate, nullptr)->tenants.erase(id);
+  std::exchange(manager, nullptr)->tenants.erase(id);
 }
 
-std::shared_ptr<RealBlock> Estate::NewBlock(std::size_t bytes,
-                                            std::size_t alignment) {
+std::shared_ptr<RealBlock> ManagerState::NewBlock(std::size_t bytes,
+                                                  std::size_t alignment) {
   auto block = std::make_shared<RealBlock>(*this, bytes, alignment);
   if (blocks.size() == blocks.capacity()) {
     std::erase_if(blocks, [](const auto& old) { return old.expired(); });
@@ -49,7 +49,7 @@ std::shared_ptr<RealBlock> Estate::NewBlock(std::size_t bytes,
   return block;
 }
 
-RealBlocks Estate::Blocks() const {
+RealBlocks ManagerState::Blocks() const {
   RealBlocks held;
   for (const auto& weak : blocks) {
     if (auto block = weak.lock()) held.push_back(std::move(block));
@@ -57,7 +57,7 @@ RealBlocks Estate::Blocks() const {
   return held;
 }
 
-Tenants Estate::Select(bool (*wanted)(const Tenant&)) const {
+Tenants ManagerState::Select(bool (*wanted)(const Tenant&)) const {
   Tenants selected;
   for (const auto& [id, tenant] : tenants) {
     if (wanted(*tenant)) selected.push_back(tenant);

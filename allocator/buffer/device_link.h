@@ -13,7 +13,7 @@
 
 namespace cucache::detail {
 
-class Port;
+class DeviceLink;
 
 // CUDA counts its ids up from the bottom; the default streams' go down from
 // here.
@@ -21,7 +21,7 @@ inline constexpr std::uint64_t kLegacyId = ~std::uint64_t{0};
 
 // Where work goes: a stream argument, made sense of.
 struct Queue {
-  std::shared_ptr<Port> port;  // Of the stream's device.
+  std::shared_ptr<DeviceLink> link;  // Of the stream's device.
   StreamHandle handle = nullptr;
   // Tells the streams of a device apart. Handles do not: they are reissued.
   std::uint64_t id = 0;
@@ -35,14 +35,14 @@ struct Queue {
 };
 
 // A child made by fork gets no Queue from its parent's, and so queues no work.
-class Port : public std::enable_shared_from_this<Port> {
+class DeviceLink : public std::enable_shared_from_this<DeviceLink> {
  public:
   // Device -1 is that of `stream`. Throws InvalidArgument for an unknown one.
-  static std::shared_ptr<Port> Of(CuMemoryAllocator& allocator, int device,
-                                  StreamRef stream = {});
+  static std::shared_ptr<DeviceLink> Of(CuMemoryAllocator& allocator,
+                                        int device, StreamRef stream = {});
 
-  Port(CuMemoryAllocator& allocator, int device);
-  ~Port();
+  DeviceLink(CuMemoryAllocator& allocator, int device);
+  ~DeviceLink();
 
   CuMemoryAllocator& allocator() const { return allocator_; }
   Driver& driver() const { return *driver_; }

@@ -17,7 +17,8 @@ namespace cucache::detail {
 // Its tenants own it, so it goes back to the cache when the last one leaves.
 class RealBlock {
  public:
-  RealBlock(const Estate& estate, std::size_t bytes, std::size_t alignment);
+  RealBlock(const ManagerState& manager, std::size_t bytes,
+            std::size_t alignment);
   RealBlock(const RealBlock&) = delete;
   RealBlock& operator=(const RealBlock&) = delete;
   ~RealBlock();
@@ -44,7 +45,7 @@ struct Home {
 
 // A virtual buffer. Regions and Dependencies keep this record after its death.
 struct Tenant {
-  bool alive() const { return estate != nullptr; }
+  bool alive() const { return manager != nullptr; }
   bool waiting() const { return alive() && bytes != 0 && !home.block; }
   // What it takes of a block.
   std::size_t footprint() const {
@@ -57,7 +58,7 @@ struct Tenant {
   void MoveTo(Home new_home) noexcept;
   void Leave() noexcept;
 
-  std::shared_ptr<Estate> estate;
+  std::shared_ptr<ManagerState> manager;
   std::uint64_t id = 0;
   std::size_t bytes = 0;
   std::size_t alignment = kMinAlignment;
@@ -68,7 +69,7 @@ struct Tenant {
 };
 using Tenants = std::vector<std::shared_ptr<Tenant>>;
 
-struct Estate {
+struct ManagerState {
   // Calls the allocator, whose pressure callbacks may drop tenants.
   std::shared_ptr<RealBlock> NewBlock(std::size_t bytes, std::size_t alignment);
   // Both oldest first, so that no plan depends on an address.

@@ -121,6 +121,10 @@ if have_cuda and (catch2_dep.found() or benchmark_dep.found())
   subdir('tools/standin')
   subdir('tools/probe')
 endif
+if trace_dep.found() and (catch2_dep.found() or benchmark_dep.found())
+  subdir('bench/workloads')
+  subdir('bench/footprint')
+endif
 if catch2_dep.found()
   subdir('test')
 endif

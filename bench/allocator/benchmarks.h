@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "bench/allocator/workload.h"
+#include "bench/allocator/contestant.h"
+#include "bench/workloads/workload.h"
 
 namespace bench {
 

@@ -10,16 +10,9 @@
 #include <utility>
 #include <vector>
 
-namespace bench {
+#include "bench/workloads/workload.h"
 
-struct Op {
-  // With rows padded, so that a peer with no pitched call is not charged for
-  // working that out. A free repeats it.
-  std::size_t bytes = 0;
-  std::size_t row_bytes = 0;
-  std::uint32_t rows = 0;  // 0 is a free.
-  std::uint32_t slot = 0;  // Where the block's address is kept.
-};
+namespace bench {
 
 // It is empty when made, and must have no live block when destroyed.
 class Contestant {

@@ -9,11 +9,10 @@
 #include <functional>
 #include <string>
 
+#include "bench/workloads/workload.h"
 #include "cucache/prices.h"
 
 namespace bench {
-
-inline constexpr std::size_t kDefaultCapacity = std::size_t{80} << 30;
 
 // Throws std::bad_alloc for exhaustion, and std::runtime_error otherwise.
 [[noreturn]] void Fail(cudaError_t error);

@@ -5,7 +5,6 @@
 #include <charconv>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 #include <optional>
 #include <thread>
 
@@ -63,17 +62,8 @@ Arguments Parse(std::span<char*> words) {
 
 std::vector<std::string> RecordedTraces() {
   const char* chosen = std::getenv("CUCACHE_TRACE_DIR");
-  const std::string folder =
-      chosen != nullptr && *chosen != '\0' ? chosen : CUCACHE_RECORDED_TRACES;
-  std::vector<std::string> paths;
-  for (const auto& file : std::filesystem::directory_iterator(folder)) {
-    if (file.is_regular_file() && file.path().extension() != ".md") {
-      paths.push_back(file.path());
-    }
-  }
-  if (paths.empty()) throw std::runtime_error(folder + " has no traces");
-  std::sort(paths.begin(), paths.end());
-  return paths;
+  return TracesIn(chosen != nullptr && *chosen != '\0' ? chosen
+                                                       : CUCACHE_TRACES);
 }
 
 std::vector<Workload> LoadWorkloads(const Arguments& arguments) {

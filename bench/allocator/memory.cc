@@ -5,8 +5,8 @@
 
 #include "bench/allocator/benchmarks.h"
 #include "bench/allocator/device.h"
-#include "bench/allocator/forms.h"
 #include "bench/allocator/pass.h"
+#include "bench/workloads/forms.h"
 #include "tools/standin/standin.h"
 
 namespace bench {
@@ -107,7 +107,7 @@ void MeasureThreaded(State& state, const Entry& entry,
 
 void MeasureJittered(State& state, const Entry& entry,
                      const Workload& workload) {
-  FindHeld(state, entry, Jittered(workload));
+  FindHeld(state, entry, Jittered(workload, 1));
 }
 
 }  // namespace

@@ -6,18 +6,13 @@ allocator_bench = executable(
   'allocator-bench',
   'contestants.cc',
   'device.cc',
-  'forms.cc',
   'live_blocks.cc',
   'main.cc',
   'memory.cc',
   'pass.cc',
   'streams.cc',
   'traces.cc',
-  'workload.cc',
-  cpp_args: [
-    '-DCUCACHE_RECORDED_TRACES="@0@"'.format(meson.project_source_root() / 'bench/traces'),
-  ],
-  dependencies: [benchmark_dep, cucache_dep, standin_dep, trace_dep],
+  dependencies: [benchmark_dep, cucache_dep, standin_dep, workloads_dep],
 )
 
 # Short, because on a GPU a contestant with no cache needs minutes for a trace.

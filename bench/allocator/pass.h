@@ -1,11 +1,11 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <span>
 #include <vector>
 
-#include "bench/allocator/workload.h"
+#include "bench/allocator/contestant.h"
+#include "bench/workloads/crew.h"
+#include "bench/workloads/workload.h"
 
 namespace bench {
 
@@ -26,16 +26,11 @@ class Pass {
   Contestant& contestant() { return *contestant_; }
 
  private:
-  class Worker;
-
-  // Returns how many were done. Thread 0 is the caller's.
-  std::size_t ReplayOn(int thread, std::span<const Op> ops);
-
   const Workload& workload_;
   std::size_t done_ = 0;
   std::vector<void*> slots_;
   std::unique_ptr<Contestant> contestant_;
-  std::map<int, std::unique_ptr<Worker>> workers_;
+  Crew crew_;
 };
 
 }  // namespace bench

@@ -1,43 +1,53 @@
-#include "bench/allocator/forms.h"
+#include "bench/workloads/forms.h"
 
 #include <algorithm>
-#include <random>
 #include <unordered_map>
+#include <utility>
 
+#include "bench/workloads/dice.h"
 #include "trace/trace.h"
 
 namespace bench {
 namespace {
 
 constexpr int kPoolThreads = 8;
-constexpr int kJitterPasses = 5;
 constexpr double kJitter = 0.1;
 
-std::size_t LiveBytes(const Op& op) {
-  return cucache::trace::LiveBytes(op.row_bytes, op.rows);
-}
-
-// The bytes that are live after each operation, where `size` measures a block.
-template <typename Size>
-std::vector<std::size_t> LiveCurve(const Workload& workload, Size size) {
-  std::vector<std::size_t> sizes(workload.slots);
+// The bytes that are live after each operation.
+std::vector<std::size_t> LiveCurve(const Workload& workload) {
   std::vector<std::size_t> curve;
   curve.reserve(workload.ops.size());
   std::size_t live = 0;
   for (const Op& op : workload.ops) {
-    live -= sizes[op.slot];
-    sizes[op.slot] = op.rows == 0 ? 0 : size(op);
-    curve.push_back(live += sizes[op.slot]);
+    curve.push_back(live += op.rows == 0 ? -op.bytes : op.bytes);
   }
   return curve;
+}
+
+// Multiplies each distinct size by a `factor()` of its own.
+template <typename Factor>
+Workload Rescaled(Workload workload, Factor factor) {
+  std::unordered_map<std::size_t, std::size_t> moved;
+  std::vector<std::size_t> bytes_in_slot(workload.slots);
+  for (Op& op : workload.ops) {
+    if (op.rows != 0) {
+      std::size_t& row = moved[op.row_bytes];
+      if (row == 0) row = std::max(1.0, op.row_bytes * factor());
+      op.row_bytes = row;
+      bytes_in_slot[op.slot] =
+          op.rows > 1 ? cucache::trace::LiveBytes(row, op.rows) : row;
+    }
+    op.bytes = bytes_in_slot[op.slot];
+  }
+  workload.peak_live_bytes = PeakLiveBytes(workload);
+  return workload;
 }
 
 // Cuts the workload at each crest and trough of its live bytes, so that the
 // even turns rise and the odd ones fall. An extreme counts once the curve has
 // moved back from it by more than a tenth of the peak.
 std::vector<Turn> HalfSteps(const Workload& workload) {
-  const std::vector<std::size_t> curve =
-      LiveCurve(workload, [](const Op& op) { return op.row_bytes * op.rows; });
+  const std::vector<std::size_t> curve = LiveCurve(workload);
   const std::size_t swing = std::ranges::max(curve) / 10;
   std::vector<Turn> halves;
   std::size_t extreme = 0;
@@ -77,27 +87,14 @@ Workload Pooled(Workload workload) {
   return workload;
 }
 
-Workload Jittered(const Workload& workload) {
-  Workload result = Closed(workload);
-  const std::vector<Op> one_pass = std::exchange(result.ops, {});
-  std::mt19937 random(1);
-  std::uniform_real_distribution factor(1 - kJitter, 1 + kJitter);
-  std::vector<std::size_t> bytes_in_slot(result.slots);
-  for (int pass = 0; pass < kJitterPasses; ++pass) {
-    std::unordered_map<std::size_t, std::size_t> moved;
-    for (Op op : one_pass) {
-      if (op.rows != 0) {
-        std::size_t& row = moved[op.row_bytes];
-        if (row == 0) row = std::max(1.0, op.row_bytes * factor(random));
-        op.row_bytes = row;
-        bytes_in_slot[op.slot] = op.rows > 1 ? LiveBytes(op) : row;
-      }
-      op.bytes = bytes_in_slot[op.slot];
-      result.ops.push_back(op);
-    }
-  }
-  result.peak_live_bytes = std::ranges::max(LiveCurve(result, LiveBytes));
-  return result;
+Workload Resized(Workload workload, double factor) {
+  return Rescaled(std::move(workload), [=] { return factor; });
+}
+
+Workload Jittered(Workload workload, std::uint64_t seed) {
+  Dice dice(seed);
+  return Rescaled(std::move(workload),
+                  [&] { return dice.Uniform(1 - kJitter, 1 + kJitter); });
 }
 
 }  // namespace bench

@@ -1,7 +1,7 @@
-// A one-thread workload, as real programs might have made it.
+// A workload, as real programs might have made it.
 #pragma once
 
-#include "bench/allocator/workload.h"
+#include "bench/workloads/workload.h"
 
 namespace bench {
 
@@ -11,7 +11,9 @@ Workload Touched(Workload workload);
 Workload Backward(Workload workload);
 // Each step runs on the next of eight threads.
 Workload Pooled(Workload workload);
-// Five passes, in each of which every distinct size moves afresh by up to 10%.
-Workload Jittered(const Workload& workload);
+// Every size is multiplied by `factor`.
+Workload Resized(Workload workload, double factor);
+// Each distinct size moves by up to 10%.
+Workload Jittered(Workload workload, std::uint64_t seed);
 
 }  // namespace bench

@@ -25,6 +25,7 @@ peer_calls = static_library(
 standin_lib = shared_library(
   'cudart',
   'driver_api.cc',
+  'ipc.cc',
   'launch_ex.cc',
   'memory.cc',
   'runtime.cc',

@@ -16,8 +16,6 @@ cucache::Status cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 }
 
 STANDIN_UNSUPPORTED(cudaGraphNodeGetDependencies)
-STANDIN_UNSUPPORTED(cudaIpcCloseMemHandle)
-STANDIN_UNSUPPORTED(cudaIpcOpenMemHandle)
 STANDIN_UNSUPPORTED(cudaMemPoolSetAccess)
 
 }  // extern "C"

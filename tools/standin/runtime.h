@@ -92,6 +92,20 @@ cudaError_t Unsafe(Body body) {
   });
 }
 
+// One that the Simulator has no method for. `body` runs under its lock.
+template <typename Body>
+cudaError_t Locked(Body body) {
+  return InContext([body](Gpu& gpu, int device) {
+    sim::Machine& m = gpu.machine();
+    return m.Run(Call::kOther, device, [&] { return body(m, device); });
+  });
+}
+
+// A call that fails with `status`.
+inline cudaError_t Refuse(Status status) {
+  return Plain([=](Gpu&) { return status; });
+}
+
 // The timing mode's short cut for calls that an allocator may make on every
 // operation: the thread's record if the call is thereby done, or else null.
 inline sim::Thread* Instant(Call call) {

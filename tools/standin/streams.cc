@@ -124,9 +124,17 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event,
 
 // CUB makes an event for every block, so for timing one is just a unique
 // number.
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return InContext([&](Gpu& gpu, int device) {
-    if (gpu.machine().options.checked) return gpu.CreateEvent(device, event);
+    if ((flags & cudaEventInterprocess) != 0 &&
+        (flags & cudaEventDisableTiming) == 0) {
+      return Status::kInvalidValue;
+    }
+    if (gpu.machine().options.checked) {
+      const Status status = gpu.CreateEvent(device, event);
+      if (!Failed(status)) reinterpret_cast<sim::Event*>(*event)->flags = flags;
+      return status;
+    }
     const sim::Thread& thread = gpu.thread();
     *event = reinterpret_cast<cudaEvent_t>(
         thread.id << 40 | thread.calls[static_cast<int>(Call::kCreateEvent)]);
@@ -147,7 +155,15 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (standin::Instant(Call::kRecordEvent)) return cudaSuccess;
   return InContext([=](Gpu& gpu, int device) {
-    return gpu.RecordEvent(device, event, stream);
+    const Status status = gpu.RecordEvent(device, event, stream);
+    if (Failed(status) || !gpu.options().checked) return status;
+    // Another process cannot run this one's work by waiting for it.
+    const std::lock_guard lock(gpu.machine().mutex);
+    const auto& recorded = *reinterpret_cast<sim::Event*>(event);
+    if ((recorded.flags & cudaEventInterprocess) != 0) {
+      gpu.machine().work.Finish(recorded.position);
+    }
+    return status;
   });
 }
 cudaError_t cudaEventQuery(cudaEvent_t event) {

@@ -42,6 +42,7 @@ Status Memory::Allocate(int device, MemoryKind kind, Origin origin,
 }
 
 void Memory::Release(Allocation& allocation) {
+  allocation.companion.reset();
   if (allocation.origin != Origin::kReservation) {
     account(allocation.device, allocation.kind).held -=
         DriverFootprint(allocation.bytes);
@@ -54,7 +55,36 @@ void Memory::Release(Allocation& allocation) {
   --live_;
 }
 
+Allocation* Memory::Adopt(int device, MemoryKind kind, void* start,
+                          std::size_t bytes) {
+  const Address first = AddressOf(start);
+  const auto next = allocations_.lower_bound(first);
+  if (Around(start) != nullptr ||
+      (next != allocations_.end() && next->first - first < bytes)) {
+    return nullptr;
+  }
+  Allocation& adopted = allocations_[first];
+  adopted.start = first;
+  adopted.bytes = bytes;
+  adopted.device = device;
+  adopted.kind = kind;
+  adopted.origin = Origin::kAdopted;
+  adopted.live = true;
+  return by_start_[first] = &adopted;
+}
+
+void Memory::Disown(const Allocation& adopted) {
+  const Address start = adopted.start;
+  by_start_.erase(start);
+  allocations_.erase(start);
+}
+
 void Memory::ResetDevice(int device) {
+  std::erase_if(allocations_, [&](const auto& entry) {
+    const auto& [start, allocation] = entry;
+    return allocation.origin == Origin::kAdopted &&
+           allocation.device == device && by_start_.erase(start) > 0;
+  });
   // Backwards, so that the same requests get the same addresses again.
   for (auto it = allocations_.rbegin(); it != allocations_.rend(); ++it) {
     Allocation& allocation = it->second;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <map>
+#include <memory>
 #include <unordered_map>
 #include <vector>
 
@@ -19,6 +20,7 @@ enum class Origin {
   kPitched,
   kStreamOrdered,  // cudaMallocAsync's, which outlive a reset of the device.
   kReservation,    // Addresses only.
+  kAdopted,        // Memory that something else owns: see Memory::Adopt.
 };
 
 struct Allocation {
@@ -31,6 +33,7 @@ struct Allocation {
   MemoryKind kind = MemoryKind::kDevice;
   Origin origin = Origin::kPlain;
   bool live = false;
+  std::shared_ptr<void> companion;  // Dropped when the allocation is released.
   // Once released: the head of its list of spares, and its successor there.
   Allocation** spares = nullptr;
   Allocation* next_spare = nullptr;
@@ -60,6 +63,11 @@ class Memory {
   Status Allocate(int device, MemoryKind kind, Origin origin, std::size_t bytes,
                   void** pointer);
   void Release(Allocation& allocation);
+  // Makes host memory count as an allocation, at no cost in capacity, until it
+  // is disowned or the device is reset. Null if it overlaps an allocation.
+  Allocation* Adopt(int device, MemoryKind kind, void* start,
+                    std::size_t bytes);
+  void Disown(const Allocation& adopted);
   void ResetDevice(int device);
   // The live allocation that starts at, or that contains, an address; or null.
   Allocation* At(const void* pointer);

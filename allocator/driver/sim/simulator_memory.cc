@@ -41,6 +41,7 @@ Status Simulator::Release(int device, MemoryKind kind, void* pointer) {
     detail::sim::Allocation* allocation = m.memory.At(pointer);
     // cudaFree takes device and managed memory alike.
     if (allocation == nullptr || allocation->origin == Origin::kReservation ||
+        allocation->origin == Origin::kAdopted ||
         (allocation->kind == MemoryKind::kPinned) !=
             (kind == MemoryKind::kPinned)) {
       m.log.Add(Violation::Kind::kBadRelease,

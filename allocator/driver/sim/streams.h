@@ -32,6 +32,7 @@ struct Stream {
 struct Event {
   bool live = false;
   int device = 0;
+  unsigned flags = 0;  // As given to the stand-in's cudaEventCreateWithFlags.
   bool recorded = false;
   Position position;
   std::uint64_t capture = 0;  // The id of the one it was last recorded in.

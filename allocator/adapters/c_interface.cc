@@ -32,14 +32,6 @@ void* MallocRows(std::size_t* pitch, std::size_t width, std::size_t height,
   return MallocPitch(width, height, pitch, stream);
 }
 
-[[gnu::noinline]] cucacheError_t MallocRowsInDropInOrder(void** pointer,
-                                                         std::size_t* pitch,
-                                                         std::size_t width,
-                                                         std::size_t height) {
-  return Allocating(
-      pointer, [&] { return MallocRows(pitch, width, height, DropInOrder()); });
-}
-
 cucacheError_t MallocKind(void** pointer, std::size_t bytes, MemoryKind kind) {
   return Allocating(pointer,
                     [&] { return AdapterMalloc(bytes, 0, kind, StreamRef()); });
@@ -88,12 +80,9 @@ cucacheError_t cucacheMalloc(void** pointer, size_t bytes) {
 
 cucacheError_t cucacheMallocPitch(void** pointer, size_t* pitch, size_t width,
                                   size_t height) {
-  if (detail::CurrentFreeSetting() != detail::FreeSetting::kAsync ||
-      height == 1) {
-    return detail::MallocRowsInDropInOrder(pointer, pitch, width, height);
-  }
-  return Allocating(pointer,
-                    [=] { return cucache::MallocPitch(width, height, pitch); });
+  return Allocating(pointer, [=] {
+    return detail::MallocRows(pitch, width, height, detail::OrderLikeCuda());
+  });
 }
 
 cucacheError_t cucacheMallocHost(void** pointer, size_t bytes) {
@@ -139,8 +128,8 @@ cucacheError_t cucacheFreeHost(void* pointer) {
 cucacheError_t cucacheSetFreeMode(cucacheFreeMode mode) {
   static_assert(cucacheFreeModeDeferred ==
                     static_cast<int>(cucache::FreeMode::kDeferred) &&
-                cucacheFreeModeAsync ==
-                    static_cast<int>(cucache::FreeMode::kAsync));
+                cucacheFreeModeDefault ==
+                    static_cast<int>(cucache::FreeMode::kDefault));
   return Guarded(
       [&] { cucache::SetFreeMode(static_cast<cucache::FreeMode>(mode)); });
 }
@@ -148,8 +137,6 @@ cucacheError_t cucacheSetFreeMode(cucacheFreeMode mode) {
 cucacheError_t cucacheNotePeerAccess(int device, int peer) {
   return Guarded([&] { cucache::NotePeerAccess(device, peer); });
 }
-
-void cucacheSetAsyncFree(int on) { cucache::SetAsyncFree(on != 0); }
 
 cucacheError_t cucacheMallocAsync(void** pointer, size_t bytes,
                                   cucacheStream_t stream) {

@@ -60,7 +60,7 @@ StreamRef CachingDeviceAllocator::Forget(void* block) {
   }
   const std::lock_guard lock(mutex_);
   const auto entry = spilt_.extract(block);
-  if (!entry) return {};
+  if (!entry) return StreamRef::ThreadDefault();
   --slot.spilt;
   return entry.mapped();
 }
@@ -72,24 +72,26 @@ cucacheError_t CachingDeviceAllocator::DeviceAllocate(int device,
   if (device != -1 || stream != nullptr || bytes > max_bin_bytes_) {
     return AllocateInOrder(device, pointer, bytes, stream);
   }
-  return detail::Allocating(pointer, [&] { return Malloc(bytes); });
+  return detail::Allocating(
+      pointer, [&] { return Malloc(bytes, StreamRef::ThreadDefault()); });
 }
 
 cucacheError_t CachingDeviceAllocator::DeviceFree(void* pointer) {
   const Slot& slot = SlotOf(pointer);
   if (slot.block == pointer || slot.spilt != 0) return FreeInOrder(pointer);
-  return detail::Guarded([&] { Free(pointer); });
+  return detail::Guarded([&] { Free(pointer, StreamRef::ThreadDefault()); });
 }
 
 [[gnu::noinline]] cucacheError_t CachingDeviceAllocator::AllocateInOrder(
     int device, void** pointer, std::size_t bytes, StreamHandle stream) {
   return detail::Allocating(pointer, [&] {
-    StreamRef order = stream != nullptr ? StreamRef(stream) : StreamRef();
+    StreamRef order =
+        stream != nullptr ? StreamRef(stream) : StreamRef::ThreadDefault();
     if (bytes > max_bin_bytes_ && GetFreeMode() != FreeMode::kAsync) {
       order = DropInOrder();
     }
     void* block = Allocate({bytes, 1, 0, MemoryKind::kDevice, device, order});
-    if (block == nullptr || order == StreamRef()) return block;
+    if (block == nullptr || order == StreamRef::ThreadDefault()) return block;
     try {
       Remember(block, order);
     } catch (const std::bad_alloc&) {

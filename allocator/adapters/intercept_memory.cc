@@ -23,9 +23,7 @@ cudaError_t EitherError(cudaError_t cuda, cudaError_t ours) {
 // its own already has it, and padding would hide overruns from checkers.
 void* MallocForAnyUse(std::size_t bytes) {
   constexpr std::size_t kTextureAlignment = 512;
-  const FreeSetting setting = CurrentFreeSetting();
-  const StreamRef order =
-      setting == FreeSetting::kUnread ? DropInOrder() : OrderOf(setting);
+  const StreamRef order = OrderLikeCuda();
   CuMemoryAllocator& pool = DefaultAllocator();
   const CuAllocatorOptions& options = pool.options();
   const bool divides =
@@ -156,7 +154,7 @@ cudaError_t cucacheIntercept_cudaIpcGetMemHandle(
 
 cudaError_t cucacheIntercept_cudaDeviceSynchronize(
     Real_cudaDeviceSynchronize* real) noexcept {
-  if (detail::CurrentFreeSetting() != detail::FreeSetting::kDeferred ||
+  if (detail::KnownFreeMode() != cucache::FreeMode::kDeferred ||
       !detail::WaitsCoverTheDevice()) {
     return real();
   }

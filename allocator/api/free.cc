@@ -32,6 +32,7 @@ bool NameIsEnough(const Pool& pool, StreamKey name) {
 [[gnu::noinline]] void FreeSlowly(AllocatorState& state, void* pointer,
                                   StreamRef stream) {
   if (pointer == nullptr || state.forked) return;
+  stream = state.Effective(stream);
   const auto [guess, name] =
       state.shortcuts.Ask<Shortcuts::Call::kFree>(stream, state.devices);
   if (guess != nullptr && NameIsEnough(*guess, name) &&
@@ -41,7 +42,6 @@ bool NameIsEnough(const Pool& pool, StreamKey name) {
 
   LiveBlock block;
   Pool& pool = state.pools.Locate(pointer, "free", &block);
-  stream = state.Effective(stream);
   Destination destination = FindDestination(state, pool, block, stream, name);
   Recorder::Entry entry(state.observers.recorder(),
                         {Recorder::Op::kFree, pool.kind(), pool.device(), 0,
@@ -103,7 +103,8 @@ using detail::FreeSlowlyNoThrow;
 using detail::Hit;
 
 void CuMemoryAllocator::Free(void* pointer) {
-  if (!Hit(*state_, pointer, {})) FreeSlowly(*state_, pointer, {});
+  if (!Hit(*state_, pointer, state_->Effective({})))
+    FreeSlowly(*state_, pointer, {});
 }
 
 void CuMemoryAllocator::Free(void* pointer, StreamRef stream) {
@@ -111,7 +112,8 @@ void CuMemoryAllocator::Free(void* pointer, StreamRef stream) {
 }
 
 bool CuMemoryAllocator::FreeNoThrow(void* pointer) noexcept {
-  return Hit(*state_, pointer, {}) || FreeSlowlyNoThrow(*state_, pointer, {});
+  return Hit(*state_, pointer, state_->Effective({})) ||
+         FreeSlowlyNoThrow(*state_, pointer, {});
 }
 
 bool CuMemoryAllocator::FreeNoThrow(void* pointer, StreamRef stream) noexcept {
@@ -126,6 +128,7 @@ void CuMemoryAllocator::RecordStream(void* pointer, StreamRef stream) {
   detail::LiveBlock block;
   detail::Pool& pool = state_->pools.Locate(pointer, kAction, &block);
   detail::Caller caller;
+  stream = state_->Effective(stream);
   if (!pool.heap().AddUsers(pointer, UsersOn(*state_, pool, stream, &caller))) {
     state_->pools.ThrowBadPointer(pointer, kAction);
   }

@@ -172,13 +172,13 @@ void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
     return nullptr;
   }
   state.CheckNotForked();
-  const Shortcut shortcut = state.shortcuts.Ask<Shortcuts::Call::kMalloc>(
-      request.stream, state.devices);
+  const StreamRef stream = state.Effective(request.stream);
+  const Shortcut shortcut =
+      state.shortcuts.Ask<Shortcuts::Call::kMalloc>(stream, state.devices);
   if (void* pointer = TryAgain(shortcut, request, pitch)) return pointer;
 
-  const Caller caller =
-      state.streams.Resolve(state.Effective(request.stream), request.device,
-                            state.scopes.any(), shortcut.name);
+  const Caller caller = state.streams.Resolve(
+      stream, request.device, state.scopes.any(), shortcut.name);
   BlockUsers users{.graphs = state.scopes.Keeping(caller.capture.capturing)};
   const bool scoped = !users.graphs.empty();
   if (caller.capture.capturing && !scoped) ThrowCapturing();
@@ -317,7 +317,7 @@ using detail::Serves;
 using detail::ShortcutOf;
 
 void* CuMemoryAllocator::Malloc(std::size_t bytes) {
-  return HitBytes(ShortcutOf(*this, {}), bytes, [=, this] {
+  return HitBytes(ShortcutOf(*this, state_->Effective({})), bytes, [=, this] {
     return MallocSlowly(*this, bytes, 1, nullptr, {});
   });
 }
@@ -332,8 +332,8 @@ void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
                                                       std::size_t rows,
                                                       std::size_t* pitch) {
   return HitRows(
-      ShortcutOf(*this, {}), {.bytes = row_bytes, .rows = rows, .stream = {}},
-      Given(pitch),
+      ShortcutOf(*this, state_->Effective({})),
+      {.bytes = row_bytes, .rows = rows, .stream = {}}, Given(pitch),
       [=, this] { return MallocSlowly(*this, row_bytes, rows, pitch, {}); });
 }
 

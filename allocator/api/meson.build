@@ -3,6 +3,7 @@ api_sources = files(
   'default_allocator.cc',
   'destination.cc',
   'free.cc',
+  'free_mode.cc',
   'graph.cc',
   'malloc.cc',
   'observers.cc',

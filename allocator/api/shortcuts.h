@@ -26,7 +26,7 @@ class Shortcuts {
   template <Call kCall>
   [[gnu::always_inline]] Shortcut For(StreamRef stream) const {
     switch (stream.form()) {
-      case StreamRef::Form::kNone:
+      case StreamRef::Form::kThreadDefault:
         if (Pool* pool = Load(serving_); pool || kCall == Call::kMalloc)
             [[likely]] {
           return {pool, this_thread.key};
@@ -39,6 +39,7 @@ class Shortcuts {
       case StreamRef::Form::kRaw:
         return ForHandle(stream.raw());
       default:
+        if (stream.form() == StreamRef::Form::kNone) return {};
         if (kCall == Call::kMalloc) return {Load(serving_), kIdleKey};
         if (stream.form() == StreamRef::Form::kSynchronous) return {};
         return {Load(by_device_[Slot(this_thread.device)]), kDeviceKey};

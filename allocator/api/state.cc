@@ -67,6 +67,7 @@ void ReleaseEverything(AllocatorState& state) {
 AllocatorState::AllocatorState(const CuAllocatorOptions& chosen)
     : shortcuts(chosen), options(chosen) {
   options.Check();
+  GetFreeMode();
 }
 
 void AllocatorState::ThrowForked() {

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "api/free_mode.h"
 #include "api/observers.h"
 #include "api/pools.h"
 #include "api/pressure.h"
@@ -28,11 +29,13 @@ struct AllocatorState {
       ThrowForked();
     }
   }
-  // Turns a call without a stream into a synchronous one where options say so.
+  // What a call's stream argument comes to, given the free mode and options.
   StreamRef Effective(StreamRef stream) const {
-    return options.wait_on_free && stream.form() == StreamRef::Form::kNone
-               ? StreamRef::Synchronous()
-               : stream;
+    if (options.wait_on_free &&
+        (stream == StreamRef() || stream == StreamRef::ThreadDefault())) {
+      return StreamRef::Synchronous();
+    }
+    return stream.Or(OrderOf(KnownFreeMode(), StreamRef::Deferred()));
   }
   // The name under which the hit may serve this caller's later calls on `pool`,
   // or 0 if each needs the slow function.

@@ -7,7 +7,13 @@ namespace cucache::detail {
 void Devices::FindDriver() {
   const std::lock_guard lock(mutex_);
   if (driver_ != nullptr) return;
-  driver_ = options_.driver ? options_.driver : GetDriver(options_.backend);
+  auto found = options_.driver ? options_.driver : GetDriver(options_.backend);
+  if (options_.nvtx && !found->CanAnnounce()) {
+    throw InvalidArgument(
+        "nvtx (CUCACHE_NVTX) needs a build of cucache whose toolkit has "
+        "nvtx3/nvToolsExtMem.h; cache_memory=0 serves a checker without it");
+  }
+  driver_ = std::move(found);
   has_driver_.store(true, std::memory_order_release);
 }
 

@@ -31,7 +31,8 @@ std::shared_ptr<ManagerState> NewManagerState(CuMemoryAllocator& allocator,
         "a virtual manager serves one stream, and Synchronous() names none");
   }
   return std::make_shared<ManagerState>(
-      ManagerState{allocator, stream, allocator.DeviceOf(stream), strategy});
+      ManagerState{allocator, stream.Or(StreamRef::ThreadDefault()),
+                   allocator.DeviceOf(stream), strategy});
 }
 
 void CheckDependency(const Tenant* tenant, const ManagerState& manager) {

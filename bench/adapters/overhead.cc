@@ -45,7 +45,8 @@ template <typename Native, typename Adapter>
 void Compare(const std::string& name, bool async_free, Native native,
              Adapter adapter) {
   const auto run = [=](benchmark::State& state) {
-    cucache::SetAsyncFree(async_free);
+    cucache::SetFreeMode(async_free ? cucache::FreeMode::kAsync
+                                    : cucache::FreeMode::kDefault);
     const std::uint64_t before = cucache::GetStats().free_calls;
     std::vector<double> natives, adapters, ratios;
     while (state.KeepRunning()) {

@@ -23,7 +23,7 @@ std::string Message() { return cucacheGetLastErrorMessage(); }
 TEST_CASE("cucacheFree waits for the block's device, unless told not to") {
   const Fresh pool;
   const bool async = GENERATE(false, true);
-  cucacheSetAsyncFree(async);
+  if (async) cucacheSetFreeMode(cucacheFreeModeAsync);
   float* block = nullptr;
   REQUIRE(pool.sim->SetDevice(1) == Status::kSuccess);
   REQUIRE(cucacheMalloc(&block, kBytes) == 0);
@@ -50,7 +50,7 @@ TEST_CASE("cucacheMalloc does not hand out what a stream is still using") {
 
 TEST_CASE("A pitch is cudaMallocPitch's, for one row too") {
   const Fresh pool;
-  cucacheSetAsyncFree(GENERATE(0, 1));
+  SetFreeMode(GENERATE(FreeMode::kDefault, FreeMode::kAsync));
   const std::size_t rows = GENERATE(1, 3);
   char* blocks[2] = {};
   std::size_t pitches[2] = {};
@@ -194,7 +194,7 @@ TEST_CASE("CUB's allocator frees on the stream of the allocation") {
 TEST_CASE("CUB's allocator waits where CUB would call cudaFree") {
   const Fresh pool;
   const bool async = GENERATE(false, true);
-  SetAsyncFree(async);
+  if (async) SetFreeMode(FreeMode::kAsync);
   CachingDeviceAllocator allocator(2, 1, 11);
   StreamHandle stream = pool.NewStream(1);
   for (StreamHandle user : {stream, pool.NewStream(1)}) {

@@ -25,23 +25,23 @@ cucacheFullStats FullStats() {
   return stats;
 }
 
-TEST_CASE("The free mode can be set by name, from C and by the older switch") {
+TEST_CASE("The free mode can be set by name, and from C") {
   const Fresh pool;
-  CHECK(GetFreeMode() == FreeMode::kWait);
+  CHECK(GetFreeMode() == FreeMode::kDefault);
   CHECK(cucacheSetFreeMode(cucacheFreeModeDeferred) == 0);
   CHECK(GetFreeMode() == ParseFreeMode(" Deferred"));
-  CHECK(cucacheSetFreeMode(static_cast<cucacheFreeMode>(3)) == kRefused);
+  CHECK_THROWS_AS(SetFreeMode(FreeMode{4}), InvalidArgument);
   CHECK_THROWS_WITH(ParseFreeMode("later"), Says("wait, deferred, async"));
   CHECK(GetFreeMode() == FreeMode::kDeferred);
-  cucacheSetAsyncFree(1);
+  cucacheSetFreeMode(cucacheFreeModeAsync);
   CHECK(GetFreeMode() == FreeMode::kAsync);
-  CHECK(DropInOrder() == StreamRef());
+  CHECK(DropInOrder() == StreamRef::ThreadDefault());
 }
 
 TEST_CASE("Kaldi's free waits only if that mode is named") {
   const Fresh pool;
   const bool named = GENERATE(false, true);
-  if (named) SetFreeMode(FreeMode::kWait);
+  SetFreeMode(named ? FreeMode::kWait : GetFreeMode());
   std::size_t pitch = 0;
   for (void* block : {detail::DropInKaldiMalloc(kBytes),
                       detail::DropInKaldiMallocPitch(kBytes, 2, &pitch)}) {

@@ -17,7 +17,7 @@ class Fresh {
   explicit Fresh(CuAllocatorOptions options = {}) {
     options.driver = sim;
     DefaultAllocator().SetOptions(options);
-    SetAsyncFree(false);
+    SetFreeMode(FreeMode::kDefault);
     cucacheGetLastError();
   }
   Fresh(const Fresh&) = delete;

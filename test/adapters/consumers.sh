@@ -16,7 +16,7 @@ trap 'echo "line $LINENO failed: $BASH_COMMAND" >&2' ERR
 cp -r "$here"/clients/. "$work"
 cp -r "$source/tools/standin/kaldi" "$work"
 cd "$work"
-unset LD_LIBRARY_PATH "${!CUCACHE_SIM@}" "${!CUCACHE_STANDIN@}" CUCACHE_ASYNC_FREE CUCACHE_FREE_MODE
+unset LD_LIBRARY_PATH "${!CUCACHE_SIM@}" "${!CUCACHE_STANDIN@}" CUCACHE_FREE_MODE
 
 backend=sim
 if [[ -n $toolkit ]]; then
@@ -228,12 +228,12 @@ case_wrap() {
   gcc app.o $(pkg-config --libs cucache-wrap) -lcudart -o app
   run 4 ./app
   CUCACHE_FREE_MODE=deferred run 4 ./app
-  CUCACHE_FREE_MODE=Wait CUCACHE_ASYNC_FREE=1 run 4 ./app
+  CUCACHE_FREE_MODE=Wait run 4 ./app
   # It is the wait that prevents the race.
-  if CUCACHE_ASYNC_FREE=1 run 4 ./app 2>log; then false; fi
+  if CUCACHE_FREE_MODE=async run 4 ./app 2>log; then false; fi
   grep 'stand-in libcudart' log
   # A program that knows nothing of cucache is still told what is wrong.
-  for setting in CUCACHE_FREE_MODE CUCACHE_ASYNC_FREE CUCACHE_LIMIT; do
+  for setting in CUCACHE_FREE_MODE CUCACHE_LIMIT; do
     if run 4 env "$setting=perhaps" ./app 2>log; then false; fi
     grep "^cucache: $setting" log
   done

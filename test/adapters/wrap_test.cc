@@ -61,7 +61,7 @@ TEST_CASE_METHOD(Wrapped, "cudaMalloc's blocks are aligned for textures") {
 }
 
 TEST_CASE_METHOD(Wrapped, "What is not the pool's goes on to CUDA") {
-  SetAsyncFree(GENERATE(false, true));
+  SetFreeMode(GENERATE(FreeMode::kDefault, FreeMode::kAsync));
   void* blocks[5] = {};
   REQUIRE(!__real_cudaMalloc(&blocks[0], kBytes));
   REQUIRE(!cudaMallocManaged(&blocks[1], kBytes, cudaMemAttachHost));

@@ -11,7 +11,7 @@ namespace cucache {
 struct Wrapped {
   Wrapped() {
     DefaultAllocator().SetOptions({.backend = Backend::kCuda});
-    SetAsyncFree(false);
+    SetFreeMode(FreeMode::kDefault);
     cudaGetLastError();
     cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
   }

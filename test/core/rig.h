@@ -14,6 +14,7 @@
 #include "cucache/allocator.h"
 #include "cucache/simulator.h"
 #include "test/support/catch.h"
+#include "test/support/free_mode.h"
 
 namespace cucache::test {
 
@@ -111,7 +112,9 @@ class Stderr {
   std::streambuf* before_;
 };
 
-// Ends by checking that the allocator is sound and gives everything back.
+// Ends by checking that the allocator is sound and gives everything back. A
+// call with no stream is on the thread's default one, unless a test sets a
+// mode.
 template <typename Device = Simulator>
 class Rig {
  public:
@@ -187,6 +190,7 @@ class Rig {
   const std::shared_ptr<Device> sim;
 
  private:
+  const InFreeMode mode_{FreeMode::kAsync};
   std::unique_ptr<CuMemoryAllocator> allocator_;
 };
 

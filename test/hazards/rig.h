@@ -136,7 +136,7 @@ class User {
 
   int device_ = 0;
   cudaStream_t handle_ = nullptr;
-  StreamRef ref_;
+  StreamRef ref_ = StreamRef::ThreadDefault();
   std::optional<Stream> stream_;
   std::unique_ptr<CUstream_st, Destroy> raw_;
 };

@@ -44,7 +44,8 @@ bool IsForeign(CUcontext context) { return sim::AddressOf(context) % 2 != 0; }
 // does not take that context from the thread.
 CUcontext CurrentContext(Gpu& gpu) {
   const sim::Thread& thread = gpu.thread();
-  return thread.foreign_context || thread.device != 0 || gpu.HasContext(0)
+  return thread.foreign_context || thread.device != 0 ||
+                 gpu.machine().HasContext(0)
              ? ContextOf(thread.device, thread.foreign_context)
              : nullptr;
 }
@@ -104,10 +105,10 @@ CUresult CtxGetId(CUcontext context, unsigned long long* id) {
     if (context == nullptr) context = CurrentContext(gpu);
     const int device = DeviceOf(context);
     if (!gpu.machine().Exists(device)) return kNoContext;
-    if (!IsForeign(context) && !gpu.HasContext(device)) {
+    if (!IsForeign(context) && !gpu.machine().HasContext(device)) {
       return kContextDestroyed;
     }
-    *id = sim::AddressOf(context) + 1000ULL * gpu.resets[device];
+    *id = sim::AddressOf(context) + 1000ULL * gpu.machine().resets[device];
     return Status::kSuccess;
   });
 }
@@ -118,6 +119,44 @@ CUresult StreamGetCtx(CUstream stream, CUcontext* context) {
     *context = ContextOf(device);
     return status;
   }));
+}
+
+CUresult StreamIsCapturing(CUstream stream, CUstreamCaptureStatus* state) {
+  *state = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (Instant(Call::kQueryCapture)) return CUDA_SUCCESS;
+  return static_cast<CUresult>(WithGpu([&](Gpu& gpu) {
+    const int device = gpu.thread().device;
+    if (!gpu.HasContext(device)) return kNoContext;
+    sim::Machine& m = gpu.machine();
+    return m.Order(Call::kQueryCapture, device, stream, [&](sim::Stream& s) {
+      if (s.capture != nullptr) {
+        *state = s.capture->invalidated() ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                          : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+      }
+      return m.streams.Barred(s) ? Status::kCaptureImplicit : Status::kSuccess;
+    });
+  }));
+}
+
+CUresult PointerGetAttribute(void* value, CUpointer_attribute attribute,
+                             CUdeviceptr address) {
+  return Counted(Call::kOther, [&](Gpu& gpu) {
+    sim::Memory& memory = gpu.machine().memory;
+    const int current = gpu.thread().device;
+    const std::lock_guard lock(gpu.machine().mutex);
+    const int owner = memory.DeviceAt(sim::PointerTo(address));
+    if (owner < 0) return Status::kInvalidValue;
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
+      *static_cast<int*>(value) = owner;
+    } else if (attribute != CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+      return Status::kNotSupported;
+    } else if (memory.IsOpenTo(current, sim::PointerTo(address))) {
+      *static_cast<CUdeviceptr*>(value) = address;
+    } else {
+      return Status::kInvalidValue;
+    }
+    return Status::kSuccess;
+  });
 }
 
 CUresult MemGranularity(size_t* bytes, const CUmemAllocationProp* properties,
@@ -215,6 +254,8 @@ void* EntryPoint(std::string_view name) {
       {"cuCtxGetDevice", erase(CtxGetDevice)},
       {"cuCtxGetId", erase(CtxGetId)},
       {"cuStreamGetCtx", erase(StreamGetCtx)},
+      {"cuStreamIsCapturing", erase(StreamIsCapturing)},
+      {"cuPointerGetAttribute", erase(PointerGetAttribute)},
       {"cuMemGetAllocationGranularity", erase(MemGranularity)},
       {"cuMemAddressReserve", erase(MemAddressReserve)},
       {"cuMemAddressFree", erase(MemAddressFree)},

@@ -30,6 +30,7 @@ standin_lib = shared_library(
   'memory.cc',
   'runtime.cc',
   'streams.cc',
+  'user_objects.cc',
   objects: [batch_objects['base'], batch_objects['simulator']],
   link_whole: peer_calls,
   include_directories: [root_inc, public_inc, internal_inc],

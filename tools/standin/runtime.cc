@@ -265,11 +265,8 @@ cudaError_t cudaDeviceSynchronize() {
 }
 
 cudaError_t cudaDeviceReset() {
-  return InContext([](Gpu& gpu, int device) {
-    const Status status = gpu.ResetDevice(device);
-    if (!Failed(status)) ++gpu.resets[device];
-    return status;
-  });
+  return InContext(
+      [](Gpu& gpu, int device) { return gpu.ResetDevice(device); });
 }
 
 cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {

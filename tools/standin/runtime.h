@@ -40,8 +40,6 @@ class Gpu final : public cucache::Simulator {
   }
 
   KernelHook kernel_hook;
-  // A reset gives a device's context a new id.
-  std::array<std::atomic<unsigned>, sim::kMaxDevices> resets{};
 };
 
 // Null unless the runtime is up.

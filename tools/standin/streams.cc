@@ -47,7 +47,7 @@ const char* NameOf(const void* stub) {
 Gpu::GraphHandle GraphOf(const void* handle) { return sim::AddressOf(handle); }
 
 cudaError_t CaptureState(cudaStream_t handle, cudaStreamCaptureStatus* state,
-                         unsigned long long* id) {
+                         unsigned long long* id, cudaGraph_t* graph = nullptr) {
   if (standin::Instant(Call::kQueryCapture)) {
     *state = cudaStreamCaptureStatusNone;
     return cudaSuccess;
@@ -61,6 +61,9 @@ cudaError_t CaptureState(cudaStream_t handle, cudaStreamCaptureStatus* state,
       *state = s.capture->invalidated() ? cudaStreamCaptureStatusInvalidated
                                         : cudaStreamCaptureStatusActive;
       if (id != nullptr) *id = s.capture->id();
+      if (graph != nullptr && !s.capture->invalidated()) {
+        *graph = reinterpret_cast<cudaGraph_t>(s.capture->graph_handle);
+      }
       return Status::kSuccess;
     });
   });
@@ -214,25 +217,27 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
                                   cudaStreamCaptureStatus* state) {
   return CaptureState(stream, state, nullptr);
 }
-// The arguments that differ between CUDA 12 and 13 describe the graph, which
-// the stand-in does not expose.
+// The arguments that differ between CUDA 12 and 13 describe the graph's nodes,
+// which the stand-in does not expose.
 #if CUDART_VERSION >= 13000
-#define STANDIN_GRAPH_DETAILS \
-  cudaGraph_t*, const cudaGraphNode_t**, const cudaGraphEdgeData**, size_t*
+#define STANDIN_GRAPH_DETAILS                                               \
+  cudaGraph_t *graph, const cudaGraphNode_t **, const cudaGraphEdgeData **, \
+      size_t *
 #else
-#define STANDIN_GRAPH_DETAILS cudaGraph_t*, const cudaGraphNode_t**, size_t*
+#define STANDIN_GRAPH_DETAILS \
+  cudaGraph_t *graph, const cudaGraphNode_t **, size_t *
 #endif
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                      cudaStreamCaptureStatus* state,
                                      unsigned long long* id,
                                      STANDIN_GRAPH_DETAILS) {
-  return CaptureState(stream, state, id);
+  return CaptureState(stream, state, id, graph);
 }
 cudaError_t cudaStreamGetCaptureInfo_ptsz(cudaStream_t stream,
                                           cudaStreamCaptureStatus* state,
                                           unsigned long long* id,
                                           STANDIN_GRAPH_DETAILS) {
-  return CaptureState(Own(stream), state, id);
+  return CaptureState(Own(stream), state, id, graph);
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,

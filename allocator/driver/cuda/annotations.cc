@@ -21,6 +21,8 @@ Description Blank() {
 
 }  // namespace
 
+bool Annotations::Available() { return true; }
+
 void Annotations::AnnounceHeap(void* heap, std::size_t bytes) {
   const nvtxMemVirtualRangeDesc_t range{bytes, heap};
   auto description = Blank<nvtxMemHeapDesc_t>();
@@ -71,6 +73,7 @@ void Annotations::RetractBlock(void* block) {
 
 namespace cucache::detail::cuda {
 
+bool Annotations::Available() { return false; }
 void Annotations::AnnounceHeap(void*, std::size_t) {}
 void Annotations::RetractHeap(void*) {}
 void Annotations::AnnounceBlock(void*, void*, std::size_t) {}

@@ -1,5 +1,5 @@
 // Describes pools to memory checkers such as compute-sanitizer, through NVTX.
-// With no tool attached, or a toolkit without the header, nothing happens.
+// With no tool attached, nothing happens.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,9 @@ namespace cucache::detail::cuda {
 
 class Annotations {
  public:
+  // Whether the toolkit of this build had the header.
+  static bool Available();
+
   void AnnounceHeap(void* heap, std::size_t bytes);
   void RetractHeap(void* heap);
   void AnnounceBlock(void* heap, void* block, std::size_t bytes);

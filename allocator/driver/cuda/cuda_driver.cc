@@ -1,5 +1,7 @@
 #include "driver/cuda/cuda_driver.h"
 
+#include <future>
+#include <system_error>
 #include <vector>
 
 #include "driver/cuda/annotations.h"
@@ -46,7 +48,7 @@ Status OnStream(int device, StreamHandle stream, Call call) {
 template <typename Call>
 Status Relaxed(int device, Call call) {
   return OnDevice(device, [&] {
-    const RelaxedCapture relaxed;
+    const CaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
     return ToStatus(call());
   });
 }
@@ -64,6 +66,22 @@ Status InPrimary(int device, Call call) {
 template <typename Call>
 Status RelaxedInPrimary(int device, Call call) {
   return Relaxed(device, [&] { return InPrimary(device, call); });
+}
+
+// For a call whose failure the pool may recover from. CUDA has one last-error
+// slot for each thread, so while the program has an error pending in this one,
+// another thread makes the call.
+template <typename Call>
+Status SparingPendingError(int device, Call call) {
+  const auto run = [&] { return RelaxedInPrimary(device, call); };
+  if (Failed(Runtime::Ready()) || cudaPeekAtLastError() == cudaSuccess) {
+    return run();
+  }
+  try {
+    return std::async(std::launch::async, run).get();
+  } catch (const std::system_error&) {
+    return run();
+  }
 }
 
 template <typename Call>
@@ -144,6 +162,48 @@ Status FindStreamDevice(cudaStream_t stream, int* device) {
 #endif
 }
 
+// Whether a capture bars the current device's legacy stream, as the error
+// kCaptureImplicit. The driver API is asked, which spares the last-error slot,
+// unless the runtime has yet to give the thread a context.
+Status QueryLegacyStream() {
+  const EntryPoints& api = Runtime::api();
+  if (api.contexts) {
+    CUstreamCaptureStatus unused{};
+    const CUresult result = api.is_capturing(CU_STREAM_LEGACY, &unused);
+    if (result != CUDA_ERROR_INVALID_CONTEXT &&
+        result != CUDA_ERROR_CONTEXT_IS_DESTROYED) {
+      return ToStatus(result);
+    }
+  }
+  cudaStreamCaptureStatus unused{};
+  return ToStatus(cudaStreamIsCapturing(cudaStreamLegacy, &unused));
+}
+
+Status Attach(cudaStream_t stream, std::shared_ptr<void> token) {
+  using Token = std::shared_ptr<void>;
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaGraph_t graph = nullptr;
+  Status status =
+      ToStatus(cudaStreamGetCaptureInfo(stream, &capture, nullptr, &graph));
+  if (Failed(status)) return status;
+  if (capture != cudaStreamCaptureStatusActive) {
+    return Status::kCaptureInvalidated;
+  }
+  auto* held = new Token(std::move(token));
+  cudaUserObject_t object = nullptr;
+  status = ToStatus(cudaUserObjectCreate(
+      &object, held, [](void* data) { delete static_cast<Token*>(data); }, 1,
+      cudaUserObjectNoDestructorSync));
+  if (Failed(status)) {
+    delete held;
+    return status;
+  }
+  status = ToStatus(
+      cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
+  if (Failed(status)) ToStatus(cudaUserObjectRelease(object, 1));
+  return status;
+}
+
 class CudaDriver final : public Driver {
  public:
   Backend backend() const override { return Backend::kCuda; }
@@ -199,10 +259,29 @@ class CudaDriver final : public Driver {
   Status SynchronizeDevice(int device) override {
     return RelaxedInPrimary(device, cudaDeviceSynchronize);
   }
+  std::uint64_t ContextId(int device) override {
+    return Failed(Runtime::Ready()) ? 0 : Runtime::ContextId(device);
+  }
+  bool PeerReaches(int device, const void* pointer, int peer) override {
+    const auto address = reinterpret_cast<CUdeviceptr>(pointer);
+    int owner = device;
+    const Status status = OnDevice(peer, [&] {
+      const EntryPoints& api = Runtime::api();
+      if (!api.contexts) return CUDA_ERROR_NOT_SUPPORTED;
+      CUdeviceptr alias = 0;
+      const CUresult result = api.pointer_attribute(
+          &alias, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address);
+      if (result != CUDA_SUCCESS) return result;
+      return api.pointer_attribute(&owner, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   address);
+    });
+    // If CUDA will not say, it may.
+    return status != Status::kInvalidValue && owner == device;
+  }
 
   Status Allocate(int device, MemoryKind kind, std::size_t bytes,
                   void** pointer) override {
-    return RelaxedInPrimary(device, [&] {
+    return SparingPendingError(device, [&] {
       if (kind == MemoryKind::kDevice) return cudaMalloc(pointer, bytes);
       return kind == MemoryKind::kManaged
                  ? cudaMallocManaged(pointer, bytes, cudaMemAttachGlobal)
@@ -212,7 +291,7 @@ class CudaDriver final : public Driver {
   }
   Status AllocatePitch(int device, std::size_t row_bytes, std::size_t rows,
                        void** pointer, std::size_t* pitch) override {
-    return RelaxedInPrimary(device, [&] {
+    return SparingPendingError(device, [&] {
       return cudaMallocPitch(pointer, pitch, row_bytes, rows);
     });
   }
@@ -278,7 +357,10 @@ class CudaDriver final : public Driver {
     unsigned long long id = 0;
     const Status status =
         OnStream(IsDefaultStream(stream) ? device : -1, stream, [&] {
-          return cudaStreamGetCaptureInfo(Explicit(stream), &capture, &id);
+          return Explicit(stream) == LegacyStream()
+                     ? QueryLegacyStream()
+                     : ToStatus(
+                           cudaStreamGetCaptureInfo(stream, &capture, &id));
         });
     const bool barred = status == Status::kCaptureImplicit;
     if (Failed(status) && !barred) return status;
@@ -290,6 +372,28 @@ class CudaDriver final : public Driver {
     const auto wait = [&] { return cudaStreamSynchronize(Explicit(stream)); };
     return Relaxed(device,
                    [&] { return OnBothDefaults(device, stream, wait, wait); });
+  }
+
+  Status AttachToCapture(int device, StreamHandle stream,
+                         std::shared_ptr<void> token) override {
+    return OnStream(IsDefaultStream(stream) ? device : -1, stream, [&] {
+      const CaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+      return Attach(Explicit(stream), std::move(token));
+    });
+  }
+  // A capture forbids asking about an event wherever it forbids cudaMalloc.
+  Status RefuseInOwnCapture(int device) override {
+    EventHandle event = nullptr;
+    Status status = CreateEvent(device, &event);
+    if (Failed(status)) return status;
+    status = OnDevice(device, [&] {
+      const CaptureModeGuard own_only(cudaStreamCaptureModeThreadLocal);
+      return own_only.previous() == cudaStreamCaptureModeRelaxed
+                 ? cudaSuccess
+                 : cudaEventQuery(event);
+    });
+    DestroyEvent(device, event);
+    return status;
   }
 
   Status CreateEvent(int device, EventHandle* event) override {
@@ -399,6 +503,7 @@ class CudaDriver final : public Driver {
     });
   }
 
+  bool CanAnnounce() const override { return Annotations::Available(); }
   // A tool that is attached goes when CUDA does.
   void AnnounceHeap(void* heap, std::size_t bytes) override {
     if (!Failed(Runtime::Ready())) annotations_.AnnounceHeap(heap, bytes);

@@ -54,7 +54,9 @@ EntryPoints FindEntryPoints() {
                  Find("cuCtxSetCurrent", api.set_current) &&
                  Find("cuCtxGetId", api.context_id) &&
                  Find("cuCtxGetDevice", api.context_device) &&
-                 Find("cuStreamGetCtx", api.stream_context);
+                 Find("cuStreamGetCtx", api.stream_context) &&
+                 Find("cuStreamIsCapturing", api.is_capturing) &&
+                 Find("cuPointerGetAttribute", api.pointer_attribute);
   // Asking a driver for a version that it lacks is an error, which would erase
   // one that the program has pending.
   if (int driver = 0; api.contexts &&

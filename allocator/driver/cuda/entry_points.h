@@ -18,6 +18,8 @@ struct EntryPoints {
   decltype(&cuCtxGetId) context_id = nullptr;
   CUresult (*context_device)(CUdevice*) = nullptr;
   CUresult (*stream_context)(CUstream, CUcontext*) = nullptr;
+  CUresult (*is_capturing)(CUstream, CUstreamCaptureStatus*) = nullptr;
+  decltype(&cuPointerGetAttribute) pointer_attribute = nullptr;
   // Null before CUDA 12.4, which has no green contexts.
   CUresult (*stream_green_context)(CUstream, void**) = nullptr;
   decltype(&cuMemGetAddressRange) address_range = nullptr;  // May be null.

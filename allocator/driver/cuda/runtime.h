@@ -6,6 +6,7 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <cstdint>
 
 #include "cucache/types.h"
 #include "driver/cuda/entry_points.h"
@@ -39,6 +40,7 @@ class Runtime {
   static int devices() { return devices_.load(std::memory_order_relaxed); }
   static const EntryPoints& api() { return api_; }
   static bool HasContext(int device);
+  static std::uint64_t ContextId(int device);
   static Status CheckContext();
   // A green context is a share of a device's processors. It uses the primary
   // context's memory and events, but has a default stream of its own, and a
@@ -86,22 +88,25 @@ class DeviceGuard {
   CUdevice retained_ = 0;
 };
 
-// Lets this thread make calls that a graph capture would otherwise forbid.
-class RelaxedCapture {
+// Sets which calls a graph capture forbids this thread, for a scope.
+class CaptureModeGuard {
  public:
-  RelaxedCapture() : swapped_(!Failed(Swap())) {}
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() {
+  explicit CaptureModeGuard(cudaStreamCaptureMode mode)
+      : mode_(mode), swapped_(!Failed(Swap())) {}
+  CaptureModeGuard(const CaptureModeGuard&) = delete;
+  CaptureModeGuard& operator=(const CaptureModeGuard&) = delete;
+  ~CaptureModeGuard() {
     if (swapped_) Swap();
   }
+
+  cudaStreamCaptureMode previous() const { return mode_; }
 
  private:
   Status Swap() {
     return ToStatus(cudaThreadExchangeStreamCaptureMode(&mode_));
   }
 
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+  cudaStreamCaptureMode mode_;
   bool swapped_;
 };
 

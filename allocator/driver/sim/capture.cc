@@ -42,7 +42,8 @@ Status Capture::Finish(Graph* graph) {
   for (std::size_t i = 0; i < lanes_.size(); ++i) {
     if (lanes_[0][i] != lanes_[i][i]) return kCaptureUnjoined;
   }
-  *graph = {std::move(steps_), lanes_.size(), marks_.size()};
+  *graph = {std::move(steps_), lanes_.size(), marks_.size(),
+            std::move(attachments)};
   return Status::kSuccess;
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "driver/sim/calls.h"
@@ -18,6 +19,10 @@ struct Work {
   std::function<void()> body;
 };
 
+// References to user objects. Copies of a graph, and its launches until they
+// finish, have references of their own.
+using Attachments = std::vector<std::shared_ptr<void>>;
+
 // A capture as a script. Each stream that took part is a lane, and the one that
 // began it is lane 0.
 struct Graph {
@@ -31,6 +36,7 @@ struct Graph {
   std::vector<Step> steps;
   std::size_t lanes = 0;
   std::size_t marks = 0;
+  Attachments attachments{};
 };
 
 class Capture {
@@ -60,6 +66,10 @@ class Capture {
   void Wait(std::size_t lane, std::size_t mark);
   // Fails if the capture was ruined, or a lane has not rejoined the first.
   Status Finish(Graph* graph);
+
+  // Those of the graph that it will become.
+  Simulator::GraphHandle graph_handle = 0;
+  Attachments attachments;
 
  private:
   // For each lane, how much of its work comes first.

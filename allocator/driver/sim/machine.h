@@ -82,6 +82,8 @@ struct Machine {
   const SimulatorOptions options;
   Calls calls;
   std::atomic<DeviceSet> contexts = 0;
+  // A reset gives a device's context a new id.
+  std::array<std::atomic<unsigned>, kMaxDevices> resets{};
 
   alignas(64) ForkHeldMutex mutex;  // Guards all that follows.
   ViolationLog log;

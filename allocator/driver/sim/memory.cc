@@ -112,6 +112,25 @@ const Allocation* Memory::Around(const void* pointer) const {
                                                                       : nullptr;
 }
 
+int Memory::DeviceAt(const void* pointer) {
+  const Allocation* allocation = Around(pointer);
+  if (allocation == nullptr) return -1;
+  return allocation->origin == Origin::kReservation ? MappedDevice(pointer)
+                                                    : allocation->device;
+}
+
+bool Memory::IsOpenTo(int device, const void* pointer) {
+  const Allocation* allocation = Around(pointer);
+  if (allocation == nullptr) return false;
+  if (allocation->origin == Origin::kReservation) {
+    const MappingRun run = Covering(AddressOf(pointer), 1);
+    return !run.empty() && (run.first->second.access & Only(device)) != 0;
+  }
+  return allocation->kind != MemoryKind::kDevice ||
+         ((devices_[device].peers | Only(device)) & Only(allocation->device)) !=
+             0;
+}
+
 bool Memory::Reaches(Agent agent, int device, const Use& use) {
   using enum Violation::Kind;
   const Address start = AddressOf(use.pointer);
@@ -129,9 +148,7 @@ bool Memory::Reaches(Agent agent, int device, const Use& use) {
   if (allocation->origin == Origin::kReservation) {
     return ReachesMapped(agent, device, use);
   }
-  if (agent == Agent::kKernel && allocation->kind == MemoryKind::kDevice &&
-      ((devices_[device].peers | Only(device)) & Only(allocation->device)) ==
-          0) {
+  if (agent == Agent::kKernel && !IsOpenTo(device, use.pointer)) {
     return Refuse(kNoAccess, use, "is on another device, with no peer access");
   }
   return true;

@@ -72,6 +72,10 @@ class Memory {
   // The live allocation that starts at, or that contains, an address; or null.
   Allocation* At(const void* pointer);
   const Allocation* Around(const void* pointer) const;
+  // The device whose memory is at `pointer`, or -1; and whether kernels on
+  // `device` may use that memory.
+  int DeviceAt(const void* pointer);
+  bool IsOpenTo(int device, const void* pointer);
   // Reports a violation unless `agent`, on `device`, may make this use.
   bool Reaches(Agent agent, int device, const Use& use);
 

@@ -88,6 +88,19 @@ Status Simulator::MemoryInfo(int device, std::size_t* free_bytes,
 
 bool Simulator::HasContext(int device) { return machine_->HasContext(device); }
 
+std::uint64_t Simulator::ContextId(int device) {
+  machine_->calls.Enter(Call::kOther);
+  return HasContext(device) ? machine_->resets[device] + std::uint64_t{1} : 0;
+}
+
+bool Simulator::PeerReaches(int device, const void* pointer, int peer) {
+  Machine& m = *machine_;
+  m.calls.Enter(Call::kOther);
+  const std::lock_guard lock(m.mutex);
+  return m.memory.DeviceAt(pointer) == device &&
+         m.memory.IsOpenTo(peer, pointer);
+}
+
 Status Simulator::CheckContext() {
   machine_->calls.Enter(Call::kOther);
   return machine_->calls.thread().foreign_context ? Status::kForeignContext
@@ -120,6 +133,7 @@ Status Simulator::ResetDevice(int device) {
     m.streams.ResetDevice(device);
     m.memory.ResetDevice(device);
     m.contexts &= ~Only(device);
+    ++m.resets[device];
     return Status::kSuccess;
   });
 }

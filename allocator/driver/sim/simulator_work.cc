@@ -301,8 +301,10 @@ Status Simulator::BeginCapture(int device, StreamHandle stream,
                                CaptureMode mode) {
   Machine& m = *machine_;
   return m.Run(Call::kBeginCapture, device, stream, [&](SimStream& s) {
-    return m.options.checked ? m.streams.BeginCapture(s, mode, m.calls.thread())
-                             : Status::kNotSupported;
+    if (!m.options.checked) return Status::kNotSupported;
+    const Status status = m.streams.BeginCapture(s, mode, m.calls.thread());
+    if (!Failed(status)) s.capture->graph_handle = ++m.graphs_made;
+    return status;
   });
 }
 
@@ -311,10 +313,33 @@ Status Simulator::EndCapture(int device, StreamHandle stream,
   Machine& m = *machine_;
   return m.Run(Call::kEndCapture, device, stream, [&](SimStream& s) {
     detail::sim::Graph captured;
+    const GraphHandle handle = s.capture ? s.capture->graph_handle : 0;
     const Status status = m.streams.EndCapture(s, m.calls.thread(), &captured);
-    *graph = Failed(status) ? 0 : ++m.graphs_made;
+    *graph = Failed(status) ? 0 : handle;
     if (!Failed(status)) m.graphs.emplace(*graph, std::move(captured));
     return status;
+  });
+}
+
+Status Simulator::AttachToCapture(int device, StreamHandle stream,
+                                  std::shared_ptr<void> token) {
+  Machine& m = *machine_;
+  return m.Run(Call::kAttachToCapture, device, stream, [&](SimStream& s) {
+    if (s.capture == nullptr || s.capture->invalidated()) {
+      return Status::kCaptureInvalidated;
+    }
+    s.capture->attachments.push_back(std::move(token));
+    return Status::kSuccess;
+  });
+}
+
+Status Simulator::RefuseInOwnCapture(int device) {
+  Machine& m = *machine_;
+  return m.Run(Call::kOther, device, [&] {
+    const detail::sim::Thread& thread = m.calls.thread();
+    if (thread.mode == CaptureMode::kRelaxed) return Status::kSuccess;
+    return m.streams.RefuseIfUnsafe(
+        {.id = thread.id, .mode = CaptureMode::kThreadLocal});
   });
 }
 

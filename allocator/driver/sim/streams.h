@@ -65,6 +65,8 @@ class Streams {
   Status BeginCapture(Stream& stream, CaptureMode mode, const Thread& thread);
   Status EndCapture(Stream& stream, const Thread& thread, Graph* graph);
   Status Replay(Stream& stream, const Graph& graph);
+  // The capture that is building `graph`, or null.
+  Capture* CaptureInto(Simulator::GraphHandle graph);
   // Whether `stream` is a legacy stream that a capture has put out of bounds.
   bool Barred(const Stream& stream) const;
   // Each fails, and ruins the captures to blame, if there are any.

@@ -72,6 +72,9 @@ Status Streams::Replay(Stream& stream, const Graph& graph) {
       }
     }
     end = lanes[0];
+    if (!graph.attachments.empty()) {
+      Queue(end, stream.device, {{}, [held = graph.attachments] {}});
+    }
   });
   return Status::kSuccess;
 }
@@ -126,6 +129,12 @@ Status Streams::WaitInCapture(Stream& stream, const Event& event) {
 
 Capture* Streams::FindCapture(std::uint64_t id) {
   const auto found = std::ranges::find(captures_, id, &Capture::id);
+  return found == captures_.end() ? nullptr : &*found;
+}
+
+Capture* Streams::CaptureInto(Simulator::GraphHandle graph) {
+  const auto found =
+      std::ranges::find(captures_, graph, &Capture::graph_handle);
   return found == captures_.end() ? nullptr : &*found;
 }
 

@@ -16,6 +16,7 @@
 
 #include "cucache/error.h"
 #include "cucache/export.h"
+#include "cucache/free_mode.h"
 #include "cucache/graph.h"
 #include "cucache/options.h"
 #include "cucache/stats.h"
@@ -69,7 +70,7 @@ class CUCACHE_API CuMemoryAllocator {
   ~CuMemoryAllocator();
 
   // Size 0 gives null. The block may be used at once by work on `stream`, or
-  // without one by work on this thread's default stream.
+  // without one by work on any stream (see free_mode.h).
   void* Malloc(std::size_t bytes);
   void* Malloc(std::size_t bytes, StreamRef stream);
   // `*pitch` is what cudaMallocPitch would give, or `row_bytes` for one row.
@@ -81,7 +82,9 @@ class CUCACHE_API CuMemoryAllocator {
   void* Allocate(const Request& request, std::size_t* pitch = nullptr);
 
   // Frees a block of any kind and device, from any thread. Work already queued
-  // on `stream` may still use it. Null does nothing. Throws BadPointer.
+  // on `stream`, or without one on any stream, may still use it. Null does
+  // nothing. Throws BadPointer. A free that waits throws a kernel's fault as
+  // DriverError, once the block has been taken back.
   void Free(void* pointer);
   void Free(void* pointer, StreamRef stream);
   // For destructors: writes any error to stderr and returns false.
@@ -113,7 +116,8 @@ class CUCACHE_API CuMemoryAllocator {
   // Restarts the reported peaks of that device's pools from what they have now.
   void ResetPeakStats(int device = -1);
 
-  // Call before cudaDeviceReset, while no other thread uses the device (-1 is
+  // Announces a cudaDeviceReset, which calls on the legacy stream or a
+  // long-lived one would not notice. No other thread may use the device (-1 is
   // the allocator's). Its blocks, live ones included, and its Streams are gone.
   void BeforeDeviceReset(int device = -1);
 

@@ -41,28 +41,26 @@ CUCACHE_API cucacheError_t cucacheMallocManaged(void** pointer, size_t bytes,
 #endif
 );
 
-/* By default these wait for the block's device. cucacheFree takes memory of any
- * kind. */
+/* By default these wait for the block's device, and return a kernel's fault.
+ * cucacheFree takes memory of any kind. */
 CUCACHE_API cucacheError_t cucacheFree(void* pointer);
 CUCACHE_API cucacheError_t cucacheFreeHost(void* pointer);
 
-/* What those two do instead, for the whole process: see FreeMode in drop_in.h.
- */
+/* What they do instead, for the whole process: see free_mode.h. */
 typedef enum cucacheFreeMode {
   cucacheFreeModeWait = 0,
   cucacheFreeModeDeferred = 1,
-  cucacheFreeModeAsync = 2
+  cucacheFreeModeAsync = 2,
+  cucacheFreeModeDefault = 3
 } cucacheFreeMode;
 CUCACHE_API cucacheError_t cucacheSetFreeMode(cucacheFreeMode mode);
-/* Non-zero is cucacheFreeModeAsync, and zero the default. */
-CUCACHE_API void cucacheSetAsyncFree(int on);
 
 /* Waits for the current device, which also ends the hold on the blocks that
  * were freed before it in the deferred mode. */
 CUCACHE_API cucacheError_t cucacheDeviceSynchronize(void);
 
-/* Says that work on `device` may use the memory of `peer`, so that cucacheFree
- * covers that work too. Call it beside cudaDeviceEnablePeerAccess. */
+/* Says that work on `device` may use the memory of `peer` with no peer access
+ * enabled, as cudaMemcpyPeerAsync can, so that cucacheFree covers it too. */
 CUCACHE_API cucacheError_t cucacheNotePeerAccess(int device, int peer);
 
 /* In stream order, with no wait. */
@@ -94,7 +92,8 @@ CUCACHE_API cucacheError_t cucacheGraphScopeOpen(cucacheGraphScope_t* scope,
                                                  cucacheGraphPool_t pool);
 /* The capture has ended. */
 CUCACHE_API void cucacheGraphScopeClose(cucacheGraphScope_t scope);
-/* The graph will not be launched again. This ends the handle's life. */
+/* The graph will not be launched again, even if it lives on. This ends the
+ * handle's life. */
 CUCACHE_API void cucacheGraphScopeRelease(cucacheGraphScope_t scope);
 
 /* This thread's last failure. The slot is cucache's own, not CUDA's. */
@@ -109,7 +108,8 @@ CUCACHE_API int cucacheOwns(const void* pointer);
 /* Gives unused memory back, leaving each pool at least `floor` bytes.
  * `released` may be null. */
 CUCACHE_API cucacheError_t cucacheTrim(size_t floor, size_t* released);
-/* Call before cudaDeviceReset. Here and below, device -1 is the current one. */
+/* Announces a cudaDeviceReset, which calls on the legacy stream or a long-lived
+ * one would not notice. Here and below, device -1 is the current one. */
 CUCACHE_API cucacheError_t cucacheBeforeDeviceReset(int device);
 /* Caps the device memory held, even while blocks are live; 0 is no cap. */
 CUCACHE_API cucacheError_t cucacheSetLimit(size_t bytes, int device);

@@ -78,6 +78,12 @@ class CUCACHE_API Driver {
   // kForeignContext if the thread's context is neither primary nor green.
   virtual Status CheckContext() = 0;
   virtual Status SynchronizeDevice(int device) = 0;
+  // Tells the device's primary context from those before and after a reset. 0
+  // if it has none, or if that cannot be told.
+  virtual std::uint64_t ContextId(int device) = 0;
+  // Whether kernels on `peer`, which has a context, can reach the memory of
+  // `device` at `pointer`. False if there is no such memory.
+  virtual bool PeerReaches(int device, const void* pointer, int peer) = 0;
 
   // Memory. Sizes are never 0. Pinned memory is portable and mapped.
   virtual Status Allocate(int device, MemoryKind kind, std::size_t bytes,
@@ -115,6 +121,16 @@ class CUCACHE_API Driver {
                               CaptureInfo* info) = 0;
   virtual Status SynchronizeStream(int device, StreamHandle stream) = 0;
 
+  // Gives `token` to the graph that `stream` is capturing. It is dropped once
+  // that graph, its clones and its executables have gone and their launches
+  // have finished, on a thread that must make no CUDA call. The result is
+  // kCaptureInvalidated if there will be no such graph.
+  virtual Status AttachToCapture(int device, StreamHandle stream,
+                                 std::shared_ptr<void> token) = 0;
+  // kCaptureUnsupported if a capture that this thread began forbids it to call
+  // cudaMalloc and cudaFree. As those calls do, this ruins that capture.
+  virtual Status RefuseInOwnCapture(int device) = 0;
+
   // Events, without timing. `device` is the event's, except in WaitEvent,
   // where it is the stream's. QueryEvent gives kSuccess or kNotReady.
   virtual Status CreateEvent(int device, EventHandle* event) = 0;
@@ -145,6 +161,7 @@ class CUCACHE_API Driver {
 
   // Tells memory checkers, through NVTX, that a range is a pool's, and which
   // blocks inside it are live. A block names the start of its heap.
+  virtual bool CanAnnounce() const { return true; }
   virtual void AnnounceHeap(void* /*heap*/, std::size_t /*bytes*/) {}
   virtual void RetractHeap(void* /*heap*/) {}
   virtual void AnnounceBlock(void* /*heap*/, void* /*block*/,

@@ -7,45 +7,20 @@
 #include <memory>
 #include <new>
 #include <string>
-#include <string_view>
 
 #include "cucache/allocator.h"
 
 namespace cucache {
 
-// What such a free does about work that may still be using the block.
-enum class FreeMode {
-  // Waits for the block's device, as cudaFree does. The default.
-  kWait,
-  // Returns at once, and holds the block back until a wait for the whole device
-  // has covered it. The memory is safe on every stream.
-  kDeferred,
-  // Is ordered, like the allocations, on the thread's default stream, as
-  // cucache::Free is. That is safe only if work on any other stream has
-  // finished with a block by the time it is freed, and is ordered after the
-  // default stream before it first touches one.
-  kAsync,
-};
-
-// "wait", "deferred" or "async", and back. The second throws InvalidArgument.
-CUCACHE_API const char* Name(FreeMode mode);
-CUCACHE_API FreeMode ParseFreeMode(std::string_view text);
-
-// Sets the mode for the whole process, in place of CUCACHE_FREE_MODE. Blocks
-// may be live.
-CUCACHE_API void SetFreeMode(FreeMode mode);
-// True, or CUCACHE_ASYNC_FREE=1, is kAsync; false is the default.
-CUCACHE_API void SetAsyncFree(bool on);
-
-// The mode, and the stream argument that has its effect: Synchronous(),
-// Deferred() or none. Both throw InvalidArgument for a bad variable.
-CUCACHE_API FreeMode GetFreeMode();
+// The stream argument that has the free mode's effect on such a call:
+// Synchronous() by default, or else Deferred() or ThreadDefault(). Throws
+// InvalidArgument for a bad CUCACHE_FREE_MODE.
 CUCACHE_API StreamRef DropInOrder();
 
-// Says that work on `device` may use the memory of `peer`, as it may after
-// cudaDeviceEnablePeerAccess. From then on a synchronous or deferred free of
-// that memory covers `device` too, as cudaFree does, in every allocator. Throws
-// InvalidArgument for a negative device.
+// Says that work on `device` may use the memory of `peer` with no peer access
+// enabled, as cudaMemcpyPeerAsync can. From then on a free of that memory that
+// names no stream covers `device` too. Throws InvalidArgument for a negative
+// device.
 CUCACHE_API void NotePeerAccess(int device, int peer);
 
 // OutOfMemory as Thrust and cuda::mr expect it. One class cannot be both: it

@@ -22,8 +22,8 @@ class OpenScope;
 //
 // A block that was allocated in one of its captures, and has been freed, may
 // serve any later one. So launching one graph overwrites what the others have
-// left in such memory. The memory is kept until the pool and all its scopes
-// have gone. A pool must not outlive its allocator.
+// left in such memory. The memory is kept until the pool, its scopes and
+// their graphs have gone. A pool must not outlive its allocator.
 class CUCACHE_API GraphPool {
  public:
   GraphPool();
@@ -37,19 +37,19 @@ class CUCACHE_API GraphPool {
   std::shared_ptr<detail::GraphLease> lease_;
 };
 
-// Keeps the addresses that a CUDA graph has baked in.
+// Announces a capture, which an allocator would otherwise learn of only from a
+// call on the capturing stream.
 //
 //   cucache::GraphScope scope;
 //   cudaStreamBeginCapture(...);  ... Malloc, launch, Free ...
 //   cudaStreamEndCapture(...);
 //   scope.Close();
-//   ... launch the graph, as often as you like ...
-//   scope.Release();  // or let the destructor
 //
-// While the scope is open, it takes every block that the opening thread
-// allocates or frees, and every block that any thread allocates, frees or
-// records on a capturing stream. Meanwhile no allocator does anything that
-// could ruin a capture. A scope must not outlive its allocator.
+// The capture can then reuse what its stream freed before, and no allocator
+// does anything on the current device that could ruin it. While the scope is
+// open, it keeps every block that its thread allocates or frees. Its destructor
+// leaves them to the graphs that its thread's calls were seen to be capturing.
+// A scope must not outlive its allocator.
 class CUCACHE_API GraphScope {
  public:
   GraphScope();
@@ -63,8 +63,8 @@ class CUCACHE_API GraphScope {
   // The capture has ended: later calls are ordinary ones. The scope's blocks
   // serve no one else, even once freed.
   void Close() noexcept;
-  // The graph will not be launched again. Launches in flight are waited for
-  // before their memory is reused.
+  // A promise that the graph will not be launched again, though it may live on.
+  // Launches in flight are waited for before their memory is reused.
   void Release() noexcept;
 
  private:

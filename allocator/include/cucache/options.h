@@ -38,7 +38,7 @@ struct CUCACHE_API CuAllocatorOptions {
 
   // False sends every call to the driver, for memory checkers.
   bool cache_memory = true;
-  // Makes a Free without a stream wait for the device, as cudaFree does.
+  // Makes this allocator's Free without a stream wait, whatever the free mode.
   bool wait_on_free = false;
   // The device that serves calls without a stream. For the process-wide
   // allocator kFirstDevice means kCurrentDevice.
@@ -66,7 +66,8 @@ struct CUCACHE_API CuAllocatorOptions {
   // text it is `limit` with a percentage. If both are set, the lower holds.
   double limit_share = 0;
   // A promise that each cudaStream_t lives until it is passed to ForgetStream,
-  // and is captured only inside a GraphScope. It then costs what a Stream does.
+  // and that it or a Stream is captured only inside a GraphScope. A cached call
+  // on either then makes no CUDA call.
   bool long_lived_streams = false;
   // Lets `mapped` map memory at several addresses, and so serve a request from
   // free memory that is in pieces.

@@ -92,6 +92,7 @@ class CUCACHE_API Simulator : public Driver {
     kBeginCapture,
     kEndCapture,
     kLaunchGraph,
+    kAttachToCapture,
     kOther,  // Bookkeeping, such as cudaGetLastError. It never fails.
   };
 
@@ -219,6 +220,8 @@ class CUCACHE_API Simulator : public Driver {
   bool HasContext(int device) override;
   Status CheckContext() override;
   Status SynchronizeDevice(int device) override;
+  std::uint64_t ContextId(int device) override;
+  bool PeerReaches(int device, const void* pointer, int peer) override;
   Status Allocate(int device, MemoryKind kind, std::size_t bytes,
                   void** pointer) override;
   Status AllocatePitch(int device, std::size_t row_bytes, std::size_t rows,
@@ -241,6 +244,9 @@ class CUCACHE_API Simulator : public Driver {
   Status QueryCapture(int device, StreamHandle stream,
                       CaptureInfo* info) override;
   Status SynchronizeStream(int device, StreamHandle stream) override;
+  Status AttachToCapture(int device, StreamHandle stream,
+                         std::shared_ptr<void> token) override;
+  Status RefuseInOwnCapture(int device) override;
   Status CreateEvent(int device, EventHandle* event) override;
   Status DestroyEvent(int device, EventHandle event) override;
   Status RecordEvent(int device, EventHandle event,

@@ -14,8 +14,9 @@ namespace detail {
 struct StreamState;
 }
 
-// A stream whose end cucache hears of, so that Malloc and Free on it need no
-// CUDA call. It may be used from any thread, and may outlive its allocator.
+// A stream whose end cucache hears of, so that a cached Malloc only asks
+// whether it is capturing, and Free asks nothing. It may be used from any
+// thread, and may outlive its allocator.
 class CUCACHE_API Stream {
  public:
   // Creates a non-blocking stream on the current device.
@@ -47,11 +48,12 @@ class CUCACHE_API Stream {
 class CUCACHE_API StreamRef {
  public:
   enum class Form {
-    kNone,         // The calling thread's default stream, legacy or per-thread.
-    kStream,       // A cucache::Stream.
-    kRaw,          // A cudaStream_t, default handles included.
-    kSynchronous,  // Any stream: see Synchronous().
-    kDeferred,     // Any stream: see Deferred().
+    kThreadDefault,  // See ThreadDefault().
+    kStream,         // A cucache::Stream.
+    kRaw,            // A cudaStream_t, default handles included.
+    kNone,           // No stream, so the free mode decides.
+    kSynchronous,    // Any stream: see Synchronous().
+    kDeferred,       // Any stream: see Deferred().
   };
 
   constexpr StreamRef() = default;
@@ -61,21 +63,26 @@ class CUCACHE_API StreamRef {
   constexpr StreamRef(StreamHandle raw)  // NOLINT(google-explicit-constructor)
       : pointer_(raw), form_(Form::kRaw) {}
 
+  // The calling thread's default stream, whether that is the legacy or the
+  // per-thread one. It is a promise that the latter is captured only inside a
+  // GraphScope, so a cached call makes no CUDA call.
+  static constexpr StreamRef ThreadDefault() {
+    return StreamRef(Form::kThreadDefault);
+  }
+
   // cudaMalloc's and cudaFree's guarantees: Malloc returns memory that no work
   // is using, and Free waits for the block's device.
   static constexpr StreamRef Synchronous() {
-    StreamRef ref;
-    ref.form_ = Form::kSynchronous;
-    return ref;
+    return StreamRef(Form::kSynchronous);
   }
 
-  // As safe as Synchronous(), but Free does not wait. The block is held back
-  // until a wait for its whole device has covered it: one that the allocator is
-  // told of, or its own, when the pool would otherwise pass memory_factor.
-  static constexpr StreamRef Deferred() {
-    StreamRef ref;
-    ref.form_ = Form::kDeferred;
-    return ref;
+  // As safe as Synchronous(), but Free holds the block back, and waits for the
+  // device only once in many frees.
+  static constexpr StreamRef Deferred() { return StreamRef(Form::kDeferred); }
+
+  // This, or `fallback` if this is no stream.
+  constexpr StreamRef Or(StreamRef fallback) const {
+    return form_ != Form::kNone ? *this : fallback;
   }
 
   constexpr Form form() const { return form_; }
@@ -99,6 +106,8 @@ class CUCACHE_API StreamRef {
   }
 
  private:
+  constexpr explicit StreamRef(Form form) : form_(form) {}
+
   void* pointer_ = nullptr;
   Form form_ = Form::kNone;
 };

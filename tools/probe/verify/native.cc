@@ -25,6 +25,7 @@ cudaStream_t NativeClient::OpenStream() {
       opened.name = cucache::StreamRef::Deferred();
       break;
     case Form::kNone:
+      opened.name = cucache::StreamRef::ThreadDefault();
       break;
   }
   return stream;

@@ -57,8 +57,6 @@ void Player::PlayEvents(std::span<const Event> events) {
       pointer = Allocate(event);
     } else if (event.op == Op::kUse) {
       if (pointer != nullptr) allocator_.RecordStream(pointer, StreamOf(event));
-    } else if (event.stream == kDefaultStream) {
-      allocator_.Free(pointer);
     } else {
       allocator_.Free(pointer, StreamOf(event));
     }
@@ -77,11 +75,6 @@ void* Player::Allocate(const Event& event) try {
          trace_.pools[event.pool].kind, devices_[event.pool], StreamOf(event)},
         &pitch);
   }
-  if (event.stream == kDefaultStream) {
-    return event.rows == 1
-               ? allocator_.Malloc(event.bytes)
-               : allocator_.MallocPitch(event.bytes, event.rows, &pitch);
-  }
   return event.rows == 1 ? allocator_.Malloc(event.bytes, StreamOf(event))
                          : allocator_.MallocPitch(event.bytes, event.rows,
                                                   &pitch, StreamOf(event));
@@ -97,7 +90,7 @@ void* Player::Allocate(const Event& event) try {
 }
 
 StreamRef Player::StreamOf(const Event& event) {
-  if (event.stream == kDefaultStream) return {};
+  if (event.stream == kDefaultStream) return StreamRef::ThreadDefault();
   if (event.stream == kSynchronous) return StreamRef::Synchronous();
   std::optional<Stream>& stream = streams_[event.stream];
   if (!stream) stream.emplace(allocator_, devices_[event.pool]);

@@ -31,8 +31,10 @@ class Placement {
   constexpr Placement() = default;
   // NOLINTBEGIN(google-explicit-constructor)
   constexpr Placement(CuMemoryAllocator& allocator, StreamRef stream = {})
-      : allocator_(&allocator), stream_(stream) {}
-  constexpr Placement(StreamRef stream) : stream_(stream) {}
+      : allocator_(&allocator),
+        stream_(stream.Or(StreamRef::ThreadDefault())) {}
+  constexpr Placement(StreamRef stream)
+      : stream_(stream.Or(StreamRef::ThreadDefault())) {}
   Placement(const Stream& stream) : stream_(stream) {}
   // NOLINTEND(google-explicit-constructor)
 
@@ -41,37 +43,21 @@ class Placement {
   }
   StreamRef stream() const { return stream_; }
 
-  // The allocator's calls, each in the cheapest form that applies.
+  // The allocator's calls.
   void* MallocPitch(std::size_t row_bytes, std::size_t rows,
                     std::size_t* pitch) const {
-    if (stream_.form() != StreamRef::Form::kNone) {
-      return allocator().MallocPitch(row_bytes, rows, pitch, stream_);
-    }
-    return allocator_ != nullptr
-               ? allocator_->MallocPitch(row_bytes, rows, pitch)
-               : cucache::MallocPitch(row_bytes, rows, pitch);
+    return allocator().MallocPitch(row_bytes, rows, pitch, stream_);
   }
   void* Malloc(std::size_t bytes) const {
-    if (stream_.form() != StreamRef::Form::kNone) {
-      return allocator().Malloc(bytes, stream_);
-    }
-    return allocator_ != nullptr ? allocator_->Malloc(bytes)
-                                 : cucache::Malloc(bytes);
+    return allocator().Malloc(bytes, stream_);
   }
   void Free(void* block) const noexcept {
-    if (block == nullptr) return;
-    if (allocator_ == nullptr) {
-      FreeNoThrow(block, stream_);
-    } else if (stream_.form() == StreamRef::Form::kNone) {
-      allocator_->FreeNoThrow(block);
-    } else {
-      allocator_->FreeNoThrow(block, stream_);
-    }
+    if (block != nullptr) allocator().FreeNoThrow(block, stream_);
   }
 
  private:
   CuMemoryAllocator* allocator_ = nullptr;  // Null is the process-wide one.
-  StreamRef stream_;
+  StreamRef stream_ = StreamRef::ThreadDefault();
 };
 
 namespace detail {

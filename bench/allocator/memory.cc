@@ -107,7 +107,7 @@ void MeasureThreaded(State& state, const Entry& entry,
 
 void MeasureJittered(State& state, const Entry& entry,
                      const Workload& workload) {
-  FindHeld(state, entry, Jittered(workload, 1));
+  FindHeld(state, entry, Jittered(workload, 1, 0));
 }
 
 }  // namespace

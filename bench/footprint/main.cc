@@ -25,6 +25,7 @@ their members, a trace, or a folder of traces. OPTION is one of the allocator's.
   --smallest     search for the smallest device, which takes about 7 passes
   --passes=N     repeat each load, with one small block live throughout
   --jitter       move each distinct size by up to 10%, afresh in each pass
+  --step         model the step time of the last pass
   --copies=N     add N copies of each trace, resized by 0.7 to 1.4
   --seeds=N      generate and jitter with seeds 1 to N
   --device=SIZE  the simulated device (default: 80GiB, or more for a big trace)
@@ -42,6 +43,8 @@ Columns:
                          second half of the only one
   worst_ms               the priced driver calls of the worst single call
   last_*                 the same as above, for the last pass
+  last_step              its modelled time over a costless allocator's, with
+                         sized kernels and without the allocator's host time
 Means are geometric for ratios and `calls`, and otherwise arithmetic.
 )";
 
@@ -85,6 +88,8 @@ void Choose(const std::string& word, Choices& choices) {
     choices.smallest = true;
   } else if (word == "--jitter") {
     choices.jitter = true;
+  } else if (word == "--step") {
+    choices.trial.models_step = true;
   } else if (word == "--csv") {
     choices.csv = true;
   } else if (name == "--way") {

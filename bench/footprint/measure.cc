@@ -7,6 +7,7 @@
 #include "bench/workloads/crew.h"
 #include "bench/workloads/forms.h"
 #include "bench/workloads/smallest_device.h"
+#include "bench/workloads/step_model.h"
 #include "cucache/allocator.h"
 
 namespace bench {
@@ -58,6 +59,8 @@ class Rig {
 
   void KeepOneBlock() { allocator_.Allocate({256, 1, 0, kind_, -1, refs_[0]}); }
 
+  void StartModellingStep() { step_.emplace(kSizedKernel); }
+
   bool Completes(const Workload& pass) {
     const auto replay = [&](std::span<const Op> ops) -> std::size_t {
       return std::ranges::find_if(ops, [&](const Op& op) { return !Do(op); }) -
@@ -85,6 +88,7 @@ class Rig {
         warm.size() - std::ranges::count(warm, 0U, &Op::rows);
     figures.warm_ns_a_block =
         (end - cold).priced_ns() / std::max<std::size_t>(warm_blocks, 1);
+    if (step_) figures.step = step_->Ratio();
     PassFigures& last = figures.last;
     last.live_bytes = std::max(last.live_bytes, pass.peak_live_bytes);
     last.plain_bytes = PeakPlainBytes(pass);
@@ -127,9 +131,11 @@ class Rig {
     return false;
   }
 
-  // Adding up the costs is slow, so it is done only when memory has moved.
+  // Adding up the costs is slow, so it is done only when it is needed.
   void Watch(const Op& op, Figures& figures) {
+    const CallCosts before = step_ ? Costs() : CallCosts();
     figures.failures += !Do(op);
+    if (step_) step_->Add(op, 0, Costs() - before);
     const std::uint64_t calls = device_->DriverCalls();
     if (std::exchange(driver_calls_, calls) == calls) return;
     const double ns = device_->Costs().memory_ns;
@@ -147,6 +153,7 @@ class Rig {
   std::vector<StreamRef> refs_;  // By Op::stream.
   std::vector<void*> blocks_;    // By Op::slot.
   std::optional<BusyDevice> busy_;
+  std::optional<StepModel> step_;
   std::uint64_t driver_calls_ = 0;
   double memory_ns_ = 0;
   Crew crew_;
@@ -155,7 +162,7 @@ class Rig {
 Workload NthPass(const Workload& workload, const Trial& trial, std::size_t n) {
   Workload pass = trial.passes > 1 ? Closed(workload) : workload;
   if (!trial.jitter_seed) return pass;
-  return Jittered(std::move(pass), (*trial.jitter_seed << 32) + n);
+  return Jittered(std::move(pass), *trial.jitter_seed, n);
 }
 
 }  // namespace
@@ -166,6 +173,7 @@ Figures Measure(const Workload& workload, const Trial& trial) {
   Figures figures;
   for (std::size_t n = 0; n < trial.passes; ++n) {
     const Workload pass = NthPass(workload, trial, n);
+    if (trial.models_step && n + 1 == trial.passes) rig.StartModellingStep();
     rig.Play(pass, trial.passes > 1 ? 0 : pass.ops.size() / 2, figures);
     if (n == 0) figures.first = figures.last;
   }

@@ -23,6 +23,7 @@ struct Trial {
   // With several, one small block stays live throughout.
   std::size_t passes = 1;
   std::optional<std::uint64_t> jitter_seed;  // Sizes move afresh in each pass.
+  bool models_step = false;
 };
 
 struct PassFigures {
@@ -42,6 +43,7 @@ struct Figures {
   // Priced, in the last pass, or in the second half of the only one.
   double warm_ns_a_block = 0;
   double worst_call_ns = 0;  // The price of its calls that moved memory.
+  double step = 0;  // Of the last pass, with sized kernels and no host time.
 };
 
 // Throws if the simulator saw a block handed out while it was in use.

@@ -20,7 +20,7 @@ constexpr Column kColumns[] = {
     {"vs_stock", 3, true},   {"failures", 0, false}, {"calls", 0, true},
     {"stalls", 0, false},    {"waits", 2, false},    {"warm_ns", 1, false},
     {"worst_ms", 2, false},  {"last_held", 3, true}, {"last_calls", 1, false},
-    {"last_waits", 2, false}};
+    {"last_waits", 2, false}, {"last_step", 3, true}};
 constexpr int kLabelWidth = 34;
 constexpr int kCellWidth = 10;
 
@@ -54,7 +54,7 @@ void Table::Add(const Row& row) {
                    WaitsPer100Frees(first), row.figures.warm_ns_a_block,
                    row.figures.worst_call_ns / 1e6,
                    Ratio(last.held_bytes, last.live_bytes), last.driver_calls,
-                   WaitsPer100Frees(last)});
+                   WaitsPer100Frees(last), Ratio(row.figures.step, 1)});
   Print(row.load, rows_.back());
 }
 

@@ -91,8 +91,8 @@ Workload Resized(Workload workload, double factor) {
   return Rescaled(std::move(workload), [=] { return factor; });
 }
 
-Workload Jittered(Workload workload, std::uint64_t seed) {
-  Dice dice(seed);
+Workload Jittered(Workload workload, std::uint64_t seed, std::size_t pass) {
+  Dice dice((seed << 32) + pass);
   return Rescaled(std::move(workload),
                   [&] { return dice.Uniform(1 - kJitter, 1 + kJitter); });
 }

@@ -13,7 +13,7 @@ Workload Backward(Workload workload);
 Workload Pooled(Workload workload);
 // Every size is multiplied by `factor`.
 Workload Resized(Workload workload, double factor);
-// Each distinct size moves by up to 10%.
-Workload Jittered(Workload workload, std::uint64_t seed);
+// Each distinct size moves by up to 10%, afresh for each seed and pass.
+Workload Jittered(Workload workload, std::uint64_t seed, std::size_t pass);
 
 }  // namespace bench

@@ -84,7 +84,7 @@ Workload LoadWorkload(const std::string& path, std::size_t max_ops) {
   for (const trace::Event& event : from.events) {
     if (workload.ops.size() == max_ops) break;
     if (event.pool != pool || event.live_bytes() == 0 ||
-        event.op == trace::Op::kUse) {
+        (event.op != trace::Op::kAlloc && event.op != trace::Op::kFree)) {
       continue;
     }
     if (workload.turns.empty() || event.thread != thread) {

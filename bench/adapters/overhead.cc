@@ -180,8 +180,8 @@ int main(int argc, char** argv) {
     std::size_t pitch = 0;
     cucache::Free(cucache::MallocPitch(kBytes, kRows, &pitch));
   });
-  Compare("no_wait/cub", false, native, CubPair(cub, nullptr));
-  Compare("no_wait/kaldi", false, native, [] {
+  Compare("no_wait/cub", true, native, CubPair(cub, nullptr));
+  Compare("no_wait/kaldi", true, native, [] {
     kaldi::g_cuda_allocator.Free(kaldi::g_cuda_allocator.Malloc(kBytes));
   });
   AddOnStream(cub, stream.handle());

@@ -1,8 +1,9 @@
 // An allocator as the benchmarks see it. A peer's module needs only this file.
 #pragma once
 
+#include <cuda_runtime_api.h>
+
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -13,6 +14,12 @@
 #include "bench/workloads/workload.h"
 
 namespace bench {
+
+// What a program knows before it starts.
+struct Setting {
+  std::span<const cudaStream_t> streams;  // They outlive the contestant.
+  std::size_t peak_live_bytes = 0;
+};
 
 // It is empty when made, and must have no live block when destroyed.
 class Contestant {
@@ -26,23 +33,30 @@ class Contestant {
 };
 
 // The loops that every contestant shares, with its calls inlined in them.
-// `Allocator` has Malloc(bytes) and Free(pointer, bytes), names the exception
-// Exhausted, and may have MallocPitch(row_bytes, rows).
+// `Allocator` is made from a Setting, has Malloc(bytes, stream) and
+// Free(pointer, bytes, stream), and names the exception Exhausted. It may have
+// MallocPitch(row_bytes, rows, stream), and Name(cudaStream_t) if it takes its
+// streams as another type.
 template <typename Allocator>
 class Loops final : public Contestant {
  public:
   template <typename... Arguments>
-  explicit Loops(Arguments&&... arguments)
-      : allocator_(std::forward<Arguments>(arguments)...) {}
+  explicit Loops(const Setting& setting, Arguments&&... arguments)
+      : allocator_(setting, std::forward<Arguments>(arguments)...) {
+    for (const cudaStream_t stream : setting.streams) {
+      streams_.push_back(Name(allocator_, stream));
+    }
+  }
 
   std::size_t Replay(std::span<const Op> ops, void** slots) override {
+    const Stream* const streams = streams_.data();
     auto op = ops.begin();
     try {
       for (; op != ops.end(); ++op) {
         if (op->rows == 0) {
-          allocator_.Free(slots[op->slot], op->bytes);
+          allocator_.Free(slots[op->slot], op->bytes, streams[op->stream]);
         } else {
-          slots[op->slot] = Allocate(*op);
+          slots[op->slot] = Allocate(*op, streams[op->stream]);
         }
       }
     } catch (const typename Allocator::Exhausted&) {
@@ -52,31 +66,47 @@ class Loops final : public Contestant {
   }
 
   void Pairs(std::size_t bytes, std::size_t count) override {
-    while (count-- > 0) allocator_.Free(allocator_.Malloc(bytes), bytes);
+    const Stream stream = streams_[0];
+    while (count-- > 0) {
+      allocator_.Free(allocator_.Malloc(bytes, stream), bytes, stream);
+    }
   }
 
   Allocator& allocator() { return allocator_; }
 
  private:
-  void* Allocate(const Op& op) {
-    if constexpr (requires { &Allocator::MallocPitch; }) {
-      if (op.rows > 1) return allocator_.MallocPitch(op.row_bytes, op.rows);
+  static auto Name(Allocator& allocator, cudaStream_t stream) {
+    if constexpr (requires { &Allocator::Name; }) {
+      return allocator.Name(stream);
+    } else {
+      return stream;
     }
-    return allocator_.Malloc(op.bytes);
+  }
+  using Stream = decltype(Name(std::declval<Allocator&>(), nullptr));
+
+  void* Allocate(const Op& op, const Stream& stream) {
+    if constexpr (requires { &Allocator::MallocPitch; }) {
+      if (op.rows > 1) {
+        return allocator_.MallocPitch(op.row_bytes, op.rows, stream);
+      }
+    }
+    return allocator_.Malloc(op.bytes, stream);
   }
 
   Allocator allocator_;
+  std::vector<Stream> streams_;
 };
 
 struct Entry {
   std::string name;
-  std::function<std::unique_ptr<Contestant>()> make;
+  std::function<std::unique_ptr<Contestant>(const Setting&)> make;
 };
 
 template <typename Allocator, typename... Arguments>
 Entry Enter(std::string name, Arguments... arguments) {
-  return {std::move(name),
-          [=] { return std::make_unique<Loops<Allocator>>(arguments...); }};
+  return {std::move(name), [=](const Setting& setting) {
+            return std::make_unique<Loops<Allocator>>(setting, arguments...);
+          }};
 }
 
 }  // namespace bench

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "bench/allocator/benchmarks.h"
+#include "bench/allocator/built_in_peers.h"
 #include "bench/allocator/ways_in.h"
 
 namespace bench {
@@ -12,23 +13,24 @@ namespace {
 void EnterCucache(std::vector<Entry>& entries) {
   using cucache::FreeMode;
   using enum cucache::Source;
-  const cucache::CuAllocatorOptions plain = Cucache::Options();
-  cucache::CuAllocatorOptions tight = Cucache::Options(kMapped);
-  tight.memory_factor = 1.02;
+  using enum CucacheOnStreams::Naming;
+  const cucache::CuAllocatorOptions plain = DefaultOptions();
   cucache::CuAllocatorOptions promised = plain;
   promised.long_lived_streams = true;
+  cucache::CuAllocatorOptions overlap = promised;  // As it runs in PyTorch.
+  overlap.prefer = cucache::Prefer::kOverlap;
   entries.insert(
       entries.end(),
-      {Enter<Cucache>("cucache-segments", plain),
-       Enter<Cucache>("cucache-mapped", Cucache::Options(kMapped)),
-       Enter<Cucache>("cucache-mapped-1.02", tight),
-       Enter<Cucache>("cucache-direct", Cucache::Options(kDirect)),
-       Enter<CucacheOn<cucache::Stream>>("cucache-via-Stream", plain),
-       Enter<CucacheOn<RawStream>>("cucache-via-raw", plain),
-       Enter<CucacheOn<RawStream>>("cucache-via-raw-promised", promised),
-       Enter<CucacheFromC>("cucache-via-c-wait", FreeMode::kWait),
-       Enter<CucacheFromC>("cucache-via-c-deferred", FreeMode::kDeferred),
-       Enter<CucacheFromC>("cucache-via-c-async", FreeMode::kAsync)});
+      {EnterOnStream("cucache-Stream", plain),
+       Enter<CucacheOnStreams>("cucache-legacy", kLegacy, plain),
+       Enter<CucacheOnStreams>("cucache-raw", kRaw, plain),
+       Enter<CucacheOnStreams>("cucache-raw-promised", kRaw, promised),
+       Enter<CucacheStreamless>("cucache-streamless"),
+       Enter<CucacheDropIn>("cucache-drop-in", FreeMode::kDefault),
+       Enter<CucacheDropIn>("cucache-drop-in-deferred", FreeMode::kDeferred),
+       EnterOnStream("cucache-mapped", DefaultOptions(kMapped)),
+       Enter<CucacheOnStreams>("cucache-overlap", kRaw, overlap),
+       EnterOnStream("cucache-direct", DefaultOptions(kDirect))});
 }
 
 void EnterModule(const std::string& path, std::vector<Entry>& entries) {

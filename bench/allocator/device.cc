@@ -24,6 +24,18 @@ std::string FindDeviceName() {
   return properties.name;
 }
 
+// The part of the priced time that goes on events. Work on an idle device has
+// always finished.
+double EventsNs(const cucache::Simulator& device) {
+  using enum cucache::Simulator::Call;
+  const cucache::Prices& prices = ChosenPrices();
+  return 1000 * (device.Calls(kCreateEvent) * prices.create_event +
+                 device.Calls(kDestroyEvent) * prices.destroy_event +
+                 device.Calls(kRecordEvent) * prices.record_event +
+                 device.Calls(kQueryEvent) * prices.query_finished +
+                 device.Calls(kWaitEvent) * prices.wait_event);
+}
+
 }  // namespace
 
 void Fail(cudaError_t error) {
@@ -47,14 +59,23 @@ const cucache::Prices& ChosenPrices() {
   return prices;
 }
 
-void ResetDevice(std::size_t capacity, int devices) {
+void ResetDevice(std::size_t capacity, int devices, bool checked) {
   if (Simulated()) {
     standin::Reset({.devices = devices,
                     .capacity = capacity,
-                    .checked = false,
+                    .checked = checked,
+                    .junk_bytes = 0,
+                    .release_waits = true,
                     .prices = ChosenPrices()});
   }
   Check(cudaSetDevice(0));
+}
+
+std::size_t FreeBytes() {
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  Check(cudaMemGetInfo(&free_bytes, &total_bytes));
+  return free_bytes;
 }
 
 void StockAddresses() {
@@ -86,6 +107,7 @@ CallCounter::CallCounter() {
   const cucache::Simulator& device = standin::Device();
   calls_ = device.TotalCalls();
   driver_calls_ = device.DriverCalls();
+  events_ns_ = EventsNs(device);
   costs_ = device.Costs();
 }
 
@@ -98,6 +120,7 @@ void CallCounter::Report(benchmark::State& state, double ops) const {
   state.counters["driver_calls"] = device.DriverCalls() - driver_calls_;
   state.counters["memory_calls_ns/op"] = costs.memory_ns / ops;
   state.counters["other_calls_ns/op"] = costs.other_ns / ops;
+  state.counters["event_calls_ns/op"] = (EventsNs(device) - events_ns_) / ops;
   state.counters["stalls/1000op"] = 1000.0 * costs.stalls() / ops;
   state.counters["waits"] = costs.host_waits;
 }
@@ -123,6 +146,10 @@ void ReportTime(benchmark::State& state, double ops) {
   using benchmark::Counter;
   state.counters["time/op"] =
       Counter(ops, Counter::kIsIterationInvariantRate | Counter::kInvert);
+}
+
+void ReportHeld(benchmark::State& state, std::size_t held, std::size_t live) {
+  state.counters["held/live"] = static_cast<double>(held) / live;
 }
 
 }  // namespace bench

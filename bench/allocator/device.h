@@ -27,9 +27,12 @@ bool Simulated();
 const std::string& DeviceName();
 // The published prices, or those that the environment asks for.
 const cucache::Prices& ChosenPrices();
-// Gives the stand-in fresh devices whose calls return at once. A GPU stays as
-// it is. No allocator may hold memory.
-void ResetDevice(std::size_t capacity = kDefaultCapacity, int devices = 1);
+// Gives the stand-in fresh devices, whose calls return at once unless they are
+// `checked`. A GPU stays as it is. No allocator may hold memory.
+void ResetDevice(std::size_t capacity = kDefaultCapacity, int devices = 1,
+                 bool checked = false);
+
+std::size_t FreeBytes();
 
 // The stand-in recycles a block of a size that it has seen in a few steps, but
 // forgets those sizes whenever it runs short of addresses. This gives it
@@ -62,6 +65,7 @@ class CallCounter {
  private:
   std::uint64_t calls_ = 0;
   std::uint64_t driver_calls_ = 0;
+  double events_ns_ = 0;
   cucache::CallCosts costs_;
 };
 
@@ -73,5 +77,6 @@ bool AnyFailed();
 
 // Reports the time for one operation, where an iteration has `ops` of them.
 void ReportTime(benchmark::State& state, double ops);
+void ReportHeld(benchmark::State& state, std::size_t held, std::size_t live);
 
 }  // namespace bench

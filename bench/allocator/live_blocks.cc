@@ -3,9 +3,9 @@
 
 #include <random>
 
-#include "bench/allocator/allocators.h"
 #include "bench/allocator/benchmarks.h"
 #include "bench/allocator/pass.h"
+#include "bench/allocator/ways_in.h"
 
 namespace bench {
 namespace {
@@ -46,13 +46,13 @@ double HeapBytes() {
 void TimeChurn(State& state, cucache::Source source, std::size_t blocks,
                std::size_t window) {
   const Workload workload = Churn(blocks, window);
-  Pass pass(Enter<Cucache>("", Cucache::Options(source)), workload);
+  Pass pass(EnterOnStream("", DefaultOptions(source)), workload);
   const double heap_before = HeapBytes();
   pass.MustAdvance(blocks + kChurnOps);
   for ([[maybe_unused]] auto iteration : state) pass.MustAdvance();
   state.counters["heap/block"] = (HeapBytes() - heap_before) / blocks;
-  Cucache& cucache =
-      static_cast<Loops<Cucache>&>(pass.contestant()).allocator();
+  auto& cucache =
+      static_cast<Loops<CucacheOnStreams>&>(pass.contestant()).allocator();
   state.counters["bookkeeping/block"] =
       static_cast<double>(cucache.get().GetStats().bookkeeping_bytes) / blocks;
   ReportTime(state, kChurnOps);

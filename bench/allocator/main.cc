@@ -24,6 +24,8 @@ void PrintUsage() {
       "  --capacity=N   the simulated device's size (default: 80GiB, or 4\n"
       "                 times the trace's peak if that is more)\n"
       "  --peer=MODULE  add the contestants in a module built by tools/race\n"
+      "  --rival        only print cudaMallocAsync's memory and time, and "
+      "ours\n"
       "Google Benchmark's flags also apply, --benchmark_filter=REGEX above "
       "all.");
 }
@@ -33,6 +35,7 @@ struct Arguments {
   std::vector<std::string> peers;
   std::size_t max_ops = SIZE_MAX;
   std::optional<std::size_t> capacity;
+  bool rival = false;
 };
 
 Arguments Parse(std::span<char*> words) {
@@ -50,6 +53,8 @@ Arguments Parse(std::span<char*> words) {
           arguments.max_ops == 0) {
         throw std::runtime_error("--max_ops needs a number above 0");
       }
+    } else if (word == "--rival") {
+      arguments.rival = true;
     } else if (word.starts_with('-')) {
       throw std::runtime_error("unknown flag " + std::string(word) +
                                "; try --help");
@@ -105,9 +110,16 @@ int Main(const Arguments& arguments) {
                      2));
   ResetDevice();
   const std::vector<Workload> workloads = LoadWorkloads(arguments);
+  if (arguments.rival) {
+    PrintRivalry(workloads);
+    return 0;
+  }
   const std::vector<Entry> entries = Contestants(arguments.peers);
   AddTimes(entries, workloads);
-  if (Simulated()) AddMemory(entries, workloads);
+  if (Simulated()) {
+    AddMemory(entries, workloads);
+    AddIrregular(entries, workloads, arguments.max_ops);
+  }
   AddStreams();
   AddLiveBlocks();
   AddRecording(workloads);

@@ -1,5 +1,5 @@
-// The untimed part of the race: how small a device will do, and how threads,
-// shifting sizes and a nearly full device change what an allocator holds.
+// The untimed part of the race: how small a device will do, and how threads
+// and a nearly full device change what an allocator holds.
 #include <algorithm>
 #include <functional>
 
@@ -7,6 +7,7 @@
 #include "bench/allocator/device.h"
 #include "bench/allocator/pass.h"
 #include "bench/workloads/forms.h"
+#include "bench/workloads/smallest_device.h"
 #include "tools/standin/standin.h"
 
 namespace bench {
@@ -40,42 +41,22 @@ bool Fits(const Entry& entry, const Workload& workload, std::size_t capacity) {
                      [](Pass& pass) { return pass.Advance(); });
 }
 
-// Bisects to 0.5%. Success need not be monotonic in the capacity, so the result
-// is one that was seen to fit, with one that did not just below it.
-std::size_t MinCapacity(const Entry& entry, const Workload& workload) {
-  const auto fits =
-      std::bind_front(Fits, std::cref(entry), std::cref(workload));
-  std::size_t low = workload.peak_live_bytes - 1;
-  std::size_t high = workload.peak_live_bytes + workload.peak_live_bytes / 4;
-  if (!fits(high)) {
-    low = high;
-    ResetDevice(workload.capacity);
-    Pass(entry, workload).MustAdvance();
-    high = std::max(standin::Device().PeakHeldBytes(), low + 1);
-    while (!fits(high)) low = std::exchange(high, 2 * high);
-  }
-  while (high - low > low / 200) {
-    const std::size_t middle = low + (high - low) / 2;
-    (fits(middle) ? high : low) = middle;
-  }
-  return high;
-}
-
 void FindCapacity(State& state, const Entry& entry, const Workload& workload) {
+  const std::size_t capacity = SmallestDevice(
+      workload.peak_live_bytes,
+      std::bind_front(Fits, std::cref(entry), std::cref(workload)));
+  if (capacity == 0) return;
   state.counters["min_capacity/live"] =
-      static_cast<double>(MinCapacity(entry, workload)) /
-      workload.peak_live_bytes;
+      static_cast<double>(capacity) / workload.peak_live_bytes;
 }
 
 void FindHeld(State& state, const Entry& entry, const Workload& workload) {
   ResetDevice(workload.capacity);
-  const CallCounter calls;
   Pass pass(entry, workload);
   pass.MustAdvance();
-  calls.Report(state, workload.ops.size());
-  state.counters["held/live"] =
-      static_cast<double>(standin::Device().PeakHeldBytes()) /
-      workload.peak_live_bytes;
+  pass.calls().Report(state, workload.ops.size());
+  ReportHeld(state, standin::Device().PeakHeldBytes(),
+             workload.peak_live_bytes);
 }
 
 // Reports the calls of the last pass, or nothing if any pass ran out of memory.
@@ -85,6 +66,7 @@ void CountWhenNearlyFull(State& state, const Entry& entry,
   const auto capacity =
       static_cast<std::size_t>(kNearlyFullDevice * closed.peak_live_bytes);
   TryOnDevice(entry, closed, capacity, [&](Pass& pass) {
+    if (!pass.KeepOneBlock()) return false;
     for (int i = 1; i < kNearlyFullPasses; ++i) {
       if (!pass.Advance()) return false;
       pass.Rewind();
@@ -105,11 +87,6 @@ void MeasureThreaded(State& state, const Entry& entry,
   state.counters["turns"] = threaded.turns.size();
 }
 
-void MeasureJittered(State& state, const Entry& entry,
-                     const Workload& workload) {
-  FindHeld(state, entry, Jittered(workload, 1, 0));
-}
-
 }  // namespace
 
 void AddMemory(const std::vector<Entry>& entries,
@@ -120,8 +97,7 @@ void AddMemory(const std::vector<Entry>& entries,
       {"nearly-full", CountWhenNearlyFull},
       {"touched", MeasureThreaded<Touched>},
       {"backward", MeasureThreaded<Backward>},
-      {"pool", MeasureThreaded<Pooled>},
-      {"jitter", MeasureJittered}};
+      {"pool", MeasureThreaded<Pooled>}};
   for (const auto& family : families) {
     for (const Workload& workload : workloads) {
       for (const Entry& entry : entries) {

@@ -6,8 +6,9 @@
 #include <optional>
 #include <thread>
 
-#include "bench/allocator/allocators.h"
 #include "bench/allocator/benchmarks.h"
+#include "bench/allocator/built_in_peers.h"
+#include "bench/allocator/ways_in.h"
 
 namespace bench {
 namespace {
@@ -18,14 +19,25 @@ using Clock = std::chrono::steady_clock;
 // Each of these is one thread's way into a shared allocator.
 
 struct Streamless {
-  using Shared = Cucache;
+  using Shared = CucacheStreamless;
   void* Malloc(std::size_t bytes) { return shared.get().Malloc(bytes); }
   void Free(void* pointer) { shared.get().Free(pointer); }
   Shared& shared;
 };
 
+struct OnLegacyStream {
+  using Shared = CucacheStreamless;
+  void* Malloc(std::size_t bytes) {
+    return shared.get().Malloc(bytes, cucache::LegacyStream());
+  }
+  void Free(void* pointer) {
+    shared.get().Free(pointer, cucache::LegacyStream());
+  }
+  Shared& shared;
+};
+
 struct OnStream {
-  using Shared = Cucache;
+  using Shared = CucacheStreamless;
   void* Malloc(std::size_t bytes) { return shared.get().Malloc(bytes, stream); }
   void Free(void* pointer) { shared.get().Free(pointer, stream); }
   Shared& shared;
@@ -33,7 +45,7 @@ struct OnStream {
 };
 
 struct OnRawStream {
-  using Shared = Cucache;
+  using Shared = CucacheStreamless;
   void* Malloc(std::size_t bytes) {
     return shared.get().Malloc(bytes, stream.get());
   }
@@ -43,14 +55,7 @@ struct OnRawStream {
 };
 
 struct ProcessWide {
-  // The process-wide allocator never dies, so it is emptied instead.
-  struct Shared {
-    Shared() { Restart(); }
-    ~Shared() { Restart(); }
-    static void Restart() {
-      cucache::DefaultAllocator().SetOptions(Cucache::Options());
-    }
-  };
+  using Shared = CucacheDropIn;  // Which empties the process-wide allocator.
   static void* Malloc(std::size_t bytes) { return cucache::Malloc(bytes); }
   static void Free(void* pointer) { cucache::Free(pointer); }
   Shared& shared;
@@ -58,15 +63,15 @@ struct ProcessWide {
 
 struct CubStreamless {
   using Shared = Cub;
-  void* Malloc(std::size_t bytes) { return shared.Malloc(bytes); }
-  void Free(void* pointer) { shared.Free(pointer, 0); }
+  void* Malloc(std::size_t bytes) { return shared.Malloc(bytes, nullptr); }
+  void Free(void* pointer) { shared.Free(pointer, 0, nullptr); }
   Shared& shared;
 };
 
 struct CubOnStream {
   using Shared = Cub;
   void* Malloc(std::size_t bytes) { return shared.Malloc(bytes, stream.get()); }
-  void Free(void* pointer) { shared.Free(pointer, 0); }
+  void Free(void* pointer) { shared.Free(pointer, 0, nullptr); }
   Shared& shared;
   RawStream stream{};
 };
@@ -120,7 +125,7 @@ void Work(typename Form::Shared& shared, Heat& heat) {
 }
 
 std::optional<double> FencesAndWaits(Cub&) { return std::nullopt; }
-std::optional<double> FencesAndWaits(Cucache& shared) {
+std::optional<double> FencesAndWaits(CucacheStreamless& shared) {
   const cucache::CuAllocatorStats stats = shared.get().GetStats();
   return stats.fences + stats.waits;
 }
@@ -142,7 +147,7 @@ void TimeThreads(State& state, int count) {
   for ([[maybe_unused]] auto iteration : state) {
     const Clock::time_point start = Clock::now();
     heat.start.count_down();
-    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
     heat.stop = true;
     heat.stopped.wait();
     state.SetIterationTime(
@@ -175,6 +180,7 @@ void AddThreads(int count, const std::string& name) {
 
 void AddStreams() {
   AddForm<Streamless>("no-stream");
+  AddForm<OnLegacyStream>("legacy-stream");
   AddForm<OnStream>("Stream");
   AddForm<OnRawStream>("raw-stream");
   AddForm<ProcessWide>("process-wide");
@@ -188,6 +194,7 @@ void AddStreams() {
   AddForm<CubOnStream>("cub-stream");
   for (const int count : {2, 8, 64}) {
     AddThreads<Streamless>(count, "no-stream");
+    AddThreads<OnLegacyStream>(count, "legacy-stream");
     AddThreads<OnStream>(count, "Stream");
     AddThreads<OnRawStream>(count, "raw-stream");
     AddThreads<CubStreamless>(count, "cub-no-stream");

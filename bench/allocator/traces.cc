@@ -1,4 +1,5 @@
-// The timed part of the race: traces, from empty and warm, and the hot pair.
+// The timed part of the race: traces, from empty and warm, the step that they
+// would make, and the hot pair.
 #include <unistd.h>
 
 #include <algorithm>
@@ -6,9 +7,11 @@
 #include <optional>
 #include <system_error>
 
-#include "bench/allocator/allocators.h"
 #include "bench/allocator/benchmarks.h"
 #include "bench/allocator/pass.h"
+#include "bench/allocator/ways_in.h"
+#include "bench/workloads/forms.h"
+#include "bench/workloads/step_model.h"
 #include "tools/standin/standin.h"
 
 // tools/race has callgrind count the instructions in each call of this.
@@ -22,45 +25,23 @@ namespace {
 
 using benchmark::State;
 
-constexpr int kWarmPass = 10;
-
-std::size_t FreeBytes() {
-  std::size_t free_bytes = 0;
-  std::size_t total_bytes = 0;
-  Check(cudaMemGetInfo(&free_bytes, &total_bytes));
-  return free_bytes;
-}
-
-// Nothing counts for us on a GPU, so it is asked after every allocation.
-std::size_t PeakHeldOnGpu(Pass& pass, const Workload& workload) {
-  const std::size_t before = FreeBytes();
-  std::size_t least = before;
-  for (const Op& op : workload.ops) {
-    pass.MustAdvance(1);
-    if (op.rows != 0) least = std::min(least, FreeBytes());
-  }
-  return before - least;
-}
-
 // An untimed pass. It also warms the stand-in, whose first sight of each size
 // is slow, so that no contestant is charged for that.
 void Count(State& state, const Entry& entry, const Workload& workload) {
-  const CallCounter calls;  // Some take memory when they are constructed.
   Pass pass(entry, workload);
-  std::size_t held = 0;
   if (Simulated()) {
     pass.MustAdvance();
-    calls.Report(state, workload.ops.size());
-    held = standin::Device().PeakHeldBytes();
-  } else {
-    held = PeakHeldOnGpu(pass, workload);
+    pass.calls().Report(state, workload.ops.size());
+    ReportHeld(state, standin::Device().PeakHeldBytes(),
+               workload.peak_live_bytes);
+  } else if (const auto held = PollPeakHeld(pass, workload)) {
+    ReportHeld(state, *held, workload.peak_live_bytes);
   }
   state.counters["frees"] = std::ranges::count(workload.ops, 0U, &Op::rows);
-  state.counters["held/live"] =
-      static_cast<double>(held) / workload.peak_live_bytes;
 }
 
-void TimeTrace(State& state, const Entry& entry, const Workload& workload) {
+void TimeTrace(State& state, const Entry& entry, const Workload& threaded) {
+  const Workload workload = OnOneThread(threaded);
   ResetDevice(workload.capacity);
   StockAddresses();
   Count(state, entry, workload);
@@ -74,33 +55,55 @@ void TimeTrace(State& state, const Entry& entry, const Workload& workload) {
   ReportTime(state, workload.ops.size());
 }
 
-// The passes before the last are not timed.
+template <bool kJittered>
 void TimeWarm(State& state, const Entry& entry, const Workload& workload) {
   ResetDevice(workload.capacity);
   StockAddresses();
-  const Workload closed = Closed(workload);
-  Pass pass(entry, closed);
-  for (int i = 1; i < kWarmPass; ++i) {
-    pass.MustAdvance();
-    pass.Rewind();
-  }
+  WarmPass warm(entry, workload, kJittered);
+  const std::vector<Op>& ops = warm.workload().ops;
   const CallCounter calls;
-  for ([[maybe_unused]] auto iteration : state) cucache_bench_timed(pass);
-  calls.Report(state, closed.ops.size());
-  ReportTime(state, closed.ops.size());
+  for ([[maybe_unused]] auto iteration : state) {
+    cucache_bench_timed(warm.pass());
+  }
+  calls.Report(state, ops.size());
+  ReportTime(state, ops.size());
   if (!Simulated()) return;
-  state.counters["frees"] = std::ranges::count(closed.ops, 0U, &Op::rows);
-  state.counters["held/live"] =
-      static_cast<double>(standin::Device().PeakHeldBytes()) /
-      closed.peak_live_bytes;
+  state.counters["frees"] = std::ranges::count(ops, 0U, &Op::rows);
+  ReportHeld(state, standin::Device().PeakHeldBytes(), warm.peak_live_bytes());
+}
+
+// Of the pass that jitter/ times.
+void ModelStep(State& state, const Entry& entry, const Workload& workload) {
+  ResetDevice(workload.capacity);
+  StockAddresses();
+  WarmPass warm(entry, workload, true);
+  const cucache::Simulator& device = standin::Device();
+  std::vector<StepModel> models(kKernels.begin(), kKernels.end());
+  for ([[maybe_unused]] auto iteration : state) {
+    cucache::CallCosts before = device.Costs();
+    for (const Op& op : warm.workload().ops) {
+      warm.pass().MustAdvance(1);
+      const cucache::CallCosts after = device.Costs();
+      for (StepModel& model : models) {
+        model.Add(op, warm.host_ns(), after - before);
+      }
+      before = after;
+    }
+  }
+  for (const StepModel& model : models) {
+    state.counters[std::string("step/") + model.kernel().name] = model.Ratio();
+  }
 }
 
 void TimePairs(State& state, const Entry& entry, std::size_t bytes) {
   const std::size_t batch = Simulated() ? 1000 : 10;
-  const std::unique_ptr<Contestant> contestant = entry.make();
-  contestant->Pairs(bytes, batch);
+  Workload empty;
+  empty.peak_live_bytes = bytes;
+  Pass pass(entry, empty);
+  Contestant& contestant = pass.contestant();
+  contestant.Pairs(bytes, batch);
   const CallCounter calls;
-  while (state.KeepRunningBatch(batch)) contestant->Pairs(bytes, batch);
+  while (state.KeepRunningBatch(batch)) contestant.Pairs(bytes, batch);
   calls.Report(state, 2.0 * state.iterations());
   ReportTime(state, 2);
 }
@@ -123,9 +126,9 @@ class ScratchFile {
 
 void TimeRecording(State& state, bool on, const Workload& workload) {
   const ScratchFile file;
-  cucache::CuAllocatorOptions options = Cucache::Options();
+  cucache::CuAllocatorOptions options = DefaultOptions();
   if (on) options.trace = file.path();
-  TimeTrace(state, Enter<Cucache>("", options), workload);
+  TimeTrace(state, EnterOnStream("", options), workload);
   state.counters["file_bytes"] = std::filesystem::file_size(file.path());
 }
 
@@ -144,10 +147,16 @@ void AddTimes(const std::vector<Entry>& entries,
           Add("trace/" + workload.name + "/" + entry.name, [&](State& state) {
             TimeTrace(state, entry, workload);
           })->Unit(benchmark::kMillisecond));
-      ChooseClock(Add("warm/" + workload.name + "/" + entry.name,
-                      [&](State& state) { TimeWarm(state, entry, workload); })
-                      ->Iterations(1)
-                      ->Unit(benchmark::kMillisecond));
+      const auto add_once = [&](const std::string& family, auto measure) {
+        ChooseClock(
+            Add(family + workload.name + "/" + entry.name,
+                [&, measure](State& state) { measure(state, entry, workload); })
+                ->Iterations(1)
+                ->Unit(benchmark::kMillisecond));
+      };
+      add_once("warm/", TimeWarm<false>);
+      add_once("jitter/", TimeWarm<true>);
+      if (Simulated()) add_once("step/", ModelStep);
     }
   }
   for (const std::size_t bytes : {256, 4 << 10, 1 << 20, 1 << 30}) {

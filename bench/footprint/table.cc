@@ -16,10 +16,10 @@ struct Column {
 
 // In the order of Table::Add.
 constexpr Column kColumns[] = {
-    {"held", 3, true},       {"smallest", 3, true},  {"plain", 3, true},
-    {"vs_stock", 3, true},   {"failures", 0, false}, {"calls", 0, true},
-    {"stalls", 0, false},    {"waits", 2, false},    {"warm_ns", 1, false},
-    {"worst_ms", 2, false},  {"last_held", 3, true}, {"last_calls", 1, false},
+    {"held", 3, true},        {"smallest", 3, true},  {"plain", 3, true},
+    {"vs_stock", 3, true},    {"failures", 0, false}, {"calls", 0, true},
+    {"stalls", 0, false},     {"waits", 2, false},    {"warm_ns", 1, false},
+    {"worst_ms", 2, false},   {"last_held", 3, true}, {"last_calls", 1, false},
     {"last_waits", 2, false}, {"last_step", 3, true}};
 constexpr int kLabelWidth = 34;
 constexpr int kCellWidth = 10;

@@ -15,7 +15,8 @@ namespace torch = c10::cuda::CUDACachingAllocator;
 struct PyTorch {
   using Exhausted = c10::OutOfMemoryError;
 
-  explicit PyTorch(bool expandable) {
+  PyTorch(const bench::Setting& setting, bool expandable)
+      : streams(setting.streams) {
     torch::init(1);
     torch::setAllocatorSettings(expandable ? "expandable_segments:True"
                                            : "expandable_segments:False");
@@ -25,17 +26,25 @@ struct PyTorch {
   ~PyTorch() {
     try {
       torch::emptyCache();
-      for (const std::size_t bytes : {512, 2 << 20}) {
-        Free(Malloc(bytes), bytes);
-        torch::emptyCache();
+      for (const cudaStream_t stream : streams) {
+        for (const std::size_t bytes : {512, 2 << 20}) {
+          Free(Malloc(bytes, stream), bytes, stream);
+          torch::emptyCache();
+        }
       }
     } catch (const c10::Error& error) {
       std::fprintf(stderr, "PyTorch: %s\n", error.what_without_backtrace());
     }
   }
 
-  static void* Malloc(std::size_t bytes) { return torch::raw_alloc(bytes); }
-  static void Free(void* pointer, std::size_t) { torch::raw_delete(pointer); }
+  static void* Malloc(std::size_t bytes, cudaStream_t stream) {
+    return torch::raw_alloc_with_stream(bytes, stream);
+  }
+  static void Free(void* pointer, std::size_t, cudaStream_t) {
+    torch::raw_delete(pointer);
+  }
+
+  std::span<const cudaStream_t> streams;
 };
 
 }  // namespace

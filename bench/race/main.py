@@ -1,6 +1,6 @@
 """Races cucache against no cache, CUB and, where installed, PyTorch and RMM.
 
-Prints the tables, and writes race.md, race.json and race.svg.
+Prints the tables, and writes them, their figures as JSON, and race.svg.
 Exit status: 0 done, 1 a contestant failed, 2 bad input or usage.
 """
 
@@ -12,13 +12,15 @@ import re
 from pathlib import Path
 
 from . import manual, plot, tables
-from .measure import PARTS, run_race
+from .figures import Race
+from .measure import PARTS, run_once, run_race
 from .peers import enter_peers
 from .runner import PROGRAM, SOURCE, RaceError, Runner, build, say
 from .scaling import run_scaling
 
 QUICK_OPS = 20_000
-PRINTED = ("race.md", "public.md", "scaling.md")
+RECORDINGS = SOURCE / "bench/traces/pytorch"
+PRINTED = ("race.md", "generated.md", "pytorch.md", "public.md", "scaling.md")
 
 
 def parts(text: str) -> set[str]:
@@ -89,9 +91,13 @@ def parse_arguments() -> argparse.Namespace:
     except re.error as error:
         parser.error(f"--only: {error}")
     if arguments.measure is None:
-        arguments.measure = set(PARTS) - (
-            {"instructions"} if arguments.quick else set()
-        )
+        arguments.measure = set(PARTS)
+        if arguments.quick:
+            arguments.measure -= {"instructions"}
+        if arguments.traces:
+            arguments.measure -= {"generated", "pytorch"}
+    if arguments.gpu:
+        arguments.measure &= {"warm", "jitter"}
     arguments.public = [trace.absolute() for trace in arguments.public]
     for trace in [*arguments.traces, *arguments.public]:
         # It is read once for each kind of figure, so a pipe will not do.
@@ -100,36 +106,47 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def run_races(runner: Runner, arguments: argparse.Namespace) -> dict[str, Race]:
+    """By the name of their files, and of their sections in the manual."""
+    notes = enter_peers(runner, arguments.peers.resolve(), arguments.install_peers)
+    runs = arguments.runs or (3 if arguments.quick or arguments.gpu else 7)
+    races = {"race": run_race(runner, runs, arguments.only, arguments.measure)}
+    races["race"].notes[:0] = notes
+    if "generated" in arguments.measure:
+        races["generated"] = run_once(runner, "generated", arguments.only)
+    if "pytorch" in arguments.measure:
+        recordings = dataclasses.replace(
+            runner,
+            traces=sorted(RECORDINGS.glob("*.csv.gz")),
+            flags=[*runner.flags, "--capacity=80GiB"],
+        )
+        races["pytorch"] = run_once(recordings, "as-recorded", arguments.only)
+    if arguments.public:
+        say("racing on the public traces")
+        public = dataclasses.replace(runner, traces=arguments.public)
+        summarised = arguments.measure & {"warm", "jitter", "capacity"}
+        races["public"] = run_race(public, runs, arguments.only, summarised)
+    for race in races.values() if arguments.quick else []:
+        race.notes.append(f"Each workload is cut to about {QUICK_OPS:,} operations.")
+    return races
+
+
 def measure(
     runner: Runner, arguments: argparse.Namespace
 ) -> tuple[dict[str, str], bool]:
     """Returns the files' contents, and whether every contestant finished."""
-    files, failures = {}, []
-    if not arguments.scaling:
-        notes = enter_peers(runner, arguments.peers.resolve(), arguments.install_peers)
-        if arguments.quick:
-            notes.append(
-                f"Only the first {QUICK_OPS:,} operations of a trace are replayed."
-            )
-        runs = arguments.runs or (3 if arguments.quick or arguments.gpu else 10)
-        result = run_race(runner, runs, arguments.only, arguments.measure)
-        result.notes[:0] = notes
-        failures += result.failures
-        files["race.md"] = tables.markdown(result)
-        files["race.json"] = json.dumps(dataclasses.asdict(result), indent=1) + "\n"
-        files["race.svg"] = plot.svg(result)
-        files["comparison.md"] = manual.comparison(result)
-        if arguments.public:
-            say("racing on the public traces")
-            other = dataclasses.replace(runner, traces=arguments.public)
-            summarised = arguments.measure & {"warm", "capacity"}
-            result = run_race(other, runs, arguments.only, summarised)
-            failures += result.failures
-            files["public.md"] = tables.summary(result)
+    files = {}
+    races = {} if arguments.scaling else run_races(runner, arguments)
+    for name, race in races.items():
+        files[f"{name}.md"] = tables.REPORTS[name](race)
+        files[f"{name}.json"] = json.dumps(dataclasses.asdict(race), indent=1) + "\n"
+    if races:
+        files["race.svg"] = plot.svg(races["race"])
+        files["comparison.md"] = manual.comparison(races["race"])
     if arguments.scaling or arguments.all:
-        runs = arguments.runs or (1 if arguments.quick else 5)
+        runs = arguments.runs or (1 if arguments.quick else 3)
         files["scaling.md"] = run_scaling(runner, runs)
-    return files, not failures
+    return files, not any(race.failures for race in races.values())
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,20 +1,28 @@
 """Puts results into the manual and the README, between their marker comments."""
 
 from .figures import PUBLISHED, Race
-from .markdown import ABSENT, table
+from .markdown import table
 from .runner import SOURCE, RaceError
+from .tables import mean_and_worst
 
-MANUAL = SOURCE / "docs/benchmarks.md"
+MANUAL = SOURCE / "docs/results.md"
 README = SOURCE / "README.md"
 PLOT = SOURCE / "docs/race.svg"
 # Each section's page.
-PAGES = {"race": MANUAL, "public": MANUAL, "scaling": MANUAL, "comparison": README}
+PAGES = {
+    **dict.fromkeys(("race", "generated", "pytorch", "public", "scaling"), MANUAL),
+    "comparison": README,
+}
 
 README_ROWS = {
-    "cucache-segments": "**cucache**",
-    "cucache-mapped": "**cucache**, `CUCACHE_SOURCE=mapped`",
-    "cucache-via-c-deferred": "**cucache** in place of `cudaFree`, deferred",
-    "rmm-pool": "RMM's pool",
+    "cucache-Stream": "**cucache** on a named stream",
+    "cucache-mapped": "The same with `CUCACHE_SOURCE=mapped`",
+    "cucache-streamless": "**cucache** with no stream, safe on every stream",
+    "cucache-drop-in": "**cucache** in place of `cudaFree`, which waits",
+    "no-cache": "Plain `cudaMalloc` and `cudaFree`",
+    "rmm-pool": "RMM's pool, starting empty",
+    "rmm-pool-sized": "RMM's pool, sized beforehand",
+    "rmm-binning-sized": "RMM's bins over that pool",
     "pytorch": "PyTorch",
     "pytorch-expandable": "PyTorch, expandable segments",
     "cub": "CUB",
@@ -27,23 +35,17 @@ def comparison(race: Race) -> str:
     """The README's table."""
     time = "Priced ns" if race.device == "simulated" else "ns"
     columns = {
-        f"{time} per operation, first pass": (race.time_figure(), ",.0f"),
-        f"{time}, warm": (race.time_figure("warm_"), ",.0f"),
-        "Peak held ÷ live": ("held_ratio", ".3f"),
-        "The same, backward on a second thread": ("backward_held_ratio", ".3f"),
-        "Smallest device ÷ live": ("min_capacity_ratio", ".3f"),
-        "Driver calls": ("driver_calls", ",.0f"),
+        f"{time} per call, first pass": (race.time_figure(), ",.0f"),
+        f"{time}, warm with jittered sizes": (race.time_figure("jitter_"), ",.0f"),
+        "Modelled step ÷ a costless allocator's": ("step_sized_ratio", ".3f"),
+        "Peak held ÷ live": ("held_ratio", ".2f"),
+        "Smallest device ÷ live": ("min_capacity_ratio", ".2f"),
     }
+    cells = [mean_and_worst(race, *column) for column in columns.values()]
     rows = [
-        [
-            title,
-            *(
-                format(means[figure], form) if figure in means else ABSENT
-                for figure, form in columns.values()
-            ),
-        ]
+        [title, *(cell(name) for cell in cells)]
         for name, title in README_ROWS.items()
-        if (means := race.means.get(name))
+        if race.means.get(name)
     ]
     return table(["Allocator", *columns], rows) + "\n"
 

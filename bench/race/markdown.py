@@ -18,10 +18,6 @@ def paragraph(*sentences: str) -> str:
     return textwrap.fill(text, 120, break_on_hyphens=False, break_long_words=False)
 
 
-def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
-
-
 def table(head: Sequence[str], rows: Iterable[Sequence[str]], names: int = 1) -> str:
     """The first `names` columns are text, and the rest are numbers."""
     rule = ["---"] * names + ["---:"] * (len(head) - names)
@@ -36,6 +32,7 @@ def label(device: str, host: str, runs: int, warm_runs: int = 0) -> str:
     )
     return paragraph(
         f"{where}. The host is {plain(host)}.",
-        f"Each host time is the best of {runs} interleaved run{'s' * (runs > 1)}"
-        + (f", or of {warm_runs} when warm." if warm_runs else "."),
+        "Each host time is "
+        + (f"the best of {runs} interleaved runs" if runs > 1 else "from one run")
+        + (f", or of {warm_runs} when warm." if warm_runs and runs > 1 else "."),
     )

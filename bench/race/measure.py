@@ -7,9 +7,11 @@ import shutil
 import tempfile
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from .figures import (
+    EVENT_SCALES,
     PRICE_SCALES,
     PUBLISHED,
     Race,
@@ -20,7 +22,7 @@ from .figures import (
 from .runner import RaceError, Results, Runner, say
 
 # What can be left out of a race. The first pass of each trace is always timed.
-PARTS = ("warm", "capacity", "forms", "instructions")
+PARTS = ("warm", "jitter", "capacity", "forms", "instructions", "generated", "pytorch")
 INSTRUCTION_OPS = 100_000
 # Valgrind has too few addresses for PyTorch to reserve on a larger device.
 INSTRUCTION_DEVICE = "24GiB"
@@ -53,6 +55,25 @@ def pattern(families: str, contestants: Iterable[str]) -> str:
     return f"^({families})/[^/]*/({names})(/|$)"
 
 
+def shares(contestants: list[str]) -> list[list[str]]:
+    """The contestants, dealt out to the processes."""
+    return list(filter(None, (contestants[i::PROCESSES] for i in range(PROCESSES))))
+
+
+def count(race: Race, runner: Runner, families: dict[str, list[str]]) -> None:
+    """Runs each family on its contestants, in several processes at once."""
+    patterns = [
+        pattern(family, share)
+        for family, contestants in families.items()
+        for share in shares(contestants)
+    ]
+    if patterns:
+        say(f"measuring {', '.join(families)}")
+    with ThreadPoolExecutor(PROCESSES) as pool:
+        for results in pool.map(runner.run, patterns):
+            race.take(results)
+
+
 def count_under_callgrind(runner: Runner, contestants: list[str]) -> Results:
     """Callgrind writes a numbered file after each timed replay."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -81,10 +102,10 @@ def count_instructions(race: Race, runner: Runner, contestants: list[str]) -> No
         race.notes.append("Instructions are not counted: valgrind is not installed.")
         return
     say("counting instructions")
-    shares = filter(None, (contestants[i::PROCESSES] for i in range(PROCESSES)))
     try:
         with ThreadPoolExecutor(PROCESSES) as pool:
-            counted = list(pool.map(lambda s: count_under_callgrind(runner, s), shares))
+            under_callgrind = partial(count_under_callgrind, runner)
+            counted = list(pool.map(under_callgrind, shares(contestants)))
     except RaceError as error:
         race.notes.append(f"Instructions could not be counted: {error}.")
         return
@@ -95,47 +116,61 @@ def count_instructions(race: Race, runner: Runner, contestants: list[str]) -> No
             figures["instructions_per_op"] = counters["instructions"] / counters["ops"]
 
 
-def measure_memory(
-    race: Race, runner: Runner, contestants: list[str], parts: Collection[str]
-) -> None:
+def counted_families(
+    contestants: list[str], parts: Collection[str]
+) -> dict[str, list[str]]:
     allocators = [name for name in contestants if not is_way_in(name)]
     ours = list(filter(is_ours, allocators))
     families: dict[str, list[str]] = {}
+    if "jitter" in parts:
+        families |= {"step": contestants}
     if "capacity" in parts:
         families |= {"capacity": contestants, "nearly-full": allocators}
     if "forms" in parts:
-        families |= {"backward": contestants, "jitter": allocators}
-        families |= {"touched": ours, "pool": ours}
-    patterns = [pattern(family, names) for family, names in families.items() if names]
-    if patterns:
-        say(f"measuring memory: {', '.join(families)}")
-    with ThreadPoolExecutor(PROCESSES) as pool:
-        for results in pool.map(runner.run, patterns):
-            race.take(results)
+        families |= {"backward": allocators, "touched": ours, "pool": ours}
+    return families
+
+
+def choose_contestants(runner: Runner, only: str) -> list[str]:
+    known = runner.contestants()
+    if contestants := [name for name in known if re.search(only, name)]:
+        return contestants
+    raise RaceError(f"--only matches none of {', '.join(known)}")
 
 
 def run_race(runner: Runner, runs: int, only: str, parts: Collection[str]) -> Race:
-    known = runner.contestants()
-    contestants = [name for name in known if re.search(only, name)]
-    if not contestants:
-        raise RaceError(f"--only matches none of {', '.join(known)}")
-
+    contestants = choose_contestants(runner, only)
     say(f"timing each contestant {runs} times")
     timed = runner.run(pattern("trace|pair", contestants), runs, seconds=0.002)
     race = Race(timed.context["device"], describe_host(runner, timed), runs)
     race.take(timed)
     race.about_traces = {name: timed.context[f"trace/{name}"] for name in race.traces}
-    if "warm" in parts:
+    warm = [family for family in ("warm", "jitter") if family in parts]
+    if warm:
         race.warm_runs = (runs + 1) // 2  # Each takes ten passes.
         say(f"timing each {race.warm_runs} times once warm")
-        race.take(runner.run(pattern("warm", contestants), race.warm_runs))
+        race.take(runner.run(pattern("|".join(warm), contestants), race.warm_runs))
     if not runner.on_gpu:
         race.notes += describe_prices(runner)
-        measure_memory(race, runner, contestants, parts)
+        count(race, runner, counted_families(contestants, parts))
         if "instructions" in parts:
             count_instructions(race, runner, contestants)
     race.work_out_means()
-    if "warm" in parts and not runner.on_gpu and re.search(only, PUBLISHED):
-        price = float(timed.context["async_ns_per_op"])
-        race.means[PUBLISHED] = {f"warm_{p}_ns_per_op": price for p in PRICE_SCALES}
+    if warm and not runner.on_gpu and re.search(only, PUBLISHED):
+        race.means[PUBLISHED] = {
+            f"{family}_{priced}_ns_per_op": float(timed.context["async_ns_per_op"])
+            for family in warm
+            for priced in PRICE_SCALES | EVENT_SCALES
+        }
+    return race
+
+
+def run_once(runner: Runner, family: str, only: str) -> Race:
+    """A family in which a contestant may run out of memory, and goes on."""
+    say(f"measuring {family}")
+    contestants = choose_contestants(runner, only)
+    results = runner.run(pattern(family, contestants))
+    race = Race(results.context["device"], describe_host(runner, results), runs=1)
+    race.take(results)
+    race.work_out_means()
     return race

@@ -85,7 +85,8 @@ def build_module(peer: Peer, folder: Path, build: Path) -> Path:
         "-Wl,--disable-new-dtags",
         *(f"-Wl,-rpath,{library.parent}" for library in libraries),
     ]
-    inputs = [source, SOURCE / "bench/allocator/contestant.h", *libraries]
+    headers = ["bench/allocator/contestant.h", "bench/workloads/workload.h"]
+    inputs = [source, *(SOURCE / header for header in headers), *libraries]
     recipe = repr([command, [file.stat().st_mtime_ns for file in inputs]])
     if not (module.exists() and stamp.exists() and stamp.read_text() == recipe):
         say(f"building the module for {peer.title}")

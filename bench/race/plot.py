@@ -13,7 +13,7 @@ PANELS = {
     "held_ratio": "Peak held ÷ peak live",
     "min_capacity_ratio": "Smallest device that fits ÷ peak live",
 }
-MARKERS = "osD^vP<>X*hp"
+MARKERS = "osD^vP<>X*hpdH"
 
 
 def waste(ratio: float) -> float:
@@ -23,7 +23,7 @@ def waste(ratio: float) -> float:
 
 def draw(axes: Axes, means: Row, time: str, memory: str) -> None:
     unit = "Priced ns" if "priced" in time else "ns"
-    when = "warm" if time.startswith("warm") else "first pass"
+    when = "warm with jittered sizes" if time.startswith("jitter") else "first pass"
     axes.set(title=PANELS[memory], xlabel=f"{unit} per operation, {when}")
     axes.loglog()
     axes.grid(color="#e1e5ea")
@@ -52,7 +52,9 @@ def svg(race: Race) -> str:
     subject = names[0] if len(names) == 1 else f"geometric means of {len(names)} traces"
     subject = "".join(letter if letter.isprintable() else "?" for letter in subject)
     title = f"Speed against memory: {subject[:60]}{'…' * (len(subject) > 60)}"
-    time = race.time_figure("warm_" if race.warm_runs else "")
+    time = race.time_figure("jitter_")
+    if not race.ranking(time):
+        time = race.time_figure()
     means = {
         name: figures for name, figures in race.means.items() if not is_way_in(name)
     }
@@ -74,8 +76,12 @@ def svg(race: Race) -> str:
         for place, memory in enumerate(shown):
             draw(figure.add_subplot(1, len(shown), place + 1), means, time, memory)
         if shown:
-            keys = figure.axes[0].get_legend_handles_labels()
-            figure.legend(*keys, loc="outside right center", frameon=False)
+            keys = {
+                mark.get_label(): mark for a in figure.axes for mark in a.collections
+            }
+            figure.legend(
+                handles=keys.values(), loc="outside right center", frameon=False
+            )
         picture = io.StringIO()
         figure.savefig(picture, format="svg", metadata={"Date": None})
     return picture.getvalue()

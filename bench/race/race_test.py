@@ -5,6 +5,8 @@ Usage: race_test.py BUILD_DIR
 
 import importlib.util
 import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -75,8 +77,7 @@ class RaceTest(unittest.TestCase):
         self.assertEqual(means["no-cache"]["CUDA calls/op"], "1.000")
 
         figures = json.loads((self.folder / "race.json").read_text())
-        for source in ("segments", "mapped", "direct"):
-            name = f"cucache-{source}"
+        for name in ("cucache-Stream", "cucache-mapped", "cucache-direct"):
             held_ratio = figures["traces"][NAME][name]["held_ratio"]
             self.assertGreaterEqual(held_ratio, 1)
             self.assertEqual(means[name]["Held/live"], f"{held_ratio:.3f}")
@@ -111,11 +112,11 @@ class RaceTest(unittest.TestCase):
             self.assertAlmostEqual(added, 1000 * us, places=3)
         self.assertAlmostEqual(plain["stalls_per_1000_ops"], 3000 / 7)
         self.assertEqual(plain["warm_driver_calls"], 8)
-        self.assertEqual(means["cucache-segments"]["warm_driver_calls"], 0)
-        self.assertEqual(means["cucache-via-c-wait"]["warm_waits_per_100_frees"], 100)
-        self.assertEqual(means["cucache-via-c-async"]["warm_waits_per_100_frees"], 0)
-        self.assertGreater(means["cucache-via-raw"]["warm_cuda_calls_per_op"], 0)
-        self.assertEqual(means["cucache-via-raw-promised"]["warm_cuda_calls_per_op"], 0)
+        self.assertEqual(means["cucache-Stream"]["warm_driver_calls"], 0)
+        self.assertEqual(means["cucache-drop-in"]["warm_waits_per_100_frees"], 100)
+        self.assertEqual(means["cucache-legacy"]["warm_waits_per_100_frees"], 0)
+        self.assertGreater(means["cucache-raw"]["warm_cuda_calls_per_op"], 0)
+        self.assertEqual(means["cucache-raw-promised"]["warm_cuda_calls_per_op"], 0)
         published = means["cudaMallocAsync (published)"]
         self.assertEqual(published["warm_priced_ns_per_op"], 400)
         self.assertNotIn("priced_ns_per_op", published)
@@ -131,14 +132,58 @@ class RaceTest(unittest.TestCase):
         self.assertAlmostEqual(means["no-cache"]["backward_turns"], 4)
         self.assertAlmostEqual(means["no-cache"]["backward_driver_calls"], 12)
         self.assertAlmostEqual(means["no-cache"]["backward_held_ratio"], 1)
-        self.assertAlmostEqual(means["no-cache"]["jitter_driver_calls"], 60)
+
+    def test_step_drains_at_each_wait(self) -> None:
+        # Only cudaMalloc has a price, of 10 µs. Each of two blocks is followed by
+        # a kernel of 200 µs. With no allocator the device ends at 4 + 2 + 400 µs.
+        # Each cudaFree drains the queue, so that plain CUDA takes 2 × 216.
+        prices = self.folder / "prices.txt"
+        prices.write_text("cudaMalloc 10\ncudaFree 0\n")
+        trace = "op,id,bytes\n" + 2 * "alloc,1,4000000\nfree,1,\n"
+        flags = f"--prices={prices}", "--measure=jitter", "--only=^no-cache$"
+        ratio = self.figures(trace, *flags)["no-cache"]["step_200us_ratio"]
+        # The host's own time can only add to that.
+        self.assertGreaterEqual(ratio, 432 / 406)
+
+    def test_event_prices(self) -> None:
+        # CUB records an event in each free of a block that it caches: one in four
+        # operations here, as the large block is too large.
+        trace = "op,id,bytes\nalloc,1,1000\nalloc,2,9000000\nfree,1,\nfree,2,\n"
+        prices = self.folder / "prices.txt"
+        prices.write_text("cudaEventRecord 1\ncudaEventCreate 0\ncudaEventDestroy 0\n")
+        cub = self.figures(trace, f"--prices={prices}", "--only=^cub$")["cub"]
+        priced = cub["jitter_priced_ns_per_op"]
+        self.assertAlmostEqual(cub["jitter_events_free_ns_per_op"], priced - 250)
+        self.assertAlmostEqual(cub["jitter_events_high_ns_per_op"], priced + 750)
+
+    def test_generated_workloads_and_the_worst(self) -> None:
+        self.figures(TRACE, "--measure=generated", "--only=^no-cache$")
+        race = json.loads((self.folder / "generated.json").read_text())
+        held = [row["no-cache"]["held_ratio"] for row in race["traces"].values()]
+        self.assertEqual(len(held), 13)
+        self.assertTrue(min(held) >= 1 and max(held) < 1.03, held)
+        row = cells((self.folder / "generated.md").read_text("utf-8"))["no-cache"]
+        mean = statistics.geometric_mean(held)
+        self.assertEqual(row["Held/live"], f"{mean:.3f} ({max(held):.3f})")
+        self.assertEqual(row["Workloads on which it ran out of memory"], "0")
+
+    def test_rival(self) -> None:
+        build, file = Path(sys.argv[1]), self.folder / "small.csv"
+        file.write_text(TRACE)
+        output = subprocess.check_output(
+            [build / "bench/allocator/allocator-bench", "--rival", file],
+            env={**os.environ, "LD_LIBRARY_PATH": str(build / "tools/standin")},
+            encoding="utf-8",
+        )
+        self.assertIn("simulated", output)
+        self.assertIn(f"result: small: cudaMallocAsync {9 / 7:.3f}, ", output)
 
     def test_bad_flags(self) -> None:
         prices = self.folder / "prices.txt"
         prices.write_text("cudaMalloc fast\n")
         for flag, cause in (
             (f"--prices={prices}", 'prices.txt, line 1: "fast" is not a number'),
-            ("--only=nobody", "--only matches none of cucache-segments, "),
+            ("--only=nobody", "--only matches none of cucache-Stream, "),
             ("--measure=heat", "'heat' is none of warm, "),
         ):
             done = self.race(TRACE, flag)

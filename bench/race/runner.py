@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 
 SOURCE = Path(__file__).resolve().parents[2]
 PROGRAM = "bench/allocator/allocator-bench"
+START = time.monotonic()
 
 # A benchmark's name, split at its slashes: ("trace", "my-model", "cub").
 Name = tuple[str, ...]
@@ -26,7 +28,9 @@ class RaceError(Exception):
 
 
 def say(text: str) -> None:
-    print(f"race: {text}", file=sys.stderr, flush=True)
+    print(
+        f"race: [{time.monotonic() - START:3.0f} s] {text}", file=sys.stderr, flush=True
+    )
 
 
 def run_tool(command: Sequence[str | Path]) -> None:

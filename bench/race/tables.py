@@ -2,8 +2,16 @@
 
 from collections.abc import Callable, Iterable
 
-from .figures import PRICE_SCALES, PUBLISHED, THREAD_FORMS, Race, Row, is_way_in
-from .markdown import ABSENT, label, listed, paragraph, plain, table
+from .figures import (
+    EVENT_SCALES,
+    KERNELS,
+    PRICE_SCALES,
+    PUBLISHED,
+    THREAD_FORMS,
+    Race,
+    Row,
+)
+from .markdown import ABSENT, label, paragraph, plain, table
 
 # A column gives the text of its cell for any contestant.
 Column = Callable[[str], str]
@@ -15,23 +23,36 @@ FORMATS = {
     "instructions_per_op": ",.0f",
     "_ratio": ".3f",
     "warm_driver_calls": ",.1f",
+    "jitter_driver_calls": ",.1f",
     "driver_calls": ",.0f",
+    "failures": ",.0f",
     "stalls_per_1000_ops": ",.2f",
     "waits_per_100_frees": ".2f",
 }
-# Each source, and the peer that takes its memory in the same way.
-COUNTERPARTS = {"cucache-segments": "pytorch", "cucache-mapped": "pytorch-expandable"}
-PASSES = {"first pass": "", "warm": "warm_"}
+PASSES = {"first pass": "", "warm": "warm_", "jittered": "jitter_"}
 
 
-def column(row: Row, figure: str) -> Column:
-    form = next(form for end, form in FORMATS.items() if figure.endswith(end))
+def column(row: Row, figure: str, form: str = "") -> Column:
+    form = form or next(form for end, form in FORMATS.items() if figure.endswith(end))
 
     def cell(contestant: str) -> str:
         value = row.get(contestant, {}).get(figure)
         return ABSENT if value is None else format(value, form)
 
     return cell
+
+
+def bracketed(main: Column, aside: Column) -> Column:
+    def cell(contestant: str) -> str:
+        text, more = main(contestant), aside(contestant)
+        return text if ABSENT in (text, more) else f"{text} ({more})"
+
+    return cell
+
+
+def mean_and_worst(race: Race, figure: str, form: str = "") -> Column:
+    worsts = race.worsts if len(race.traces) > 1 else {}
+    return bracketed(column(race.means, figure, form), column(worsts, figure, form))
 
 
 def grid(contestants: Iterable[str], columns: dict[str, Column]) -> str:
@@ -43,41 +64,54 @@ def grid(contestants: Iterable[str], columns: dict[str, Column]) -> str:
 
 
 def means_grid(race: Race, figures: dict[str, str]) -> str:
-    return grid(race.means, {h: column(race.means, f) for h, f in figures.items()})
+    return grid(race.means, {h: mean_and_worst(race, f) for h, f in figures.items()})
 
 
-def speed_against(race: Race, rival: str | None, figure: str) -> Column:
+def times(ratio: float) -> str:
+    return f"{ratio:.{2 if ratio >= 0.1 else 3}f}×"
+
+
+def speed(race: Race, figure: str) -> Column:
+    """Over the fastest peer's."""
+    rival = race.means.get(race.fastest_peer(figure) or "", {}).get(figure)
+
     def cell(contestant: str) -> str:
-        own, other = (
-            race.means.get(n or "", {}).get(figure) for n in (contestant, rival)
-        )
-        return f"{other / own:.2f}×" if own and other else ABSENT
+        own = race.means[contestant].get(figure)
+        return times(rival / own) if own and rival else ABSENT
 
     return cell
 
 
-def time(race: Race) -> list[str]:
+def speeds(race: Race) -> list[str]:
+    def worst(figure: str) -> Column:
+        def cell(contestant: str) -> str:
+            ratio = race.worst_speed(contestant, figure)
+            return times(ratio) if ratio and len(race.traces) > 1 else ABSENT
+
+        return cell
+
     columns, sentences = {}, []
-    kind = "Priced ns/op" if race.device == "simulated" else "ns/op"
     for title, prefix in PASSES.items():
         figure = race.time_figure(prefix)
-        peer = race.fastest_peer(figure)
-        columns[f"{kind}, {title}"] = column(race.means, figure)
-        columns[f"Speed ÷ fastest peer's, {title}"] = speed_against(race, peer, figure)
-        sentences.append(f"The fastest peer ({title}) is `{peer}`." if peer else "")
-    if race.device == "simulated":
-        for title, prefix in PASSES.items():
-            columns[f"Host ns/op, {title}"] = column(race.means, f"{prefix}ns_per_op")
-    columns["Instructions/op"] = column(race.means, "instructions_per_op")
-    for ours, peer in COUNTERPARTS.items():
-        speed = speed_against(race, peer, race.time_figure())(ours)
-        if speed != ABSENT:
-            sentences.append(
-                f"In the first pass `{ours}` is {speed} as fast as `{peer}`."
-            )
+        columns[title.capitalize()] = bracketed(speed(race, figure), worst(figure))
+        if peer := race.fastest_peer(figure):
+            sentences.append(f"The fastest peer ({title}) is `{peer}`.")
     if PUBLISHED in race.means:
         sentences.append("`cudaMallocAsync` was not run: its figure is its price.")
     return [grid(race.means, columns), paragraph(*sentences)]
+
+
+def time(race: Race) -> list[str]:
+    kind = "Priced ns/op" if race.device == "simulated" else "ns/op"
+    figures = {f"{kind}, {t}": race.time_figure(p) for t, p in PASSES.items()}
+    if race.device == "simulated":
+        figures |= {f"Host ns/op, {t}": f"{p}ns_per_op" for t, p in PASSES.items()}
+    return [means_grid(race, figures | {"Instructions/op": "instructions_per_op"})]
+
+
+def step(race: Race) -> list[str]:
+    figures = {f"{t} kernels": f"step_{name}_ratio" for name, t in KERNELS.items()}
+    return [means_grid(race, figures)]
 
 
 def memory(race: Race) -> list[str]:
@@ -86,7 +120,7 @@ def memory(race: Race) -> list[str]:
         "Min capacity/live": "min_capacity_ratio",
         "Driver calls": "driver_calls",
         "Held/live, ten passes": "warm_held_ratio",
-        "Held/live, jitter": "jitter_held_ratio",
+        "Held/live, ten jittered passes": "jitter_held_ratio",
     }
     return [means_grid(race, figures)]
 
@@ -95,10 +129,12 @@ def calls(race: Race) -> list[str]:
     columns = {
         "CUDA calls/op": "cuda_calls_per_op",
         "Driver calls, warm": "warm_driver_calls",
+        "Driver calls, jittered": "jitter_driver_calls",
         "Stalls/1,000 ops, first pass": "stalls_per_1000_ops",
         "Stalls/1,000 ops, warm": "warm_stalls_per_1000_ops",
         "Waits/100 frees, first pass": "waits_per_100_frees",
         "Waits/100 frees, warm": "warm_waits_per_100_frees",
+        "Waits/100 frees, jittered": "jitter_waits_per_100_frees",
     }
     return [means_grid(race, columns)]
 
@@ -129,52 +165,33 @@ def threads(race: Race) -> list[str]:
     ]
 
 
-def describe_swaps(race: Race, title: str, prefix: str) -> str:
-    """Which allocators change places when the memory prices move."""
-
-    def order(priced: str) -> list[str]:
-        ranking = race.ranking(f"{prefix}{priced}_ns_per_op")
-        return [name for name in ranking if not is_way_in(name)]
-
-    usual = order("priced")
-    sentences = []
-    for priced, scale in PRICE_SCALES.items():
-        moved = order(priced)
-        for place, name in enumerate(moved):
-            ahead = usual[: usual.index(name)]
-            if passed := [f"`{other}`" for other in ahead if other in moved[place:]]:
-                sentences.append(f"At × {scale:g}, `{name}` passes {listed(passed)}.")
-    verdict = "changes" if sentences else "is the same at all three prices"
-    opening = f"The ranking of the allocators ({title}) {verdict}."
-    return paragraph(opening, *sentences) if usual else ""
-
-
-def sensitivity(race: Race) -> list[str]:
-    def against_peer(figure: str) -> Column:
-        time_cell = column(race.means, figure)
-        speed_cell = speed_against(race, race.fastest_peer(figure), figure)
-        return lambda name: (
-            time_cell(name)
-            if speed_cell(name) == ABSENT
-            else f"{time_cell(name)} ({speed_cell(name)})"
-        )
-
+def sweep(race: Race, figures: dict[str, str]) -> list[str]:
     columns = {
-        f"{title.capitalize()}, × {scale:g}": against_peer(
-            f"{prefix}{priced}_ns_per_op"
-        )
+        title: bracketed(column(race.means, figure), speed(race, figure))
+        for title, figure in figures.items()
+    }
+    text = grid(race.means, columns)
+    key = "These are priced ns/op. In brackets is the speed ÷ the fastest peer's."
+    return [key, text] if text else []
+
+
+def memory_prices(race: Race) -> list[str]:
+    figures = {
+        f"{title.capitalize()}, × {scale:g}": f"{prefix}{priced}_ns_per_op"
         for title, prefix in PASSES.items()
         for priced, scale in PRICE_SCALES.items()
         if scale != 1
     }
-    if not (times := grid(race.means, columns)):
-        return []
-    swaps = (describe_swaps(race, title, prefix) for title, prefix in PASSES.items())
-    return [
-        "These are priced ns/op. In brackets is the speed ÷ the fastest peer's.",
-        times,
-        *swaps,
-    ]
+    return sweep(race, figures)
+
+
+def event_prices(race: Race) -> list[str]:
+    scales = [(scale, name) for name, scale in EVENT_SCALES.items()]
+    figures = {
+        f"Jittered, × {scale:g}": f"jitter_{name}_ns_per_op"
+        for scale, name in sorted([*scales, (1, "priced")])
+    }
+    return sweep(race, figures)
 
 
 def breakdown(race: Race, rows: dict[str, Row], figures: dict[str, str]) -> list[str]:
@@ -195,6 +212,9 @@ def each_trace(race: Race) -> list[str]:
     figures = {
         "Priced ns/op, first pass": "priced_ns_per_op",
         "Priced ns/op, warm": "warm_priced_ns_per_op",
+        "Priced ns/op, jittered": "jitter_priced_ns_per_op",
+        "Modelled step, sized kernels": "step_sized_ratio",
+        "Waits/100 frees, warm": "warm_waits_per_100_frees",
         "Host ns/op, first pass": "ns_per_op",
         "Instructions/op": "instructions_per_op",
         "Held/live": "held_ratio",
@@ -223,7 +243,8 @@ def hot_pair(race: Race) -> list[str]:
 
 def report(race: Race, sections: dict[str, list[str]]) -> str:
     count = len(race.traces)
-    notes = [f"The means are over {count} trace{'s' * (count != 1)}."]
+    notes = [f"Means are over {count} workloads. In brackets is the worst of them."]
+    notes *= count > 1
     parts = [
         label(race.device, race.host, race.runs, race.warm_runs),
         "\n".join(f"- {plain(note)}" for note in notes + race.notes + race.failures),
@@ -231,18 +252,21 @@ def report(race: Race, sections: dict[str, list[str]]) -> str:
     for title, pieces in sections.items():
         if any(pieces):
             parts += [f"### {title} ({plain(race.device)})", *filter(None, pieces)]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def markdown(race: Race) -> str:
+def whole(race: Race) -> str:
     return report(
         race,
         {
+            "Speed ÷ the fastest peer's": speeds(race),
             "Time": time(race),
+            "Modelled step ÷ a costless allocator's": step(race),
             "Memory": [*memory(race), "![Speed against memory](race.svg)"],
             "Calls and stalls": calls(race),
             "With threads": threads(race),
-            "With other memory prices": sensitivity(race),
+            "With other prices for events": event_prices(race),
+            "With other prices for memory": memory_prices(race),
             "Each trace": each_trace(race),
             "The hot pair": hot_pair(race),
         },
@@ -251,4 +275,42 @@ def markdown(race: Race) -> str:
 
 def summary(race: Race) -> str:
     """The main means alone, for a second set of traces."""
-    return report(race, {"Their time": time(race), "Their memory": memory(race)})
+    return report(
+        race,
+        {
+            "Their speed ÷ the fastest peer's": speeds(race),
+            "Their time": time(race),
+            "Their modelled step": step(race),
+            "Their memory": memory(race),
+        },
+    )
+
+
+def endurance(race: Race, subject: str) -> str:
+    """For workloads on which a contestant may run out of memory."""
+
+    def ran_out(contestant: str) -> str:
+        failures = race.values(contestant, "failures")
+        return str(sum(map(bool, failures))) if failures else ABSENT
+
+    columns = {
+        "Held/live": mean_and_worst(race, "held_ratio"),
+        "Workloads on which it ran out of memory": ran_out,
+        "Stalls/1,000 ops": mean_and_worst(race, "stalls_per_1000_ops"),
+    }
+    figures = {
+        "Held/live": "held_ratio",
+        "Requests that failed": "failures",
+        "Priced ns/op": "priced_ns_per_op",
+        "Stalls/1,000 ops": "stalls_per_1000_ops",
+    }
+    each = breakdown(race, {plain(n): row for n, row in race.traces.items()}, figures)
+    return report(race, {f"On {subject}": [grid(race.means, columns), *each]})
+
+
+REPORTS: dict[str, Callable[[Race], str]] = {
+    "race": whole,
+    "generated": lambda race: endurance(race, "the generated workloads"),
+    "pytorch": lambda race: endurance(race, "the recordings"),
+    "public": summary,
+}

@@ -66,6 +66,11 @@ std::vector<Turn> HalfSteps(const Workload& workload) {
 
 }  // namespace
 
+Workload OnOneThread(Workload workload) {
+  workload.turns.clear();
+  return workload;
+}
+
 Workload Touched(Workload workload) {
   const Op take = {.bytes = 256, .row_bytes = 256, .rows = 1};
   workload.ops.insert(workload.ops.begin(), {take, {.bytes = take.bytes}});

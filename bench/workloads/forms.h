@@ -5,6 +5,7 @@
 
 namespace bench {
 
+Workload OnOneThread(Workload workload);
 // A second thread takes and frees 256 bytes first, and then stays idle.
 Workload Touched(Workload workload);
 // The falling half of each step runs on a second thread, as autograd's does.

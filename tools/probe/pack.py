@@ -36,6 +36,7 @@ ORDER = (
     "test-verify-stitching",
     "test-verify-graph",
     "benchmark-torch",
+    "benchmark-allocator-rival",
     "benchmark-allocator",
     "test-verify-wrapper",
     "test-verify",

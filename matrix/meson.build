@@ -50,12 +50,12 @@ endif
 cucache_matrix_objects = static_library(
   'cucache-matrix-objects',
   matrix_sources,
-  include_directories: [public_inc, matrix_public_inc, matrix_internal_inc],
+  include_directories: [public_inc, internal_inc, matrix_public_inc, matrix_internal_inc],
   cpp_args: [
     '-DCUCACHE_HAVE_CUDA=@0@'.format(have_cuda.to_int()),
     '-DCUCACHE_GPU_ARCHS="@0@"'.format(','.join(gpu_archs)),
   ],
-  dependencies: [threads_dep, openblas_dep, cuda_headers_dep],
+  dependencies: [threads_dep, dl_dep, openblas_dep, cuda_headers_dep],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )
@@ -64,10 +64,9 @@ cucache_matrix_lib = shared_library(
   'cucache-matrix',
   matrix_kernels,
   link_whole: cucache_matrix_objects,
-  dependencies: [cucache_dep, openblas_dep, matrix_gpu_deps],
+  dependencies: [cucache_dep, dl_dep, openblas_dep, matrix_gpu_deps],
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
-    '-Wl,-z,nodelete',  # Threads' exit handlers outlive any dlclose.
     '-Wl,-Bsymbolic-functions',
     '-Wl,--enable-new-dtags',
   ],

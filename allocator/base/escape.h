@@ -9,8 +9,16 @@
 
 namespace cucache::detail {
 
-// Copies `text`, but lets `escape` write each control character, each byte that
-// is not UTF-8 and each character of `special`, all of which are below 256.
+// Those that a terminal obeys, or that reorder the text around them.
+inline bool IsControl(wchar_t code) {
+  return code < 0x20 || (code >= 0x7F && code < 0xA0) || code == 0x61C ||
+         code == 0x200E || code == 0x200F ||
+         (code >= 0x202A && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
+// Copies `text`, but lets `escape` write the code of each control character,
+// each byte that is not UTF-8 and each character of `special`.
 template <typename Escape>
 std::string Escaped(std::string_view text, std::wstring_view special,
                     Escape escape) {
@@ -20,9 +28,8 @@ std::string Escaped(std::string_view text, std::wstring_view special,
     while (next != invalid) {
       const auto start = next;
       const auto code = static_cast<wchar_t>(utf8::unchecked::next(next));
-      if (code < 0x20 || (code >= 0x7F && code < 0xA0) ||
-          special.find(code) != std::wstring_view::npos) {
-        out += escape(static_cast<unsigned char>(code));
+      if (IsControl(code) || special.find(code) != std::wstring_view::npos) {
+        out += escape(static_cast<int>(code));
       } else {
         out.append(start, next);
       }

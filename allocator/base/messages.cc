@@ -34,7 +34,7 @@ std::string Quote(std::string_view text) {
 }
 
 std::string AsUtf8(std::string_view text) {
-  return Escaped(text, L"", [](unsigned char code) {
+  return Escaped(text, L"", [](int code) {
     std::string character;
     utf8::unchecked::append(code, std::back_inserter(character));
     return character;

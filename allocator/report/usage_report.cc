@@ -9,9 +9,9 @@
 #include <nlohmann/json.hpp>
 #include <span>
 
+#include "base/draft_file.h"
 #include "base/messages.h"
 #include "cucache/driver.h"
-#include "report/quiet_file.h"
 
 namespace cucache::detail {
 namespace {
@@ -204,6 +204,21 @@ std::string Advice(std::size_t bytes, const CuAllocatorStats& pool,
          "using the device";
 }
 
+// Leaves the program's errno as it was.
+bool Save(std::string_view report, const std::string& path) {
+  const int saved_errno = errno;
+  bool saved = true;
+  try {
+    ReplaceFile(path, report);
+  } catch (const std::system_error& error) {
+    Warn(fmt::format("cannot write the report to {}: {}", Quote(path),
+                     error.code().message()));
+    saved = false;
+  }
+  errno = saved_errno;
+  return saved;
+}
+
 }  // namespace
 
 std::string FormatText(const Usage& usage) {
@@ -232,7 +247,7 @@ void WriteReport(const Usage& usage, const std::string& destination) {
   if (destination == "stdout") {
     std::cout << report << std::flush;
   } else if (destination == "stderr" ||
-             !QuietFile(ExpandPath(destination), "the report").Write(report)) {
+             !Save(report, ExpandPath(destination))) {
     std::cerr << report;
   }
 }

@@ -5,14 +5,15 @@
 #include <sstream>
 #include <system_error>
 
+#include "base/draft_file.h"
 #include "cucache/error.h"
 
 namespace cucache::detail {
 namespace {
 
-std::string Cannot(const char* action, const std::string& path) {
-  const std::string why = std::generic_category().message(errno);
-  return "cannot " + (action + (" " + path)) + ": " + why;
+std::string Cannot(const char* action, const std::string& path, int error) {
+  return "cannot " + (action + (" " + path)) + ": " +
+         std::generic_category().message(error);
 }
 
 }  // namespace
@@ -21,7 +22,8 @@ void ReadFile(const std::string& path,
               const std::function<void(std::istream&, bool)>& read) {
   std::ifstream in(path, std::ios::binary);
   const bool binary = in.peek() == 0;
-  if (!in.is_open() || in.bad()) throw InvalidArgument(Cannot("read", path));
+  if (!in.is_open() || in.bad())
+    throw InvalidArgument(Cannot("read", path, errno));
   in.clear();
   try {
     read(in, binary);
@@ -37,14 +39,16 @@ void ReadFile(const std::string& path,
 
 void WriteFile(const std::string& path, bool binary,
                const std::function<void(std::ostream&)>& write) {
-  // In memory first, so that a failure of the device spares the old file.
   std::ostringstream contents;
+  // Or a lack of memory would only cut the contents short.
+  contents.exceptions(std::ios::badbit);
   if (binary) contents.write("\0B", 2);
   write(contents);
-  std::ofstream out(path, std::ios::binary);
-  out << contents.view();
-  if (out) out.close();
-  if (!out) throw Error(Cannot("write", path));
+  try {
+    ReplaceFile(path, contents.view());
+  } catch (const std::system_error& error) {
+    throw Error(Cannot("write", path, error.code().value()));
+  }
 }
 
 }  // namespace cucache::detail

@@ -87,6 +87,12 @@ class FilesTest(unittest.TestCase):
             self.assertIn(f'cannot write the report to "{path}"', self.err)
             self.assert_lists_leaks(self.err)
 
+    def test_report_that_fails_midway_leaves_the_old_one(self) -> None:
+        (self.folder / "usage.txt").write_text("old")
+        self.run_case("leak", file_limit=100, report="usage.txt")
+        self.assertIn("File too large", self.err)
+        self.assertEqual([file.read_text() for file in self.folder.iterdir()], ["old"])
+
     def test_json_report_has_the_accounts(self) -> None:
         self.run_case("leak", report="usage.json", source="direct", limit="1GiB")
         report = json.loads(self.read("usage.json"))

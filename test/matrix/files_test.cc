@@ -1,4 +1,5 @@
 // Kaldi's formats. Kaldi's own programs wrote the fixtures: see make.sh there.
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -154,6 +155,34 @@ TEST_CASE("a bad file is explained") {
   Parse<CuMatrix<double>>("[ 1e300 ]").Write(huge, true);
   REFUSED(Parse(huge.str(), true), "out of range for a float");
   REFUSED(WriteKaldiObject(Parse("[ 1 ]"), "/dev/full", true), "No space");
+}
+
+TEST_CASE(
+    "a write that fails leaves the old file, and one that works its link") {
+  namespace fs = std::filesystem;
+  const TemporaryFile file;
+  const std::string link = file.path + ".link";
+  fs::create_symlink(file.path, link);
+  WriteKaldiObject(Parse("[ 0 ]"), link, false);
+  fs::permissions(file.path, fs::perms(0640));
+  WriteKaldiObject(Parse("[ 1 2 ]"), link, false);
+  CHECK(fs::is_symlink(link));
+  CHECK(fs::status(file.path).permissions() == fs::perms(0640));
+  fs::remove(link);
+
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit small{4096, before.rlim_max};
+  std::string why;
+  setrlimit(RLIMIT_FSIZE, &small);
+  try {
+    WriteKaldiObject(CuMatrix<float>(100, 100), file.path, true);
+  } catch (const Error& error) {
+    why = error.what();
+  }
+  setrlimit(RLIMIT_FSIZE, &before);
+  CHECK_THAT(why, Says("File too large"));
+  CHECK(Values(Parse(Contents(file.path))) == Floats{1, 2});
 }
 
 TEST_CASE("a truncated or oversized file leaves the matrix as it was") {

@@ -1,15 +1,14 @@
 #include "trace/output_file.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #include <cerrno>
 #include <cstring>
-#include <random>
-#include <utility>
+#include <system_error>
 
+#include "base/draft_file.h"
 #include "cucache/error.h"
 #include "trace/text.h"
 
@@ -22,6 +21,16 @@ bool Stat(const std::string& path, int standard_fd, struct stat* status) {
 }
 
 }  // namespace
+
+template <typename Step>
+void OutputFile::Checked(Step step) const {
+  try {
+    step();
+  } catch (const std::system_error& error) {
+    errno = error.code().value();
+    Check(false);
+  }
+}
 
 OutputFile::OutputFile(const std::string& path, const std::string& input)
     : name_(path == "-" ? "standard output" : Printable(path)),
@@ -37,21 +46,13 @@ OutputFile::OutputFile(const std::string& path, const std::string& input)
   }
   if (path == "-" || path == "/dev/stdout") {
     Attach(dup(STDOUT_FILENO));
-  } else if (exists && !S_ISREG(old.st_mode)) {
-    Attach(open(path.c_str(), O_WRONLY | O_CLOEXEC));
   } else {
-    // Unlike canonical(), this follows a link to a file that is not there yet.
-    for (target_ = path; is_symlink(target_);) {
-      target_ = target_.parent_path() / read_symlink(target_);
-    }
-    Check(access((target_.parent_path() / ".").c_str(), W_OK) == 0);
-    Check(!exists || access(path.c_str(), W_OK) == 0);
+    Checked([&] { draft_ = std::make_unique<detail::DraftFile>(path); });
   }
 }
 
 OutputFile::~OutputFile() {
   if (stream_ != nullptr) gzclose(stream_);
-  if (!draft_.empty()) unlink(draft_.c_str());
 }
 
 void OutputFile::Attach(int fd) {
@@ -60,19 +61,8 @@ void OutputFile::Attach(int fd) {
   Check(stream_ != nullptr);
 }
 
-// The draft is begun as late as this so that a command which is killed during
-// its long work leaves nothing behind.
 gzFile_s* OutputFile::Stream() {
-  if (stream_ != nullptr) return stream_;
-  const auto draft = target_.parent_path() /
-                     (".cucache-" + std::to_string(std::random_device()()));
-  const int fd =
-      open(draft.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-  if (fd >= 0) draft_ = draft;
-  Attach(fd);
-  if (struct stat old{}; stat(target_.c_str(), &old) == 0) {
-    fchmod(fd, old.st_mode & 0777);
-  }
+  if (stream_ == nullptr) Checked([&] { Attach(dup(draft_->descriptor())); });
   return stream_;
 }
 
@@ -84,8 +74,7 @@ void OutputFile::Commit() {
   const int closed = gzclose(Stream());
   stream_ = nullptr;
   Check(closed == Z_OK);
-  Check(draft_.empty() || rename(draft_.c_str(), target_.c_str()) == 0);
-  draft_.clear();
+  if (draft_ != nullptr) Checked([&] { draft_->Commit(); });
 }
 
 void OutputFile::Check(bool succeeded) const {

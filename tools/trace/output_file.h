@@ -1,10 +1,14 @@
 #pragma once
 
-#include <filesystem>
+#include <memory>
 #include <string>
 #include <string_view>
 
 struct gzFile_s;
+
+namespace cucache::detail {
+class DraftFile;
+}
 
 namespace cucache::trace {
 
@@ -28,12 +32,12 @@ class OutputFile {
   void Attach(int fd);
   gzFile_s* Stream();
   void Check(bool succeeded) const;  // Or fails with errno's cause.
+  template <typename Step>
+  void Checked(Step step) const;  // Likewise, for a std::system_error.
 
   const std::string name_;
-  const char* const mode_;  // zlib's.
-  // With links followed. Both are empty when writing directly.
-  std::filesystem::path target_;
-  std::filesystem::path draft_;
+  const char* const mode_;                    // zlib's.
+  std::unique_ptr<detail::DraftFile> draft_;  // Null for standard output.
   gzFile_s* stream_ = nullptr;
 };
 

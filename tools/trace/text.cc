@@ -7,8 +7,10 @@
 namespace cucache::trace {
 
 std::string Printable(std::string_view text) {
-  return detail::Escaped(
-      text, L"", [](int code) { return fmt::format("\\x{:02x}", code); });
+  return detail::Escaped(text, L"", [](int code) {
+    return code > 0xFF ? fmt::format("\\u{:04x}", code)
+                       : fmt::format("\\x{:02x}", code);
+  });
 }
 
 std::string Quoted(std::string_view text) {

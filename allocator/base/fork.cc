@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/stay_loaded.h"
 #include "cucache/error.h"
 
 namespace cucache::detail {
@@ -34,6 +35,7 @@ void ReleaseHeldLocks() {
 // Being registered before the library's other handlers, these run after them
 // as the fork begins, and before them in the child.
 [[gnu::constructor(101)]] void WatchForks() {
+  StayLoaded(WatchForks);
   pthread_atfork(TakeHeldLocks, ReleaseHeldLocks, [] {
     ++fork_count;
     ReleaseHeldLocks();

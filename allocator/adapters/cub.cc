@@ -3,28 +3,41 @@
 #include <algorithm>
 
 #include "adapters/error_codes.h"
-#include "adapters/order.h"
+#include "api/state.h"
 #include "base/fork.h"
+#include "cucache/drop_in.h"
 
 namespace cucache {
 namespace {
 
-std::size_t SaturatingPower(std::size_t base, unsigned exponent) {
-  std::size_t power = 1;
-  for (; exponent > 0; --exponent) {
-    if (base < 2 || __builtin_mul_overflow(power, base, &power)) {
-      return SIZE_MAX;
-    }
+// CUB records an event at each free. On the legacy stream that makes later work
+// on every blocking stream follow their earlier work, so its users need not
+// name such streams. Returns the order in which a block of `device` is then
+// freed.
+StreamRef OrderBlockingStreams(int device) {
+  if (GetFreeMode() == FreeMode::kAsync) return LegacyStream();
+  detail::AllocatorState& state =
+      detail::AllocatorState::Of(DefaultAllocator());
+  if (state.forked) return LegacyStream();
+  detail::Timeline& legacy = *state.devices.Timelines(device).defaults;
+  try {
+    if (legacy.MarkLate(legacy.now()) == Status::kSuccess) return LegacyStream();
+  } catch (const std::bad_alloc&) {  // The block must be freed all the same.
   }
-  return power;
+  return StreamRef::Deferred();
 }
 
 }  // namespace
 
-CachingDeviceAllocator::CachingDeviceAllocator(unsigned bin_growth, unsigned,
-                                               unsigned max_bin, std::size_t,
+CachingDeviceAllocator::CachingDeviceAllocator(unsigned bin_growth,
+                                               unsigned min_bin,
+                                               unsigned max_bin,
+                                               std::size_t max_cached_bytes,
                                                bool, bool)
-    : max_bin_bytes_(SaturatingPower(bin_growth, max_bin)) {
+    : bin_growth_(bin_growth),
+      min_bin_(min_bin),
+      max_bin_(max_bin),
+      largest_cached_(LargestCached(max_cached_bytes)) {
   detail::HoldAcrossForks(mutex_);
 }
 
@@ -35,65 +48,59 @@ CachingDeviceAllocator::~CachingDeviceAllocator() {
   detail::StopHoldingAcrossForks(mutex_);
 }
 
+std::size_t CachingDeviceAllocator::LargestCached(
+    std::size_t max_cached_bytes) const {
+  std::size_t largest = 0;
+  std::size_t bytes = 1;
+  for (unsigned bin = 0; bin <= max_bin_ && bytes <= max_cached_bytes; ++bin) {
+    if (bin >= min_bin_) largest = bytes;
+    if (bin_growth_ < 2 || __builtin_mul_overflow(bytes, bin_growth_, &bytes))
+      return max_cached_bytes;
+  }
+  return largest;
+}
+
 inline CachingDeviceAllocator::Slot& CachingDeviceAllocator::SlotOf(
     const void* block) {
   constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
   return slots_[reinterpret_cast<std::uintptr_t>(block) * kGoldenRatio >> 56];
 }
 
-void CachingDeviceAllocator::Remember(void* block, StreamRef order) {
+void CachingDeviceAllocator::Remember(void* block, const Taken& taken) {
   Slot& slot = SlotOf(block);
   if (void* none = nullptr; slot.block.compare_exchange_strong(none, block)) {
-    slot.order = order;
+    slot.taken = taken;
     return;
   }
   const std::lock_guard lock(mutex_);
-  if (spilt_.insert_or_assign(block, order).second) ++slot.spilt;
+  spilt_.insert_or_assign(block, taken);
 }
 
-StreamRef CachingDeviceAllocator::Forget(void* block) {
+CachingDeviceAllocator::Taken CachingDeviceAllocator::Forget(void* block) {
   Slot& slot = SlotOf(block);
   if (slot.block == block) {
-    const StreamRef order = slot.order;
+    const Taken taken = slot.taken;
     slot.block.store(nullptr, std::memory_order_release);
-    return order;
+    return taken;
   }
   const std::lock_guard lock(mutex_);
   const auto entry = spilt_.extract(block);
-  if (!entry) return StreamRef::ThreadDefault();
-  --slot.spilt;
-  return entry.mapped();
+  return entry ? entry.mapped() : Taken{};
 }
 
-cucacheError_t CachingDeviceAllocator::DeviceAllocate(int device,
-                                                      void** pointer,
-                                                      std::size_t bytes,
-                                                      StreamHandle stream) {
-  if (device != -1 || stream != nullptr || bytes > max_bin_bytes_) {
-    return AllocateInOrder(device, pointer, bytes, stream);
-  }
-  return detail::Allocating(
-      pointer, [&] { return Malloc(bytes, StreamRef::ThreadDefault()); });
-}
-
-cucacheError_t CachingDeviceAllocator::DeviceFree(void* pointer) {
-  const Slot& slot = SlotOf(pointer);
-  if (slot.block == pointer || slot.spilt != 0) return FreeInOrder(pointer);
-  return detail::Guarded([&] { Free(pointer, StreamRef::ThreadDefault()); });
-}
-
-[[gnu::noinline]] cucacheError_t CachingDeviceAllocator::AllocateInOrder(
-    int device, void** pointer, std::size_t bytes, StreamHandle stream) {
+cucacheError_t CachingDeviceAllocator::Take(int device, void** pointer,
+                                            std::size_t bytes,
+                                            StreamHandle stream) {
   return detail::Allocating(pointer, [&] {
-    StreamRef order =
-        stream != nullptr ? StreamRef(stream) : StreamRef::ThreadDefault();
-    if (bytes > max_bin_bytes_ && GetFreeMode() != FreeMode::kAsync) {
-      order = DropInOrder();
-    }
+    // CUB's algorithms take a null pointer for a query of their storage's size.
+    bytes = std::max<std::size_t>(bytes, 1);
+    if (device == -1) device = DefaultAllocator().DeviceOf(LegacyStream());
+    const bool cached =
+        bytes <= largest_cached_ || GetFreeMode() == FreeMode::kAsync;
+    const StreamRef order = cached ? stream : DropInOrder();
     void* block = Allocate({bytes, 1, 0, MemoryKind::kDevice, device, order});
-    if (block == nullptr || order == StreamRef::ThreadDefault()) return block;
     try {
-      Remember(block, order);
+      if (cached) Remember(block, {stream, device, bytes});
     } catch (const std::bad_alloc&) {
       Free(block, order);
       throw;
@@ -102,14 +109,22 @@ cucacheError_t CachingDeviceAllocator::DeviceFree(void* pointer) {
   });
 }
 
-[[gnu::noinline]] cucacheError_t CachingDeviceAllocator::FreeInOrder(
-    void* pointer) {
+cucacheError_t CachingDeviceAllocator::DeviceFree(void* pointer) {
   return detail::Guarded([&] {
-    if (pointer != nullptr) Free(pointer, Forget(pointer));
+    if (pointer == nullptr) return;
+    const Taken taken = Forget(pointer);
+    if (taken.stream == nullptr ||
+        (taken.bytes > largest_cached_ && GetFreeMode() != FreeMode::kAsync)) {
+      return Free(pointer, DropInOrder());
+    }
+    Free(pointer, taken.stream == LegacyStream()
+                      ? OrderBlockingStreams(taken.device)
+                      : taken.stream);
   });
 }
 
 cucacheError_t CachingDeviceAllocator::SetMaxCachedBytes(std::size_t bytes) {
+  largest_cached_ = LargestCached(bytes);
   return detail::Guarded([&] {
     const std::size_t in_use = GetStats().in_use_bytes;
     Trim(in_use + std::min(bytes, SIZE_MAX - in_use));

@@ -29,6 +29,7 @@ namespace {
 
 using detail::DeviceLink;
 using detail::Memory;
+using detail::NamesNoStream;
 using detail::Queue;
 using detail::Storage;
 using std::to_string;
@@ -54,7 +55,7 @@ class StreamHold final : public detail::Hold {
   ~StreamHold() override {
     if (queue_.link->made().inherited()) return;
     const auto lock = storage_->mutex.Take();
-    storage_->memory.log().Record(queue_.AtLeaseEnd(), write_, seen_);
+    storage_->memory.log().RecordLease(queue_, write_, seen_);
   }
 
  private:
@@ -64,10 +65,18 @@ class StreamHold final : public detail::Hold {
   detail::UseLog::Seen seen_ = 0;
 };
 
-// Where a read, write or copy goes.
+// Where a read, write or copy goes. Without a stream it does as cudaMemcpy
+// does: it follows the legacy stream, of the current device too, and blocks.
 Queue QueueFor(Storage& storage, StreamRef stream) {
-  return storage.memory.link().Resolve(
-      stream == StreamRef() ? StreamRef::Synchronous() : stream);
+  DeviceLink& link = storage.memory.link();
+  if (!NamesNoStream(stream)) return link.Resolve(stream);
+  Queue queue = link.Resolve({});
+  queue.blocking = true;
+  const int current = link.allocator().DeviceOf(LegacyStream());
+  if (current != link.device()) {
+    DeviceLink::Of(link.allocator(), current)->AwaitLegacyStream();
+  }
+  return queue;
 }
 
 void CheckHostPointer(const void* pointer, const char* action) {
@@ -94,7 +103,7 @@ void Convert(void* to, std::size_t to_width, const void* from,
 std::unique_ptr<Memory> Staging(const Queue& queue, std::size_t bytes) {
   try {
     return std::make_unique<Memory>(queue.link, bytes, MemoryKind::kPinned,
-                                    StreamRef::Synchronous(),
+                                    StreamRef::ThreadDefault(),
                                     Memory::Uses::kAllLogged);
   } catch (const OutOfMemory&) {
     return nullptr;
@@ -254,6 +263,11 @@ void Buffer::CopyFrom(const Buffer& from, StreamRef stream) {
   }
   const Queue queue =
       QueueFor(kind() == MemoryKind::kDevice ? *storage_ : source, stream);
+  for (Storage* end : {&source, storage_.get()}) {
+    DeviceLink& link = end->memory.link();
+    if (NamesNoStream(stream) && link.device() != queue.link->device())
+      link.AwaitLegacyStream();
+  }
   std::mutex none;
   const std::scoped_lock lock(storage_->mutex.raw(),
                               shared ? none : source.mutex.raw());

@@ -29,6 +29,17 @@ Queue Queue::AtLeaseEnd() const {
   return queue;
 }
 
+Status Queue::Follow(const Queue& other) const {
+  Driver& driver = link->driver();
+  EventHandle event = other.link->Record(other.handle);
+  const bool follows =
+      event != nullptr &&
+      driver.WaitEvent(link->device(), handle, event) == Status::kSuccess;
+  if (event != nullptr) other.link->Recycle(event);
+  return follows ? Status::kSuccess
+                 : driver.SynchronizeStream(other.link->device(), other.handle);
+}
+
 std::shared_ptr<DeviceLink> DeviceLink::Of(CuMemoryAllocator& allocator,
                                            int device, StreamRef stream) {
   if (device == -1) {
@@ -89,6 +100,12 @@ std::optional<Queue> DeviceLink::ResolveUnlessCapturing(StreamRef stream) {
   return queue;
 }
 
+void DeviceLink::AwaitLegacyStream() {
+  if (!driver_->HasContext(device_)) return;
+  driver_->Check(driver_->SynchronizeStream(device_, Resolve({}).handle),
+                 "wait for the default stream");
+}
+
 Queue DeviceLink::Blocking() {
   return {shared_from_this(), Lazily(copier_).handle(), 0, true};
 }
@@ -103,27 +120,33 @@ const Stream& DeviceLink::Lazily(std::optional<Stream>& stream) {
   return stream ? *stream : stream.emplace(std::move(made));
 }
 
-EventHandle DeviceLink::Record(StreamHandle stream) {
+EventHandle DeviceLink::Record(StreamHandle stream) noexcept {
   EventHandle event = nullptr;
   if (const std::lock_guard lock(mutex_); !spare_events_.empty()) {
     event = spare_events_.back();
     spare_events_.pop_back();
   }
-  if (event == nullptr &&
-      driver_->CreateEvent(device_, &event) != Status::kSuccess) {
-    return nullptr;
+  try {
+    if (event == nullptr &&
+        driver_->CreateEvent(device_, &event) != Status::kSuccess) {
+      return nullptr;
+    }
+    if (driver_->RecordEvent(device_, event, stream) == Status::kSuccess)
+      return event;
+  } catch (const std::bad_alloc&) {  // The simulator's.
   }
-  if (driver_->RecordEvent(device_, event, stream) == Status::kSuccess) {
-    return event;
-  }
-  Recycle(event);
+  if (event != nullptr) Recycle(event);
   return nullptr;
 }
 
-void DeviceLink::Recycle(EventHandle event) {
+void DeviceLink::Recycle(EventHandle event) noexcept {
   if (made_.inherited()) return;
-  const std::lock_guard lock(mutex_);
-  spare_events_.push_back(event);
+  try {
+    const std::lock_guard lock(mutex_);
+    spare_events_.push_back(event);
+  } catch (const std::bad_alloc&) {
+    driver_->DestroyEvent(device_, event);
+  }
 }
 
 }  // namespace cucache::detail

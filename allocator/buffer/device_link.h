@@ -19,6 +19,10 @@ class DeviceLink;
 // here.
 inline constexpr std::uint64_t kLegacyId = ~std::uint64_t{0};
 
+inline bool NamesNoStream(StreamRef stream) {
+  return stream == StreamRef() || stream.any_stream();
+}
+
 // Where work goes: a stream argument, made sense of.
 struct Queue {
   std::shared_ptr<DeviceLink> link;  // Of the stream's device.
@@ -32,6 +36,8 @@ struct Queue {
   // This queue, if an event recorded on it here and now would follow the work
   // that was queued during a lease; or else one that stands in for it.
   Queue AtLeaseEnd() const;
+  // Makes later work here wait for what `other` has been given so far.
+  Status Follow(const Queue& other) const;
 };
 
 // A child made by fork gets no Queue from its parent's, and so queues no work.
@@ -53,6 +59,8 @@ class DeviceLink : public std::enable_shared_from_this<DeviceLink> {
   // thread's default stream. Throws InvalidArgument during a capture.
   Queue Resolve(StreamRef stream);
   std::optional<Queue> ResolveUnlessCapturing(StreamRef stream);
+  // Waits for the legacy stream, if the process has used the device.
+  void AwaitLegacyStream();
   // A stream that is given only work that can start at once, so that waiting
   // for it never waits for a kernel.
   Queue Blocking();
@@ -60,9 +68,12 @@ class DeviceLink : public std::enable_shared_from_this<DeviceLink> {
   // stands in for streams that may be gone by then.
   const Stream& Reaper() { return Lazily(reaper_); }
 
-  // A new snapshot of `stream`, or null if the driver refuses.
-  EventHandle Record(StreamHandle stream);
-  void Recycle(EventHandle event);
+  // A stream for the copies that another device's stream cannot make itself.
+  const Stream& Proxy() { return Lazily(proxy_); }
+
+  // A new snapshot of `stream`, or null if none can be had.
+  EventHandle Record(StreamHandle stream) noexcept;
+  void Recycle(EventHandle event) noexcept;
 
  private:
   const Stream& Lazily(std::optional<Stream>& stream);
@@ -75,6 +86,7 @@ class DeviceLink : public std::enable_shared_from_this<DeviceLink> {
   std::mutex mutex_;  // Guards the rest. No other lock is taken under it.
   std::optional<Stream> copier_;
   std::optional<Stream> reaper_;
+  std::optional<Stream> proxy_;
   std::vector<EventHandle> spare_events_;
 };
 

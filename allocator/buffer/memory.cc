@@ -7,6 +7,7 @@
 #include <new>
 #include <string>
 
+#include "api/free_mode.h"
 #include "base/fork.h"
 #include "cucache/buffer.h"
 
@@ -25,9 +26,12 @@ void Count(const Place& place, std::uint64_t Traffic::*sum, std::size_t bytes) {
   if (place.memory == nullptr || !place.counted) return;
   const std::optional<MemoryKind> kind = place.memory->kind();
   if (!kind) return;
-  auto& totals = OfThisProcess<TrafficTotals>();
-  const std::lock_guard lock(totals.mutex);
-  totals.pools[{place.memory->link().device(), *kind}].*sum += bytes;
+  try {
+    auto& totals = OfThisProcess<TrafficTotals>();
+    const std::lock_guard lock(totals.mutex);
+    totals.pools[{place.memory->link().device(), *kind}].*sum += bytes;
+  } catch (const std::bad_alloc&) {  // The copy has been made all the same.
+  }
 }
 
 // The work may point into memory that the caller is about to reuse, so one
@@ -38,6 +42,32 @@ Status Drain(const Queue& queue) {
   return driver.SynchronizeStream(device, queue.handle) == Status::kSuccess
              ? Status::kSuccess
              : driver.SynchronizeDevice(device);
+}
+
+// Between devices that cannot be peers, a plain copy does not reach the other's
+// mapped memory.
+Status Transfer(const Queue& queue, const Place& to, const Place& from,
+                std::size_t bytes) {
+  Driver& driver = queue.link->driver();
+  const int device = queue.link->device();
+  void* const target = const_cast<void*>(to.address);
+  const auto far = [&](const Place& end) {
+    return end.device() != -1 && end.device() != device;
+  };
+  if (far(to) || far(from)) {
+    if (to.device() != -1 && from.device() != -1) {
+      return driver.CopyPeer(device, target, to.device(), from.address,
+                             from.device(), bytes, queue.handle);
+    }
+    DeviceLink& owner = (far(to) ? to : from).memory->link();
+    if (owner.allocator().options().source == Source::kMapped) {
+      const Queue proxy{owner.shared_from_this(), owner.Proxy().handle()};
+      Status status = proxy.Follow(queue);
+      if (status == Status::kSuccess) status = Transfer(proxy, to, from, bytes);
+      return status == Status::kSuccess ? queue.Follow(proxy) : status;
+    }
+  }
+  return driver.Copy(device, target, from.address, bytes, queue.handle);
 }
 
 template <typename Enqueue>
@@ -64,7 +94,10 @@ void Submit(const Queue& queue, const Place& to, const Place& from,
 
 Memory::Memory(std::shared_ptr<DeviceLink> link, std::size_t bytes,
                MemoryKind kind, StreamRef stream, Uses uses)
-    : link_(std::move(link)), kind_(kind), uses_(uses) {
+    : link_(std::move(link)),
+      kind_(kind),
+      uses_(uses),
+      streamless_(NamesNoStream(stream)) {
   // Device memory comes in stream order: its last owner's work may still be
   // queued on `stream`, and counts as the first write.
   std::optional<Queue> queue;
@@ -101,6 +134,13 @@ Memory::~Memory() {
                static_cast<void*>(data_));
 }
 
+// It is spelt out, since a Free with no stream is refused during a capture.
+StreamRef Memory::FreeOrder() const {
+  return streamless_ && !link_->allocator().options().wait_on_free
+             ? OrderOf(KnownFreeMode(), StreamRef::Deferred())
+             : StreamRef::ThreadDefault();
+}
+
 bool Memory::GiveBack() noexcept {
   if (!kind_) {
     if (!log_.Outlast()) return false;
@@ -108,19 +148,19 @@ bool Memory::GiveBack() noexcept {
     return true;
   }
   CuMemoryAllocator& allocator = link_->allocator();
-  // A Free without a stream covers that one, and lets this thread reuse the
-  // block at once.
+  // FreeOrder() covers that stream.
   if (uses_ == Uses::kSomeUnlogged) log_.ForgetLegacyStream(*link_);
+  log_.Close();
   // The allocator does the waiting: for the reaper, and for the whole device if
   // the reaper could not take a use over. Only other devices' are left to us.
   StreamRef last;
   try {
     if (!log_.Poll() || uses_ == Uses::kAllLogged) {
       const Stream& reaper = link_->Reaper();
-      log_.HandOver(*link_, reaper);
       last = reaper;
+      log_.HandOver(*link_, reaper);
     }
-  } catch (const Error&) {  // There is no reaper.
+  } catch (const std::exception&) {  // The uses stay in the log.
   }
   if (!log_.Outlast(link_->device())) return false;
   try {
@@ -130,25 +170,17 @@ bool Memory::GiveBack() noexcept {
       last = {};
     }
   } catch (const Error&) {  // A bad pointer, which Free reports.
+  } catch (const std::bad_alloc&) {
+    last = StreamRef::Synchronous();
   }
-  allocator.FreeNoThrow(data_, last);
+  allocator.FreeNoThrow(data_, last.Or(FreeOrder()));
   return true;
 }
 
 void Copy(const Queue& queue, const Place& to, const Place& from,
           std::size_t bytes) {
   Submit(queue, to, from, bytes, "copy a buffer",
-         [&](Driver& driver, int device) {
-           void* target = const_cast<void*>(to.address);
-           const int to_device = to.device();
-           const int from_device = from.device();
-           return to_device >= 0 && from_device >= 0 &&
-                          (to_device != device || from_device != device)
-                      ? driver.CopyPeer(device, target, to_device, from.address,
-                                        from_device, bytes, queue.handle)
-                      : driver.Copy(device, target, from.address, bytes,
-                                    queue.handle);
-         });
+         [&](Driver&, int) { return Transfer(queue, to, from, bytes); });
 }
 
 void Zero(const Queue& queue, const Place& to, std::size_t bytes) {

@@ -34,10 +34,13 @@ class Memory {
 
  private:
   bool GiveBack() noexcept;
+  // The order of Free that covers the uses which are not logged.
+  StreamRef FreeOrder() const;
 
   const std::shared_ptr<DeviceLink> link_;
   const std::optional<MemoryKind> kind_;
   const Uses uses_;
+  const bool streamless_ = false;  // It was taken with no stream.
   char* data_ = nullptr;
   UseLog log_;
 };

@@ -41,8 +41,7 @@ class Mirror::MirrorHold final : public Hold {
     const Lock lock = mirror_->mutex_.Take();
     const Claim& claim = *claim_;
     if (claim.queue && !mirror_->made_.inherited()) {
-      claim.memory->log().Record(claim.queue->AtLeaseEnd(), claim.write,
-                                 claim.seen);
+      claim.memory->log().RecordLease(*claim.queue, claim.write, claim.seen);
     }
     mirror_->Drop(claim_);
   }
@@ -102,18 +101,24 @@ void Mirror::Drop(Claims::iterator claim) {
   const bool of_device = claim->side != Claim::Side::kHost;
   claims_.erase(claim);
   if (made_.inherited()) return;
-  if (of_device) TellSpiller();
   changed_.notify_all();
+  if (of_device) TellSpiller();
 }
 
 Lease Mirror::Grant(Claims::iterator claim) {
+  std::unique_ptr<Hold> hold;
+  try {
+    hold = std::make_unique<MirrorHold>(shared_from_this(), claim);
+  } catch (const std::bad_alloc&) {
+    Drop(claim);
+    throw;
+  }
   if (claim->write) {
     host_current_ = claim->memory == host_.get();
     device_current_ = !host_current_;
     blank_ = false;
   }
-  return {claim->memory->data(), bytes_,
-          std::make_unique<MirrorHold>(shared_from_this(), claim)};
+  return {claim->memory->data(), bytes_, std::move(hold)};
 }
 
 bool Mirror::DeviceClaimed() const {
@@ -167,7 +172,8 @@ std::unique_ptr<Memory> Mirror::Allocate(
   claim.allocating = true;
   lock.unlock();
   spiller.AwaitSpill();
-  return std::make_unique<Memory>(link, bytes_, MemoryKind::kDevice, stream,
+  return std::make_unique<Memory>(link, bytes_, MemoryKind::kDevice,
+                                  stream.Or(StreamRef::ThreadDefault()),
                                   Memory::Uses::kAllLogged);
 }
 

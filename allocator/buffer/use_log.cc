@@ -1,8 +1,20 @@
 #include "buffer/use_log.h"
 
+#include <new>
+#include <utility>
+
 namespace cucache::detail {
 
-Status UseLog::Use::Wait() const {
+void UseLog::Use::Close() noexcept {
+  if (!std::exchange(open, false) || link->made().inherited()) return;
+  // During a blocking stream's capture the legacy one may not be touched.
+  const Queue legacy = Queue{link, LegacyStream(), kLegacyId}.AtLeaseEnd();
+  if (legacy.blocking) return;
+  link->Recycle(std::exchange(event, link->Record(legacy.handle)));
+}
+
+Status UseLog::Use::Wait() {
+  Close();
   return event != nullptr
              ? link->driver().SynchronizeEvent(link->device(), event)
              : link->driver().SynchronizeDevice(link->device());
@@ -24,7 +36,7 @@ UseLog::~UseLog() {
 }
 
 void UseLog::Await(bool write) {
-  Forget([&](const Use& use) {
+  Forget([&](Use& use) {
     if (!write && !use.write) return false;
     use.link->driver().Check(use.Wait(), "wait for a buffer's last use");
     return true;
@@ -33,8 +45,9 @@ void UseLog::Await(bool write) {
 
 UseLog::Seen UseLog::Order(const Queue& queue, bool write) {
   Driver& driver = queue.link->driver();
-  Forget([&](const Use& use) {
+  Forget([&](Use& use) {
     if (!write && !use.write) return false;
+    if (!use.On(queue)) use.Close();
     if (queue.blocking || use.event == nullptr) {
       driver.Check(use.Wait(), "wait for a buffer's last use");
       return true;
@@ -63,12 +76,29 @@ void UseLog::Record(const Queue& queue, bool write, Seen seen) noexcept {
     Poll();
     poll_at_ = 2 * uses_.size() + 8;
   }
-  uses_.push_back({queue.link, event, queue.id, ++last_, write});
+  Use use{queue.link, event, queue.id, ++last_, write};
+  try {
+    uses_.push_back(use);
+  } catch (const std::bad_alloc&) {  // A use that is over needs no record.
+    use.Wait();
+    if (event != nullptr) queue.link->Recycle(event);
+  }
+}
+
+void UseLog::RecordLease(const Queue& queue, bool write, Seen seen) noexcept {
+  Record(queue.AtLeaseEnd(), write, seen);
+  if (empty()) return;
+  Use& use = uses_.back();
+  use.open |= use.serial == last_ && queue.id == kLegacyId && use.On(queue);
+}
+
+void UseLog::Close() noexcept {
+  for (Use& use : uses_) use.Close();
 }
 
 bool UseLog::Poll() {
   Forget([](const Use& use) {
-    return use.event != nullptr &&
+    return use.event != nullptr && !use.open &&
            use.link->driver().QueryEvent(use.link->device(), use.event) ==
                Status::kSuccess;
   });
@@ -92,7 +122,7 @@ void UseLog::HandOver(DeviceLink& link, const Stream& reaper) {
 
 bool UseLog::Outlast(int except) noexcept {
   bool all = true;
-  Forget([&](const Use& use) {
+  Forget([&](Use& use) {
     if (use.link->device() == except) return false;
     Status status = use.Wait();
     if (status != Status::kSuccess) {

@@ -29,6 +29,12 @@ class UseLog {
 
   // Adds the work now on `queue`, which was ordered after `seen`.
   void Record(const Queue& queue, bool write, Seen seen) noexcept;
+  // The same as a lease ends. On the legacy stream, the use also takes in what
+  // is queued there until it is first waited for: a program without streams
+  // expects a kernel to be seen, even if it has kept only the pointer.
+  void RecordLease(const Queue& queue, bool write, Seen seen) noexcept;
+  // Ends that for every use, since the memory is going.
+  void Close() noexcept;
 
   // Forgets the uses that have finished, and returns whether that was all.
   bool Poll();
@@ -48,11 +54,13 @@ class UseLog {
     std::uint64_t stream;
     Seen serial;
     bool write;
+    bool open = false;  // See RecordLease.
 
     bool On(const Queue& queue) const {
       return event != nullptr && link == queue.link && stream == queue.id;
     }
-    Status Wait() const;
+    void Close() noexcept;
+    Status Wait();
   };
 
   // `drop` may throw.

@@ -30,7 +30,9 @@ Temporary::Temporary(VirtualManager& manager, MatrixIndexT rows,
   buffer = std::make_unique<VirtualBuffer>(
       lifetime ? manager.Declare(bytes, *lifetime, dependencies, alignment)
                : manager.Allocate(bytes, dependencies, alignment));
-  location = {{manager.allocator(), manager.stream()}, 0, buffer.get()};
+  location = {
+      Placement(manager.allocator(), manager.stream()).On(manager.device()), 0,
+      buffer.get()};
   dim = {rows, cols, static_cast<MatrixIndexT>(pitch / element_bytes)};
 }
 

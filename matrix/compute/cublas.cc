@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/stay_loaded.h"
 #include "compute/blas.h"
 #include "cucache/retry.h"
 
@@ -21,12 +22,15 @@ void Check(cublasStatus_t status, const char* action) {
   throw DriverError(Status::kUnknown, message);
 }
 
+[[gnu::constructor]] void KeepHandlesLoaded() { StayLoaded(KeepHandlesLoaded); }
+
 // A handle for each thread and device. A thread that ends leaves its handles to
 // the next: destroying one waits for the device, and is unsafe during exit.
 class Handles {
  public:
   struct Entry {
     int device;
+    std::uint64_t context;  // After a reset it is stale, and is left alone.
     std::thread::id owner;
     cublasHandle_t handle;
     std::size_t workspace_bytes;  // What NVIDIA advises for the device.
@@ -45,14 +49,15 @@ class Handles {
   // `device` is current.
   Entry Get(CuMemoryAllocator& allocator, int device) {
     const std::thread::id self = std::this_thread::get_id();
-    if (Entry entry; Claim(device, self, &entry)) return entry;
+    Driver& driver = *allocator.driver();
+    const std::uint64_t context = driver.ContextId(device);
+    if (Entry entry; Claim(device, context, self, &entry)) return entry;
 
     thread_local const Farewell farewell;
-    if (Entry entry; Claim(device, {}, &entry)) return entry;
-    Driver& driver = *allocator.driver();
+    if (Entry entry; Claim(device, context, {}, &entry)) return entry;
     DeviceInfo info;
     driver.Check(driver.GetDeviceInfo(device, &info), "describe a device");
-    Entry entry{device, self, nullptr,
+    Entry entry{device, context, self, nullptr,
                 std::size_t{info.compute_major >= 9 ? 32U : 4U} << 20};
     // Short of memory, cuBLAS may report either of these.
     Check(RetryAfterTrim(
@@ -61,16 +66,23 @@ class Handles {
               [&] { return cublasCreate(&entry.handle); }),
           "create a handle");
     const std::lock_guard lock(mutex_);
-    return entries_.emplace_back(entry);
+    try {
+      return entries_.emplace_back(entry);
+    } catch (const std::bad_alloc&) {
+      cublasDestroy(entry.handle);
+      throw;
+    }
   }
 
   void DestroyAll() {
     const std::lock_guard lock(mutex_);
-    for (const Entry& entry : entries_) {
-      const CurrentDevice current(*GetDriver(Backend::kCuda), entry.device);
+    std::erase_if(entries_, [](const Entry& entry) {
+      Driver& driver = *GetDriver(Backend::kCuda);
+      if (entry.context != driver.ContextId(entry.device)) return false;
+      const CurrentDevice current(driver, entry.device);
       cublasDestroy(entry.handle);
-    }
-    entries_.clear();
+      return true;
+    });
   }
 
  private:
@@ -84,10 +96,13 @@ class Handles {
   };
 
   // Takes `owner`'s handle, if it has one, for this thread.
-  bool Claim(int device, std::thread::id owner, Entry* found) {
+  bool Claim(int device, std::uint64_t context, std::thread::id owner,
+             Entry* found) {
     const std::lock_guard lock(mutex_);
     for (Entry& entry : entries_) {
-      if (entry.device != device || entry.owner != owner) continue;
+      if (entry.device != device || entry.context != context ||
+          entry.owner != owner)
+        continue;
       entry.owner = std::this_thread::get_id();
       *found = entry;
       return true;

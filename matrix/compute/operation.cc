@@ -51,7 +51,7 @@ Operation::Operation(const char* name, const Placement& home)
       home_(home),
       allocator_(home.allocator()),
       driver_(*allocator_.driver()),
-      device_(allocator_.DeviceOf(home.stream())),
+      device_(home.device()),
       stream_(StreamOf(home)),
       on_host_(driver_.backend() == Backend::kSim) {
   if (!on_host_) return;
@@ -75,11 +75,9 @@ Operation::~Operation() {
 }
 
 void Operation::Use(const Placement& operand) {
-  CuMemoryAllocator& allocator = operand.allocator();
-  if (&allocator == &allocator_ && operand.stream() == home_.stream()) return;
-
-  Driver& driver = *allocator.driver();
-  const int device = allocator.DeviceOf(operand.stream());
+  if (operand == home_) return;
+  Driver& driver = *operand.allocator().driver();
+  const int device = operand.device();
   if (driver.backend() != driver_.backend() || device != device_) {
     throw InvalidArgument(std::string(name_) + ": one operand is on " +
                           DeviceName(driver_, device_) + " and another on " +
@@ -131,7 +129,7 @@ void Operation::CheckLaunch(Status status) const {
 
 void* Operation::ScratchBytes(std::size_t bytes) {
   void*& block = scratch_.emplace_back(nullptr);
-  block = home_.Malloc(bytes);
+  block = home_.Allocate(bytes);
   // The block's last owner may have work queued, which the stream now follows.
   if (on_host_) Wait();
   return block;

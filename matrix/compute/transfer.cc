@@ -55,13 +55,11 @@ void Copy(const Operation& op, Target to, Origin from, std::size_t width,
 // The allocator reuses that only once the copy is done; nobody waits.
 void Stage(const Operation& op, const Placement& home, Target to, Origin from,
            std::size_t width, std::size_t rows) {
-  Request request;
-  request.bytes = width * rows;
-  request.kind = MemoryKind::kPinned;
-  request.stream = home.stream();
   const auto free = [&home](char* block) { home.Free(block); };
   const std::unique_ptr<char, decltype(free)> pinned(
-      static_cast<char*>(home.allocator().Allocate(request)), free);
+      static_cast<char*>(
+          home.Allocate(width * rows, 1, nullptr, MemoryKind::kPinned)),
+      free);
   CopyOnHost({pinned.get(), width}, from, width, rows);
   Copy(op, to, {pinned.get(), width}, width, rows);
 }

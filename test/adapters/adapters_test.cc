@@ -207,6 +207,28 @@ TEST_CASE("CUB's allocator waits where CUB would call cudaFree") {
   }
 }
 
+TEST_CASE("CUB's allocator caches only what CUB would") {
+  const Fresh pool;
+  CachingDeviceAllocator allocator(2, 1, 20, /*max_cached_bytes=*/3 * kBytes);
+  StreamHandle stream = pool.NewStream();
+  const auto free_waits = [&](std::size_t bytes) {
+    void* block = nullptr;
+    REQUIRE(allocator.DeviceAllocate(&block, bytes, stream) == 0);
+    pool.Write(block, stream);
+    REQUIRE(allocator.DeviceFree(block) == 0);
+    return !pool.Busy();
+  };
+  CHECK_FALSE(free_waits(2 * kBytes));
+  CHECK(free_waits(2 * kBytes + 1));
+  CHECK(allocator.SetMaxCachedBytes(0) == 0);
+  CHECK(free_waits(kBytes));
+
+  void* none = nullptr;
+  CHECK(allocator.DeviceAllocate(&none, 0) == 0);
+  CHECK(none != nullptr);
+  CHECK(allocator.DeviceFree(none) == 0);
+}
+
 TEST_CASE("CUB's allocator remembers the streams of many blocks") {
   const Fresh pool;
   CachingDeviceAllocator allocator;

@@ -211,6 +211,29 @@ TEST_CASE("a Buffer is copied across kinds and devices", "[buffer]") {
   CHECK(GetTraffic(1).bytes_written - second.bytes_written == 200);
 }
 
+TEST_CASE("mapped memory is copied between devices that are not peers",
+          "[buffer]") {
+  Rig rig(Limited(0, Source::kMapped), {.devices = 2, .peer_access = false});
+  const Stream far(rig.allocator, 1);
+  Buffer buffer(rig.allocator, 8);
+  Bytes seen(8);
+  CHECK(rig.sim->Copy(1, seen.data(), buffer.data(), 8, far.handle()) ==
+        Status::kInvalidValue);
+  rig.sim->ClearViolations();
+
+  buffer.Write(0, Ramp(8).data(), 8, far);
+  buffer.View(0, 4).CopyFrom(buffer.View(4, 4), far);
+  buffer.Read(0, seen.data(), 8, far);
+  CHECK(rig.sim->UnfinishedWork() == 3);
+  far.Synchronize();
+  CHECK(seen == Bytes{5, 6, 7, 8, 5, 6, 7, 8});
+
+  MirroredBuffer mirror(rig.allocator, 8);
+  rig.Add(mirror.Device(kReadWrite), 3, nullptr);
+  mirror.MoveTo(1);
+  CHECK(rig.AllAre(mirror.Host(kRead), 3));
+}
+
 TEST_CASE("a view keeps its parent's memory alive", "[buffer]") {
   Rig rig;
   Buffer inner;
@@ -266,12 +289,13 @@ TEST_CASE("overlapping leases of views are all waited for", "[buffer]") {
 
 TEST_CASE("a first write follows the last owner's work", "[buffer]") {
   Rig rig;
-  void* old = rig.allocator.Malloc(256);
+  const StreamRef order = StreamRef::ThreadDefault();
+  void* old = rig.allocator.Malloc(256, order);
   rig.sim->Launch(0, PerThreadStream(), {rig.sim->Writes(old, 256)});
-  rig.allocator.Free(old);
-  Buffer buffer(rig.allocator, 256);
+  rig.allocator.Free(old, order);
+  Buffer buffer(rig.allocator, 256, kDevice, -1, order);
   REQUIRE(buffer.data() == old);
-  buffer.Clear();
+  buffer.Clear(Stream(rig.allocator));
   CHECK_THAT(rig.sim->DescribeViolations(), SaysNothing());
 }
 
@@ -327,7 +351,7 @@ TEST_CASE("Buffers made in a loop reuse memory and events", "[buffer]") {
   weights.Clear();
   for (int i = 0; i < 200; ++i) {
     weights.Device(kRead, stream).End();
-    Buffer(rig.allocator, kMiB).Clear(LegacyStream());
+    Buffer(rig.allocator, kMiB, kDevice, -1, StreamRef::ThreadDefault()).Clear(LegacyStream());
   }
   CHECK(rig.sim->LiveEvents() < 8);
   CHECK(rig.allocator.GetStats().hits >= 199);

@@ -1,6 +1,7 @@
 buffer_test_sources = files(
   'buffer_test.cc',
   'context_test.cc',
+  'default_stream_test.cc',
   'mirrored_test.cc',
   'threads_test.cc',
 )

@@ -1,4 +1,6 @@
 // Order and waiting on the GPU path, judged by the simulator's race detector.
+#include <cuda_runtime_api.h>
+
 #include <latch>
 #include <thread>
 
@@ -173,6 +175,56 @@ TEST_CASE_METHOD(Rig, "a matrix is computed on its own device") {
   options.backend = Backend::kSim;
   CuMemoryAllocator host(options);
   CHECK_THROWS_WITH(square.AddMat(1, M(host, 1, 1)), Says("sim device 0"));
+}
+
+TEST_CASE("a matrix with no stream stays with the device that it was made on") {
+  Simulator& sim = standin::Device();
+  sim.SetDevice(1);
+  M m(4, 4);
+  CuArray<int> indexes(4);
+  VirtualManager manager;
+  CuVirtualMatrix<float> temporary(manager, 4, 4);
+  m(0, 0) = 2;
+  sim.SetDevice(0);
+
+  std::thread([&] {
+    temporary.AddMatMat(1, M(m), kNoTrans, m, kNoTrans, 0);
+    m.Resize(4, 5, kCopyData);
+    m.ColRange(0, 4).AddRows(1, temporary, indexes);
+  }).join();
+  CHECK(m(0, 0) == 6);
+  CHECK(DefaultAllocator().FindBlock(m.Data()).value_or(BlockInfo()).device ==
+        1);
+  CHECK_THROWS_WITH(m.AddMat(1, M(4, 5)),
+                    Says("on cuda device 1 and another on cuda device 0"));
+  CHECK(sim.DescribeViolations() == kNoViolations);
+}
+
+TEST_CASE_METHOD(Rig,
+                 "a graph keeps the staging and workspace of its matrices") {
+  M a(one, 1, 1), total(one, 1, 1), other(one, 1, 1);
+  total.AddMatMat(1, a, kNoTrans, a, kNoTrans, 1);
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t launchable = nullptr;
+  REQUIRE(cudaStreamBeginCapture(first.handle(), cudaStreamCaptureModeGlobal) ==
+          cudaSuccess);
+  for (const float value : {3.F, 4.F}) {
+    a(0, 0) = value;
+    total.AddMatMat(1, M(a), kNoTrans, a, kNoTrans, 1);
+  }
+  REQUIRE(cudaStreamEndCapture(first.handle(), &graph) == cudaSuccess);
+  REQUIRE(cudaGraphInstantiate(&launchable, graph, 0) == cudaSuccess);
+  cudaGraphDestroy(graph);
+  for (int i = 0; i < 2; ++i) {
+    other(0, 0) = 7;
+    const M copy(other);
+    cudaGraphLaunch(launchable, first.handle());
+    CHECK(copy.Sum() == 7);
+  }
+  CHECK(total.Sum() == 50);
+  cudaGraphExecDestroy(launchable);
+  allocator.Trim();
+  CHECK(allocator.GetStats(0, MemoryKind::kPinned).held_bytes == 0);
 }
 
 TEST_CASE_METHOD(Rig, "the host computes after the simulator's queued work") {

@@ -21,10 +21,11 @@ struct Storage;
 // write alone; a write also waits for the reads since. Views share that record
 // with their parent.
 //
-// A call without a stream returns once it is done. A call with one queues its
-// work there, and the stream may be destroyed afterwards. Capturing streams and
-// accesses out of bounds throw InvalidArgument. A buffer may be used from
-// several threads, and must not outlive its allocator.
+// A call without a stream is ordered as cudaMemcpy is, after the legacy stream,
+// and returns once it is done. A call with one queues its work there, and the
+// stream may be destroyed afterwards. Capturing streams and accesses out of
+// bounds throw InvalidArgument. A buffer may be used from several threads, and
+// must not outlive its allocator.
 class CUCACHE_API Buffer {
  public:
   Buffer() = default;
@@ -35,8 +36,8 @@ class CUCACHE_API Buffer {
          MemoryKind kind = MemoryKind::kDevice, int device = -1,
          StreamRef stream = {});
 
-  // What is moved from is empty. The memory is freed with its last view,
-  // without waiting for the work that still uses it.
+  // What is moved from is empty. The memory is freed with its last view, and is
+  // not reused before the work that still uses it has finished.
   Buffer(Buffer&&) noexcept = default;
   Buffer& operator=(Buffer&&) noexcept = default;
 
@@ -44,7 +45,7 @@ class CUCACHE_API Buffer {
   bool empty() const { return size() == 0; }
   MemoryKind kind() const;
   int device() const;  // -1 if default-constructed or moved from.
-  // The buffer knows nothing of work on this pointer: prefer a lease.
+  // As from cudaMalloc: work on this pointer is for its stream to order.
   void* data() const;
 
   // For kernels on `stream`, or without one on the default stream.

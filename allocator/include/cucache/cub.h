@@ -7,21 +7,22 @@
 #include <unordered_map>
 
 #include "cucache/cucache.h"
-#include "cucache/stream.h"
+#include "cucache/driver.h"
 
 namespace cucache {
 
 // cub::CachingDeviceAllocator's methods on the process-wide allocator, with
-// CUB's ordering: a block is freed in the order of the stream that it was
-// allocated on, which must still exist. A block above the largest bin, which
-// CUB gives to cudaFree, is freed in DropInOrder(). Thread-safe.
+// CUB's ordering. A new block is idle, or was last freed on the same stream. It
+// is freed in the order of that stream, which must still exist, and a free on
+// the legacy stream orders the blocking streams too. A block that CUB would
+// never cache is freed as cudaFree's replacements free it. Thread-safe.
 class CUCACHE_API CachingDeviceAllocator {
  public:
   static constexpr unsigned INVALID_BIN = ~0U;
   static constexpr std::size_t INVALID_SIZE = ~std::size_t{0};
   static constexpr int INVALID_DEVICE_ORDINAL = -1;
 
-  // Only the largest bin matters, since cucache sizes its own cache.
+  // These only tell which blocks CUB would cache: cucache sizes its own cache.
   CachingDeviceAllocator(unsigned bin_growth, unsigned min_bin = 1,
                          unsigned max_bin = INVALID_BIN,
                          std::size_t max_cached_bytes = INVALID_SIZE,
@@ -31,7 +32,16 @@ class CUCACHE_API CachingDeviceAllocator {
   virtual ~CachingDeviceAllocator();
 
   cucacheError_t DeviceAllocate(int device, void** pointer, std::size_t bytes,
-                                StreamHandle stream = nullptr);
+                                StreamHandle stream = nullptr) {
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM) || \
+    defined(__CUDA_API_PER_THREAD_DEFAULT_STREAM)
+    StreamHandle null_means = PerThreadStream();
+#else
+    StreamHandle null_means = LegacyStream();
+#endif
+    return Take(device, pointer, bytes,
+                stream != nullptr ? stream : null_means);
+  }
   cucacheError_t DeviceAllocate(void** pointer, std::size_t bytes,
                                 StreamHandle stream = nullptr) {
     return DeviceAllocate(INVALID_DEVICE_ORDINAL, pointer, bytes, stream);
@@ -47,25 +57,33 @@ class CUCACHE_API CachingDeviceAllocator {
   cucacheError_t FreeAllCached() { return cucacheTrim(0, nullptr); }
 
  private:
-  // Where a live block's order is kept, unless a streamless Free suits it. The
-  // first block with each hash takes a slot, which needs no lock.
+  // What DeviceFree needs to know of a live block.
+  struct Taken {
+    StreamHandle stream = nullptr;  // Null if there is no record of it.
+    int device = -1;
+    std::size_t bytes = 0;
+  };
+  // The first live block with each hash takes a slot, which needs no lock.
   struct Slot {
     std::atomic<void*> block{nullptr};
-    StreamRef order;                 // Touched only by the owner of `block`.
-    std::atomic<unsigned> spilt{0};  // Blocks with this hash in spilt_.
+    Taken taken;  // Touched only by the owner of `block`.
   };
 
+  cucacheError_t Take(int device, void** pointer, std::size_t bytes,
+                      StreamHandle stream);
+  // The largest request whose bin fits in a cache of that size.
+  std::size_t LargestCached(std::size_t max_cached_bytes) const;
   Slot& SlotOf(const void* block);
-  void Remember(void* block, StreamRef order);
-  StreamRef Forget(void* block);
-  cucacheError_t AllocateInOrder(int device, void** pointer, std::size_t bytes,
-                                 StreamHandle stream);
-  cucacheError_t FreeInOrder(void* pointer);
+  void Remember(void* block, const Taken& taken);
+  Taken Forget(void* block);
 
-  const std::size_t max_bin_bytes_;
+  const unsigned bin_growth_;
+  const unsigned min_bin_;
+  const unsigned max_bin_;
+  std::atomic<std::size_t> largest_cached_;
   std::array<Slot, 256> slots_;
   std::mutex mutex_;  // Guards spilt_.
-  std::unordered_map<void*, StreamRef> spilt_;
+  std::unordered_map<void*, Taken> spilt_;
 };
 
 }  // namespace cucache

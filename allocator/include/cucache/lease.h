@@ -21,8 +21,9 @@ class Hold {
 
 // The use of a buffer's memory by the host or by one stream. Queue the work
 // while the lease lasts; it need not finish by then, since the end of the lease
-// is recorded on the stream. A lease may outlive its buffer, but not its
-// stream.
+// is recorded on the stream. On the default stream, work that is queued after
+// the lease and before the buffer's next use counts as well. A lease may
+// outlive its buffer, but not its stream.
 class [[nodiscard]] Lease {
  public:
   Lease() = default;

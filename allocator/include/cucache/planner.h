@@ -1,5 +1,5 @@
 // Gives buffers offsets in one range of bytes, so that those that must coexist
-// do not overlap. It knows nothing of devices; docs/packer.md has the method.
+// do not overlap. It knows nothing of devices; docs/packer.md is the guide.
 #pragma once
 
 #include <cstddef>

@@ -25,7 +25,8 @@ struct MatrixDim {
 };
 
 // The allocator and the stream of a matrix, both of which must outlive it. The
-// defaults are the process-wide allocator and the legacy default stream.
+// defaults are the process-wide allocator and the legacy default stream. A
+// matrix's own placement also has the device of its memory.
 class Placement {
  public:
   constexpr Placement() = default;
@@ -43,21 +44,37 @@ class Placement {
   }
   StreamRef stream() const { return stream_; }
 
-  // The allocator's calls.
-  void* MallocPitch(std::size_t row_bytes, std::size_t rows,
-                    std::size_t* pitch) const {
-    return allocator().MallocPitch(row_bytes, rows, pitch, stream_);
+  int device() const {
+    return device_ != -1 ? device_ : allocator().DeviceOf(stream_);
   }
-  void* Malloc(std::size_t bytes) const {
-    return allocator().Malloc(bytes, stream_);
+  // The same, but it stays with `device` whichever is current.
+  Placement On(int device) const {
+    Placement fixed = *this;
+    fixed.device_ = device;
+    return fixed;
+  }
+
+  // The allocator's calls. With no stream they keep the default stream's order,
+  // as Kaldi's allocator does.
+  void* Allocate(std::size_t row_bytes, std::size_t rows = 1,
+                 std::size_t* pitch = nullptr,
+                 MemoryKind kind = MemoryKind::kDevice) const {
+    return allocator().Allocate({row_bytes, rows, 0, kind, device_, stream_},
+                                pitch);
   }
   void Free(void* block) const noexcept {
     if (block != nullptr) allocator().FreeNoThrow(block, stream_);
   }
 
+  friend bool operator==(const Placement& a, const Placement& b) {
+    return a.allocator_ == b.allocator_ && a.stream_ == b.stream_ &&
+           a.device_ == b.device_;
+  }
+
  private:
   CuMemoryAllocator* allocator_ = nullptr;  // Null is the process-wide one.
   StreamRef stream_ = StreamRef::ThreadDefault();
+  int device_ = -1;  // -1 is whichever serves the stream.
 };
 
 namespace detail {
@@ -81,8 +98,12 @@ struct Location {
   }
 
   // For the classes that own their block, which have no anchor.
-  void Own(const void* block) {
-    offset = reinterpret_cast<std::uintptr_t>(block);
+  void Allocate(std::size_t row_bytes, std::size_t rows = 1,
+                std::size_t* pitch = nullptr) {
+    if (row_bytes == 0 || rows == 0) return;
+    placement = placement.On(placement.device());
+    offset = reinterpret_cast<std::uintptr_t>(
+        placement.Allocate(row_bytes, rows, pitch));
   }
   void Free() const noexcept {
     placement.Free(reinterpret_cast<void*>(offset));

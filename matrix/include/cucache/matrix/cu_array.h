@@ -23,7 +23,7 @@ class CuArray {
   CuArray(const Placement& placement, MatrixIndexT dim,
           MatrixResizeType resize_type = kSetZero)
       : CuArray(placement) {
-    location_.Own(placement.Malloc(sizeof(T) * detail::CheckedDim(dim)));
+    location_.Allocate(sizeof(T) * detail::CheckedDim(dim));
     dim_ = dim;
     if (resize_type != kUndefined) SetZero();
   }

@@ -20,8 +20,8 @@ CUCACHE_API void SelectGpuId(const std::string& use_gpu);
 // alike but for rounding.
 CUCACHE_API void SetRandomSeed(std::uint64_t seed);
 
-// Destroys every cuBLAS handle; later products make new ones. Call it before
-// cudaDeviceReset, while no other thread is computing.
+// Destroys every cuBLAS handle; later products make new ones. No other thread
+// may be computing.
 CUCACHE_API void ReleaseBlasHandles();
 
 // Kaldi's spelling: CuDevice::Instantiate().SelectGpuId("optional").

@@ -214,11 +214,10 @@ class CUCACHE_API CuMatrix : public CuMatrixBase<Real> {
     detail::CheckShape(rows, cols);
     const std::size_t row_bytes = sizeof(Real) * cols;
     std::size_t pitch = row_bytes;
-    if (rows != 0 && cols != 0) {
-      this->location_.Own(
-          stride_type == kDefaultStride
-              ? placement.MallocPitch(row_bytes, rows, &pitch)
-              : placement.Malloc(detail::MatrixBytes(pitch, rows)));
+    if (stride_type == kDefaultStride) {
+      this->location_.Allocate(row_bytes, rows, &pitch);
+    } else {
+      this->location_.Allocate(detail::MatrixBytes(pitch, rows));
     }
     this->dim_ = {rows, cols, static_cast<MatrixIndexT>(pitch / sizeof(Real))};
     if (resize_type != kUndefined) this->SetZero();

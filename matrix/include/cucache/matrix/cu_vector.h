@@ -154,8 +154,7 @@ class CUCACHE_API CuVector : public CuVectorBase<Real> {
   CuVector(const Placement& placement, MatrixIndexT dim,
            MatrixResizeType resize_type = kSetZero)
       : CuVector(placement) {
-    this->location_.Own(
-        placement.Malloc(sizeof(Real) * detail::CheckedDim(dim)));
+    this->location_.Allocate(sizeof(Real) * detail::CheckedDim(dim));
     this->dim_ = dim;
     if (resize_type != kUndefined) this->SetZero();
   }

@@ -21,7 +21,8 @@ StreamRef OrderBlockingStreams(int device) {
   if (state.forked) return LegacyStream();
   detail::Timeline& legacy = *state.devices.Timelines(device).defaults;
   try {
-    if (legacy.MarkLate(legacy.now()) == Status::kSuccess) return LegacyStream();
+    if (legacy.MarkLate(legacy.now()) == Status::kSuccess)
+      return LegacyStream();
   } catch (const std::bad_alloc&) {  // The block must be freed all the same.
   }
   return StreamRef::Deferred();

@@ -1,4 +1,4 @@
-// How tightly and how fast the packer packs; docs/packer.md explains the
+// How tightly and how fast the packer packs; README.md here explains the
 // output.
 //
 //   pack-bench [FOLDER [SEED]]

@@ -351,7 +351,8 @@ TEST_CASE("Buffers made in a loop reuse memory and events", "[buffer]") {
   weights.Clear();
   for (int i = 0; i < 200; ++i) {
     weights.Device(kRead, stream).End();
-    Buffer(rig.allocator, kMiB, kDevice, -1, StreamRef::ThreadDefault()).Clear(LegacyStream());
+    Buffer(rig.allocator, kMiB, kDevice, -1, StreamRef::ThreadDefault())
+        .Clear(LegacyStream());
   }
   CHECK(rig.sim->LiveEvents() < 8);
   CHECK(rig.allocator.GetStats().hits >= 199);

@@ -9,7 +9,8 @@ namespace differential {
 
 namespace {
 
-using CudaMalloc = NamesakeWay<cudaMalloc, cudaMallocHost, cudaMallocManaged, cudaFree, cudaFreeHost>;
+using CudaMalloc = NamesakeWay<cudaMalloc, cudaMallocHost, cudaMallocManaged,
+                               cudaFree, cudaFreeHost>;
 
 // A real cudaFree also waits for the other devices that can reach the block.
 // The stand-in's does not, so the oracle adds that.

@@ -34,7 +34,8 @@ bool InsideCuda() {
     return module.dli_fbase;
   }();
   depth = backtrace(frames, std::size(frames));
-  return std::any_of(frames, frames + depth, [&](void* code) { return code >= start && code < data; });
+  return std::any_of(frames, frames + depth,
+                     [&](void* code) { return code >= start && code < data; });
 }
 
 }  // namespace
@@ -214,9 +215,11 @@ void Reporting() {
 
 // For `addr2line -Cfe`.
 std::string WhereItFailed() {
-  const std::unique_ptr<char*, void (*)(void*)> names(backtrace_symbols(frames, depth), std::free);
+  const std::unique_ptr<char*, void (*)(void*)> names(
+      backtrace_symbols(frames, depth), std::free);
   std::string text;
-  for (int i = 0; i < std::min(depth, 24); ++i) (text += '\n') += names.get()[i];
+  for (int i = 0; i < std::min(depth, 24); ++i)
+    (text += '\n') += names.get()[i];
   return text;
 }
 
@@ -258,8 +261,10 @@ std::string Play(void (*scene)(), Source source, long from) {
   } catch (const Error& error) {
     damage += std::string(error.what()) + "; ";
   }
-  for (const MemoryKind kind : {MemoryKind::kDevice, MemoryKind::kPinned, MemoryKind::kManaged}) {
-    if (sim.HeldBytes(0, kind) + sim.HeldBytes(1, kind) != 0) damage += "Trim leaves memory; ";
+  for (const MemoryKind kind :
+       {MemoryKind::kDevice, MemoryKind::kPinned, MemoryKind::kManaged}) {
+    if (sim.HeldBytes(0, kind) + sim.HeldBytes(1, kind) != 0)
+      damage += "Trim leaves memory; ";
   }
   allocator.SetOptions(options);
   if (sim.LiveAllocations() != 0) damage += "memory or addresses are lost; ";
@@ -273,7 +278,8 @@ void Sweep(void (*scene)()) {
       GENERATE(Source::kSegments, Source::kMapped, Source::kDirect);
   CAPTURE(Name(source));
   std::set_terminate([] {
-    std::cerr << "allocation " << failed << " ends the process" << WhereItFailed() << '\n';
+    std::cerr << "allocation " << failed << " ends the process"
+              << WhereItFailed() << '\n';
     std::abort();
   });
   int failures = -1;
@@ -281,7 +287,8 @@ void Sweep(void (*scene)()) {
   do {
     const std::string damage = Play(scene, source, from);
     if (!damage.empty()) {
-      FAIL_CHECK("allocation " << failed << ": " << damage << (failed != kNever ? WhereItFailed() : ""));
+      FAIL_CHECK("allocation " << failed << ": " << damage
+                               << (failed != kNever ? WhereItFailed() : ""));
     }
     from = failed + 1;
     ++failures;

@@ -63,8 +63,10 @@ class CubWay final : public Way {
 };
 
 // cudaMalloc and its kin, or their namesakes.
-template <cudaError_t (*kMalloc)(void**, std::size_t), cudaError_t (*kMallocHost)(void**, std::size_t),
- cudaError_t (*kMallocManaged)(void**, std::size_t, unsigned), auto kFree, auto kFreeHost>
+template <cudaError_t (*kMalloc)(void**, std::size_t),
+          cudaError_t (*kMallocHost)(void**, std::size_t),
+          cudaError_t (*kMallocManaged)(void**, std::size_t, unsigned),
+          auto kFree, auto kFreeHost>
 class NamesakeWay : public Way {
  public:
   NamesakeWay() : Way(Contract::kCudaFree) {}
@@ -82,7 +84,8 @@ class NamesakeWay : public Way {
   }
 };
 
-template <cudaError_t (*kMallocAsync)(void**, std::size_t, cudaStream_t), auto kFreeAsync>
+template <cudaError_t (*kMallocAsync)(void**, std::size_t, cudaStream_t),
+          auto kFreeAsync>
 class AsyncWay : public Way {
  public:
   AsyncWay() : Way(Contract::kStreamOrdered) {}

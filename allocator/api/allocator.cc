@@ -50,14 +50,16 @@ void CuMemoryAllocator::SetOptions(const CuAllocatorOptions& options) {
 std::size_t CuMemoryAllocator::Trim(std::size_t floor) {
   std::size_t bytes = 0;
   if (state_->forked) return bytes;
+  state_->observers.Note({"trim", 0, floor});
   state_->pools.ForEach([&](Pool& pool) { bytes += pool.Trim(floor); });
   return bytes;
 }
 
 void CuMemoryAllocator::SetLimit(std::size_t bytes, int device) {
   state_->CheckNotForked();
-  state_->pools.Of(state_->devices.Choose(device), MemoryKind::kDevice)
-      .SetLimit(bytes);
+  device = state_->devices.Choose(device);
+  state_->pools.Of(device, MemoryKind::kDevice).SetLimit(bytes);
+  state_->observers.Note({"limit", 0, bytes}, device);
 }
 
 void CuMemoryAllocator::ResetPeakStats(int device) {
@@ -80,6 +82,7 @@ bool CuMemoryAllocator::ObserveDeviceWait(const std::function<bool()>& wait) {
     return wait();
   }
   if (!state_->devices.Timelines(device).whole->WaitWith(wait)) return false;
+  state_->observers.Note({"wait"}, device);
   state_->pools.ForEach([](Pool& pool) { pool.AfterDeviceWait(); });
   return true;
 }

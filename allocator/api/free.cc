@@ -43,10 +43,13 @@ bool NameIsEnough(const Pool& pool, StreamKey name) {
   LiveBlock block;
   Pool& pool = state.pools.Locate(pointer, "free", &block);
   Destination destination = FindDestination(state, pool, block, stream, name);
-  Recorder::Entry entry(state.observers.recorder(),
-                        {Recorder::Op::kFree, pool.kind(), pool.device(), 0,
-                         destination.caller.key, ThisThreadKey()});
-  destination.observer = entry.observer();
+  std::optional<Recorder::Entry> entry;
+  if (Recorder* recorder = state.observers.recorder()) {
+    destination.observer =
+        &entry.emplace(*recorder, "free",
+                       Recorder::Origin(pool.device(), pool.kind(),
+                                        destination.caller, stream));
+  }
 
   // The device cannot be waited for, nor memory released, during a capture.
   const bool capturing = destination.caller.capture.capturing;
@@ -132,10 +135,11 @@ void CuMemoryAllocator::RecordStream(void* pointer, StreamRef stream) {
   if (!pool.heap().AddUsers(pointer, UsersOn(*state_, pool, stream, &caller))) {
     state_->pools.ThrowBadPointer(pointer, kAction);
   }
-  Recorder::Entry entry(state_->observers.recorder(),
-                        {Recorder::Op::kUse, pool.kind(), pool.device(), 0,
-                         caller.key, detail::ThisThreadKey()});
-  if (entry.observer() != nullptr) entry.Saw(detail::AddressOf(pointer));
+  if (Recorder* recorder = state_->observers.recorder()) {
+    Recorder::Entry(*recorder, "use",
+                    {pool.device(), pool.kind(), caller, stream})
+        .Saw(detail::AddressOf(pointer));
+  }
 }
 
 }  // namespace cucache

@@ -14,6 +14,7 @@ class GraphLease {
   GraphLease& operator=(const GraphLease&) = delete;
   ~GraphLease() {
     if (state().forked) return;
+    state().observers.NoteRelease(*memory);
     memory->devices = state().devices.InUse();
     memory->released = true;
     state().pools.ForEach([](Pool& pool) { pool.heap().Unpark(); });
@@ -32,6 +33,7 @@ class OpenScope {
   explicit OpenScope(std::shared_ptr<GraphLease> lease)
       : lease_(std::move(lease)), scope_{ThisThreadKey(), lease_->memory} {
     lease_->state().CheckNotForked();
+    lease_->state().observers.NoteOpen(*scope_.memory);
     lease_->state().scopes.Open(scope_);
   }
   OpenScope(const OpenScope&) = delete;
@@ -39,12 +41,16 @@ class OpenScope {
   ~OpenScope() { Close(); }
 
   void Close() {
-    if (!lease_->state().forked) lease_->state().scopes.Close(scope_);
+    AllocatorState& state = lease_->state();
+    if (state.forked || std::exchange(closed_, true)) return;
+    state.observers.NoteClose(*scope_.memory);
+    state.scopes.Close(scope_);
   }
 
  private:
   const std::shared_ptr<GraphLease> lease_;
   const Scopes::Scope scope_;
+  bool closed_ = false;
 };
 
 }  // namespace detail

@@ -84,22 +84,22 @@ bool AskRivals(AllocatorState& state, Pool& pool, std::size_t size) {
   return bytes != 0;
 }
 
-// The most that the pool could hold now, for a trace; 0 if that is not known.
+// The most that the device has for the pool, for a trace; 0 if that is not
+// known.
 std::size_t RoomFor(AllocatorState& state, const CuAllocatorStats& pool) {
   std::size_t available = 0;
   std::size_t total = 0;
   if (pool.kind != MemoryKind::kDevice || CaptureGate::IsShut() ||
       state.devices.driver()->MemoryInfo(pool.device, &available, &total) !=
           Status::kSuccess) {
-    return pool.limit;
+    return 0;
   }
-  const std::size_t room = pool.held_bytes + available;
-  return pool.limit != 0 ? std::min(pool.limit, room) : room;
+  return pool.held_bytes + available;
 }
 
 // From the pool, and failing that from whoever can free memory.
 void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
-             bool scoped, Recorder::Entry& entry) {
+             bool scoped, std::optional<Recorder::Entry>& entry) {
   if (void* pointer = pool.Take(request)) return pointer;
 
   // Now that CUDA calls are coming anyway, a capture can be noticed.
@@ -123,9 +123,8 @@ void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
   }
   if (pointer != nullptr) return pointer;
   const CuAllocatorStats stats = pool.Stats();
-  if (entry.observer() != nullptr) {
-    entry.Failed(stats.held_bytes, RoomFor(state, stats));
-  }
+  if (entry)
+    entry->Failed(stats.held_bytes, RoomFor(state, stats), stats.limit);
   throw OutOfMemory(DescribeExhaustion(request.used, stats, state.Blocks(true),
                                        CaptureGate::IsShut()));
 }
@@ -218,11 +217,12 @@ void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
     wanted.graphs = &users.graphs;
   }
 
-  Recorder::Entry entry(
-      state.observers.recorder(),
-      {Recorder::Op::kAlloc, request.kind, device, wanted.tag, caller.key,
-       ThisThreadKey(), request.bytes, request.rows, request.alignment});
-  wanted.observer = entry.observer();
+  std::optional<Recorder::Entry> entry;
+  if (Recorder* recorder = state.observers.RecorderFor(pool)) {
+    wanted.observer = &entry.emplace(
+        *recorder, Recorder::Origin(device, request.kind, caller, stream),
+        Shape{request.bytes, request.rows}, request.alignment, wanted.tag);
+  }
   void* pointer = Obtain(state, pool, wanted, scoped, entry);
   try {
     if (state.observers.any() &&

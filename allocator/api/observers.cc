@@ -4,6 +4,7 @@
 #include <cstring>
 #include <vector>
 
+#include "base/messages.h"
 #include "order/capture_gate.h"
 
 namespace cucache::detail {
@@ -90,20 +91,84 @@ Recorder* Observers::OpenRecorder() {
   // At first use, so that %p is right in a process that forks before it.
   const std::lock_guard lock(mutex_);
   if (!recorder_) {
-    recorder_ = std::make_unique<Recorder>(options_.trace, options_.stacks);
+    recorder_ = std::make_shared<Recorder>(options_);
   }
   has_recorder_.store(true, std::memory_order_release);
   return recorder_.get();
 }
 
+void Observers::Meet(Pool& pool) {
+  ReportPath();
+  Recorder* const trace = recorder();
+  if (trace != nullptr && pool.kind() == MemoryKind::kDevice) {
+    DeviceInfo info;
+    if (devices_.driver()->GetDeviceInfo(pool.device(), &info) ==
+        Status::kSuccess) {
+      trace->Note({"device", 0, info.total_bytes}, pool.device());
+    }
+    if (const std::size_t limit = pool.Stats().limit) {
+      trace->Note({"limit", 0, limit}, pool.device());
+    }
+  }
+  met_[static_cast<int>(pool.kind())] |= BitOf(pool);
+}
+
+void Observers::NoteOpen(const GraphMemory& graph) {
+  if (recorder() != nullptr) Note({"open", AddressOf(&graph)});
+}
+
+void Observers::NoteClose(const GraphMemory& graph) noexcept {
+  if (has_recorder_) recorder_->EndCaptures();
+  Note({"close", AddressOf(&graph)});
+}
+
+void Observers::NoteRelease(const GraphMemory& graph) noexcept {
+  Note({"release", AddressOf(&graph)});
+}
+
+void Observers::NoteReset(Pool& pool) {
+  if (!has_recorder_) return;
+  const Recorder::Origin origin(pool.device(), pool.kind(), {},
+                                StreamRef::Synchronous());
+  for (const Block& block : pool.heap().Blocks(/*live_only=*/true)) {
+    Recorder::Entry(*recorder_, "free", origin).Saw(block.address);
+  }
+  Note({"trim", 0, 0});
+}
+
+std::string Observers::ReportPath() {
+  const std::string& report = options_.report;
+  if (report.empty() || report == "stderr" || report == "stdout") return report;
+  const std::lock_guard lock(mutex_);
+  if (report_) return report_path_;
+  report_ = std::make_unique<FileClaim>(ExpandPath(report));
+  report_path_ = report_->path();
+  if (report_->renamed()) {
+    Warn("another process has the report's name, so this one reports to " +
+         Quote(report_path_));
+  }
+  // The program may change its folder before it ends.
+  std::error_code error;
+  const auto absolute = std::filesystem::absolute(report_path_, error);
+  if (report_->descriptor() >= 0 && !error) report_path_ = absolute;
+  return report_path_;
+}
+
 void Observers::Inherit(Observers& other) {
-  if (other.options_.trace != options_.trace) return;
+  if (other.options_.report == options_.report) {
+    report_ = std::move(other.report_);
+    report_path_ = other.report_path_;
+  }
+  if (!other.has_recorder_) return;
+  if (other.options_.trace != options_.trace) return other.Shutdown();
   recorder_ = std::move(other.recorder_);
   has_recorder_ = other.has_recorder_.exchange(false);
+  Note({"trim", 0, 0});
+  recorder_->NoteOptions(options_);
 }
 
 void Observers::Shutdown() noexcept {
-  if (has_recorder_) recorder_->StopBatching();
+  if (has_recorder_) recorder_->Finish();
 }
 
 }  // namespace cucache::detail

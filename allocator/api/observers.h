@@ -2,12 +2,15 @@
 // guard bytes, and NVTX. While there is any observer there are no hits.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 
 #include "pool/pool.h"
+#include "report/claim.h"
 #include "report/recorder.h"
 
 namespace cucache::detail {
@@ -26,6 +29,27 @@ class Observers {
     if (has_recorder_.load(std::memory_order_acquire)) return recorder_.get();
     return options_.trace.empty() ? nullptr : OpenRecorder();
   }
+  // The same, before an allocation from `pool`. The first claims the report's
+  // file, and records the pool's device and limit.
+  Recorder* RecorderFor(Pool& pool) {
+    const auto& met = met_[static_cast<int>(pool.kind())];
+    if ((met.load(std::memory_order_acquire) & BitOf(pool)) == 0) Meet(pool);
+    return recorder();
+  }
+  // Records a row about no block, if anything has been recorded before.
+  void Note(const RowHead& head, int device = 0) noexcept {
+    if (has_recorder_) recorder_->Note(head, device);
+  }
+  // A scope of that graph opens or closes, or the graph gives up its memory.
+  void NoteOpen(const GraphMemory& graph);
+  void NoteClose(const GraphMemory& graph) noexcept;
+  void NoteRelease(const GraphMemory& graph) noexcept;
+  // All of the pool's memory is about to go, with its live blocks.
+  void NoteReset(Pool& pool);
+
+  // Where this process writes its report. That is the option's own value,
+  // unless another process has that file.
+  std::string ReportPath();
 
   // Fills and guards wait for what they queue, and are skipped while a graph
   // may be captured.
@@ -39,13 +63,17 @@ class Observers {
                                    std::size_t bytes);
   void Freeing(void* block);
 
-  // Takes over `other`'s trace if that is to the same file.
+  // Takes over `other`'s trace and report where they are to the same files.
   void Inherit(Observers& other);
-  // Writes the rest of the trace, and from then on each event at once.
+  // Marks the trace as whole.
   void Shutdown() noexcept;
 
  private:
+  static std::uint64_t BitOf(const Pool& pool) {
+    return std::uint64_t{1} << pool.device() % 64;
+  }
   Recorder* OpenRecorder();
+  void Meet(Pool& pool);
 
   const CuAllocatorOptions& options_;
   Devices& devices_;
@@ -55,9 +83,12 @@ class Observers {
   const bool any_ = touch_blocks_ || options_.nvtx || !options_.cache_memory ||
                     !options_.trace.empty();
 
-  std::mutex mutex_;                       // Held to make the recorder.
-  std::atomic<bool> has_recorder_{false};  // Publishes it.
-  std::unique_ptr<Recorder> recorder_;
+  std::mutex mutex_;                       // Held to make the files.
+  std::atomic<bool> has_recorder_{false};  // Publishes the recorder.
+  std::shared_ptr<Recorder> recorder_;
+  std::unique_ptr<FileClaim> report_;
+  std::string report_path_;
+  std::array<std::atomic<std::uint64_t>, kMemoryKinds> met_{};  // By device.
 };
 
 }  // namespace cucache::detail

@@ -101,6 +101,7 @@ void AllocatorState::BeforeDeviceReset(int device) {
   cuda.Check(devices.WaitForAll(), "wait for the devices before a reset");
   pools.ForEach([&](Pool& pool) {
     if (pool.device() != device) return;
+    observers.NoteReset(pool);
     cuda.Check(pool.Reset(), "release the device's memory before its reset");
   });
   streams.Abandon(device);
@@ -112,7 +113,8 @@ void AllocatorState::Shutdown() noexcept {
   if (forked) return;
   observers.Shutdown();
   try {
-    if (!options.report.empty()) WriteReport(GetUsage(), options.report);
+    if (!options.report.empty())
+      WriteReport(GetUsage(), observers.ReportPath());
   } catch (const std::exception& error) {
     Warn(std::string("cannot write the report: ") + error.what());
   }

@@ -1,4 +1,4 @@
-// The rows of a trace, in format 1 of docs/traces.md, for the recorder and for
+// The rows of a trace, in format 2 of docs/traces.md, for the recorder and for
 // `cucache convert`. The library exports none of this, so it is all in the
 // header.
 //
@@ -6,7 +6,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -33,6 +35,35 @@ inline std::string FrameRow(std::uint64_t id, std::string_view name,
   return "frame," + std::to_string(id) + ",,,,,,," + CsvText(name) + ",," +
          CellUnlessZero(caller) + "\n";
 }
+
+// A row that is only a word, or a word and a text.
+inline std::string TextRow(std::string_view op, std::string_view text,
+                           bool stacks) {
+  return std::string(op) + ",,,,,,,," + (text.empty() ? "" : CsvText(text)) +
+         (stacks ? ",,\n" : ",\n");
+}
+
+// How a call named its stream.
+struct RowStream {
+  enum class Form : std::uint8_t {
+    kStream,  // A cucache::Stream, or with the number 0 the thread's default.
+    kRaw,
+    kLegacy,
+    kDeferred,
+    kSynchronous,
+  };
+  static constexpr std::array<std::string_view, 5> kWords{"", "raw", "legacy",
+                                                          "deferred", "sync"};
+
+  Form form = Form::kStream;
+  std::uint64_t number = 0;  // Only the first two forms have one.
+
+  std::string Text() const {
+    return std::string(kWords[static_cast<int>(form)]) +
+           (form <= Form::kRaw ? std::to_string(number) : "");
+  }
+  friend auto operator<=>(const RowStream&, const RowStream&) = default;
+};
 
 struct RowHead {
   static constexpr std::size_t kLongest = 72;
@@ -64,7 +95,7 @@ struct RowHead {
 };
 
 struct RowTail {
-  std::optional<std::uint64_t> stream;  // None for a synchronous call.
+  RowStream stream;
   std::uint64_t thread = 0;
   std::optional<int> device{};  // A free or a use need not give it.
   MemoryKind kind = MemoryKind::kDevice;
@@ -74,7 +105,7 @@ struct RowTail {
 
   // `stacks` is as for HeaderRow.
   std::string Text(bool stacks) const {
-    std::string text = stream ? std::to_string(*stream) : "sync";
+    std::string text = stream.Text();
     (text += ',') += std::to_string(thread);
     (text += ',') += device ? std::to_string(*device) : "";
     (text += ',') += kind == MemoryKind::kDevice ? "" : Name(kind);

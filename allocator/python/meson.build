@@ -1,6 +1,6 @@
 # The Python package. pyproject.toml sets -Dwheel=true, and takes only the files
 # that are tagged python-runtime.
-bridge_lib = shared_library('cucache-python-bridge', 'bridge.cc', dependencies: cucache_dep)
+bridge_lib = shared_library('cucache-python-bridge', 'bridge.cc', 'stacks.cc', dependencies: cucache_dep)
 if not get_option('wheel')
   subdir_done()
 endif
@@ -17,6 +17,7 @@ python.install_sources(
   'cucache/__main__.py',
   'cucache/_compile.py',
   'cucache/_library.py',
+  'cucache/_page.py',
   'cucache/_usage.py',
   'cucache/cupy.py',
   'cucache/py.typed',

@@ -4,8 +4,11 @@
 #include <unwind.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <exception>
+
+#include "cucache/stacks.h"
 
 namespace cucache::detail {
 namespace {
@@ -14,6 +17,8 @@ namespace {
 constexpr int kDeepestStack = 256;
 // Taken beyond the depth, for cucache's own frames, which are then dropped.
 constexpr std::size_t kMostOwnFrames = 24;
+
+constinit std::atomic<StackReader> stack_reader{nullptr};
 
 // Fills a vector to its capacity, and so never allocates while unwinding.
 _Unwind_Reason_Code NoteFrame(_Unwind_Context* context, void* addresses) {
@@ -34,24 +39,30 @@ bool IsCucaches(const Symbols::Place& place) {
 
 }  // namespace
 
-CallStacks::CallStacks(int depth)
-    : depth_(std::clamp(depth, 1, kDeepestStack)) {}
+CallStacks::CallStacks(int depth, std::function<void(const Frame&)> announce)
+    : depth_(std::clamp(depth, 1, kDeepestStack)),
+      announce_(std::move(announce)) {}
 
 std::uint32_t CallStacks::Capture() noexcept {
   const int saved_errno = errno;
   std::uint32_t id = 0;
   try {
-    Addresses stack;
-    stack.reserve(depth_ + kMostOwnFrames);
-    _Unwind_Backtrace(NoteFrame, &stack);
-    const std::lock_guard lock(mutex_);
-    const auto known = stacks_.find(stack);
-    id = known != stacks_.end() ? known->second : Add(stack);
+    if (const StackReader read = stack_reader) id = AddNamed(read(depth_));
+    if (id == 0) id = CaptureNative();
   } catch (const std::exception&) {
     id = 0;  // The allocation is recorded without its stack.
   }
   errno = saved_errno;
   return id;
+}
+
+std::uint32_t CallStacks::CaptureNative() {
+  Addresses stack;
+  stack.reserve(depth_ + kMostOwnFrames);
+  _Unwind_Backtrace(NoteFrame, &stack);
+  const std::lock_guard lock(mutex_);
+  const auto known = stacks_.find(stack);
+  return known != stacks_.end() ? known->second : Add(stack);
 }
 
 std::uint32_t CallStacks::Add(const Addresses& stack) {
@@ -70,17 +81,30 @@ std::uint32_t CallStacks::FrameId(std::uint32_t caller,
   std::uint32_t& id = frames_[{caller, address}];
   if (id != 0) return id;
   const Symbols::Place place = symbols_.Find(address);
-  // The id is set last, so that none is ever used without its name.
-  new_frames_.push_back({last_id_ + 1, caller,
-                         fmt::format("{}{}[{}+{:#x}]", place.function,
-                                     place.function.empty() ? "" : " ",
-                                     place.module, place.offset)});
-  return id = ++last_id_;
+  return id = NewFrame(caller, fmt::format("{}{}[{}+{:#x}]", place.function,
+                                           place.function.empty() ? "" : " ",
+                                           place.module, place.offset));
 }
 
-std::vector<CallStacks::Frame> CallStacks::TakeNewFrames() {
+std::uint32_t CallStacks::AddNamed(const std::vector<std::string>& names) {
   const std::lock_guard lock(mutex_);
-  return std::exchange(new_frames_, {});
+  std::uint32_t caller = 0;
+  for (auto name = names.rbegin(); name != names.rend(); ++name) {
+    std::uint32_t& id = named_frames_[{caller, *name}];
+    if (id == 0) id = NewFrame(caller, *name);
+    caller = id;
+  }
+  return caller;
+}
+
+std::uint32_t CallStacks::NewFrame(std::uint32_t caller,
+                                   const std::string& name) {
+  announce_({last_id_ + 1, caller, name});
+  return ++last_id_;
 }
 
 }  // namespace cucache::detail
+
+void cucache::SetStackReader(StackReader reader) {
+  detail::stack_reader = reader;
+}

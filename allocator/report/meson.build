@@ -3,6 +3,7 @@ report_sources = files(
   'quiet_file.cc',
   'recorder.cc',
   'symbols.cc',
+  'trace_file.cc',
   'usage_report.cc',
 )
 

@@ -1,151 +1,204 @@
 #include "report/recorder.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <ctime>
 #include <new>
-#include <tuple>
 
-#include "base/messages.h"
+#include "base/placement_options.h"
 #include "base/tags.h"
-#include "base/trace_rows.h"
+#include "cucache/error.h"
+#include "order/this_thread.h"
 
 namespace cucache::detail {
 namespace {
 
-RowHead HeadOf(const Recorder::Event& event, std::uint64_t id) {
-  switch (event.op) {
-    case Recorder::Op::kAlloc:
-      return {"alloc", id, event.bytes, event.rows};
-    case Recorder::Op::kFree:
-      return {"free", id};
-    case Recorder::Op::kUse:
-      return {"use", id};
-    case Recorder::Op::kFail:
-      return {"fail", 0, event.bytes, event.rows};
-    case Recorder::Op::kHeld:
-      return {"held", 0, event.bytes};
-    default:
-      return {"capacity", 0, event.bytes};
+RowStream RowStreamOf(const Caller& caller, StreamRef stream) {
+  using Form = RowStream::Form;
+  if (stream == StreamRef::Deferred()) return {Form::kDeferred};
+  switch (caller.role()) {
+    case Role::kThread:
+      return {};
+    case Role::kDefaults:
+      return {Form::kLegacy};
+    case Role::kStream:
+      return {Form::kStream, SerialOf(caller.key)};
+    case Role::kRaw:
+      return {Form::kRaw, SerialOf(caller.key)};
+    default:  // While a raw stream captures, its handle is its only name.
+      if (caller.branch() != 0) return {Form::kRaw, caller.branch()};
+      return {Form::kSynchronous};
   }
 }
 
-std::optional<std::uint64_t> StreamNumber(StreamKey key) {
-  if (IsDefault(key)) return 0;
-  if (RoleOf(key) == Role::kStream || RoleOf(key) == Role::kRaw) {
-    return SerialOf(key);
-  }
-  return std::nullopt;
-}
-
-[[gnu::noinline]] std::string TailOf(const Recorder::Event& event,
+[[gnu::noinline]] std::string TailOf(const Recorder::Origin::Cells& cells,
                                      bool stacks) {
   return RowTail{
-      .stream = StreamNumber(event.actor),
-      .thread = SerialOf(event.thread),
-      .device = event.device,
-      .kind = event.kind,
-      .tag = event.tag != 0 ? TagName(event.tag) : std::string_view(),
-      .alignment = event.alignment,
-      .stack = event.stack}
+      .stream = cells.stream,
+      .thread = cells.thread,
+      .device = cells.device,
+      .kind = cells.kind,
+      .tag = cells.tag != 0 ? TagName(cells.tag) : std::string_view(),
+      .alignment = cells.alignment,
+      .stack = cells.stack}
       .Text(stacks);
+}
+
+// What the program would have had without its own choices.
+CuAllocatorOptions EnvironmentsOptions() try {
+  return CuAllocatorOptions::FromEnvironment();
+} catch (const InvalidArgument&) {
+  return {};  // Then the program cannot have read them.
 }
 
 }  // namespace
 
-void Recorder::Entry::Saw(Address address) noexcept {
-  event_.address = address;
-  due_ = recorder_->Queue({event_});
+Recorder::Origin::Origin(int its_device, MemoryKind its_kind)
+    : cells{.stream = {},
+            .thread = SerialOf(ThisThreadKey()),
+            .device = its_device,
+            .kind = its_kind} {}
+
+Recorder::Origin::Origin(int its_device, MemoryKind its_kind,
+                         const Caller& caller, StreamRef stream)
+    : Origin(its_device, its_kind) {
+  cells.stream = RowStreamOf(caller, stream);
+  if (caller.branch() != 0) capture = caller.capture.id;
 }
 
-void Recorder::Entry::Failed(std::size_t held, std::size_t capacity) noexcept {
-  const auto amount = [&](Op op, std::size_t bytes) {
-    return Event{op,           event_.kind,   event_.device, 0,
-                 event_.actor, event_.thread, bytes};
-  };
-  event_.op = Op::kFail;
-  recorder_->Queue(
-      {amount(Op::kHeld, held), amount(Op::kCapacity, capacity), event_});
-  // The program may not live to flush the trace that shows why.
-  recorder_->Flush();
+Recorder::Entry::Entry(Recorder& recorder, const Origin& origin, Shape shape,
+                       std::size_t alignment, std::uint32_t tag)
+    : Entry(recorder, "alloc", origin) {
+  head_.bytes = shape.row_bytes;
+  head_.rows = shape.rows;
+  origin_.cells.alignment = alignment;
+  origin_.cells.tag = tag;
+  if (recorder.stacks_) origin_.cells.stack = recorder.stacks_->Capture();
 }
 
-Recorder::Recorder(const std::string& path, int stack_depth)
-    : stacks_(stack_depth > 0 ? std::make_unique<CallStacks>(stack_depth)
-                              : nullptr),
-      file_(ExpandPath(path), "the trace") {
-  events_.reserve(2 * kBatch);
-  writing_.reserve(2 * kBatch);
-  failed_ = !file_.Write("# cucache trace, format 1\n" +
-                         HeaderRow(stacks_ != nullptr));
+[[gnu::flatten]] void Recorder::Entry::Saw(Address address) noexcept {
+  Recorder& recorder = recorder_;
+  const Locked lock(recorder.lock_);
+  recorder.NoteTime();
+  recorder.NoteCapture(origin_);
+  // Addresses share their high bits, so this keeps ids distinct and short.
+  if (recorder.first_ == 0) recorder.first_ = address;
+  head_.id = (address ^ recorder.first_) / kMinAlignment + 1;
+  recorder.Write(head_, origin_.cells);
 }
 
-bool Recorder::Queue(std::initializer_list<Event> events) noexcept {
-  const std::lock_guard lock(lock_);
-  try {
-    for (const Event& event : events) events_.push_back(event);
-  } catch (const std::bad_alloc&) {
-    lost_ = true;
-  }
-  return events_.size() >= batch_;
+void Recorder::Entry::Failed(std::size_t held, std::size_t room,
+                             std::size_t limit) noexcept {
+  Recorder& recorder = recorder_;
+  const Cells pool = Origin(origin_.cells.device, origin_.cells.kind).cells;
+  const bool capped = limit != 0 && (room == 0 || limit < room);
+  const Locked lock(recorder.lock_);
+  recorder.NoteTime();
+  recorder.NoteCapture(origin_);
+  if (room != 0) recorder.Write({"device", 0, room}, pool);
+  recorder.Write({"held", 0, held}, pool);
+  recorder.Write({"capacity", 0, capped ? limit : room}, pool);
+  recorder.Write({"fail", 0, head_.bytes, head_.rows}, origin_.cells);
 }
 
-// A stack is captured before its event is queued, so these rows cover every
-// event that has been taken from the queue.
-[[gnu::noinline]] bool Recorder::WriteNewFrames() {
-  std::string rows;
-  for (const CallStacks::Frame& frame : stacks_->TakeNewFrames()) {
-    rows += FrameRow(frame.id, frame.name, frame.caller);
-  }
-  return rows.empty() || file_.Write(rows);
+Recorder::Recorder(const CuAllocatorOptions& options)
+    : stacks_(options.stacks == 0
+                  ? nullptr
+                  : std::make_unique<CallStacks>(
+                        options.stacks,
+                        [this](const CallStacks::Frame& frame) {
+                          AppendRow(
+                              FrameRow(frame.id, frame.name, frame.caller));
+                        })),
+      file_(options.trace) {
+  AppendRow("# cucache trace, format 2\n");
+  AppendRow(HeaderRow(stacks_ != nullptr));
+  NoteOptions(options);
 }
 
-const std::string& Recorder::Tail(const Event& event) {
-  const auto cells = [](const Event& e) {
-    return std::tie(e.actor, e.thread, e.device, e.kind, e.tag, e.alignment,
-                    e.stack);
-  };
-  // A block's tag is on its first line alone, so each kind of line has its own.
-  Event& last = lasts_[event.op == Op::kAlloc];
-  std::string& text = tails_[event.op == Op::kAlloc];
-  if (!text.empty() && cells(last) == cells(event)) return text;
-  last = event;
-  return text = TailOf(event, stacks_ != nullptr);
+void Recorder::AppendRow(const std::string& row) {
+  const Locked lock(lock_);
+  file_.Append(row);
 }
 
-[[gnu::flatten]] void Recorder::Flush() noexcept {
-  const std::lock_guard write_lock(write_mutex_);
-  writing_.clear();
-  {
-    const std::lock_guard lock(lock_);
-    writing_.swap(events_);
-    failed_ |= lost_;  // A trace may lack its tail, but never its middle.
-  }
-  if (failed_) return;
-  try {
-    failed_ = stacks_ && !WriteNewFrames();
-    if (failed_) return;
-    std::size_t length = 0;
-    for (const Event& event : writing_) {
-      const std::string& tail = Tail(event);
-      const std::size_t most = length + RowHead::kLongest + tail.size();
-      if (text_.size() < most) text_.resize(2 * most);
-      // Addresses share their high bits, so this keeps ids distinct and short.
-      if (first_ == 0) first_ = event.address;
-      const std::uint64_t id = (event.address ^ first_) / kMinAlignment + 1;
-      char* end = HeadOf(event, id).Put(&text_[length]);
-      length = std::copy(tail.begin(), tail.end(), end) - text_.data();
-    }
-    failed_ = !file_.Write({text_.data(), length});
-  } catch (const std::bad_alloc&) {
-    failed_ = true;
+void Recorder::NoteOptions(const CuAllocatorOptions& options) {
+  const auto unchosen = PlacementOptions(EnvironmentsOptions());
+  for (const auto& option : PlacementOptions(options)) {
+    const bool in_code = std::ranges::find(unchosen, option) == unchosen.end();
+    AppendRow(TextRow(in_code ? "set" : "option",
+                      option.first + "=" + option.second, stacks_ != nullptr));
   }
 }
 
-void Recorder::StopBatching() noexcept {
-  {
-    const std::lock_guard lock(lock_);
-    batch_ = 1;
+void Recorder::Note(const RowHead& head, int device) noexcept {
+  const Origin origin(device);
+  const Locked lock(lock_);
+  Write(head, origin.cells);
+}
+
+void Recorder::EndCaptures() noexcept {
+  const Locked lock(lock_);
+  for (const auto& [stream, origin] : captures_)
+    Write({"capture"}, origin.cells);
+  captures_.clear();
+}
+
+void Recorder::Finish() noexcept {
+  const Origin origin;
+  const Locked lock(lock_);
+  Write({"end"}, origin.cells);
+  file_.Finish();
+}
+
+// The coarse clock is read in a few nanoseconds, and ticks every few
+// milliseconds.
+void Recorder::NoteTime() noexcept {
+  timespec clock{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &clock);
+  const std::uint64_t now = clock.tv_sec * 1'000'000 + clock.tv_nsec / 1000;
+  if (now == std::exchange(last_time_, now)) [[likely]] {
+    return;
   }
-  Flush();
+  if (first_time_ == 0) first_time_ = now;
+  Write({"time", now - first_time_}, {});
+}
+
+void Recorder::NoteCapture(const Origin& origin) noexcept try {
+  if (origin.capture == 0 && captures_.empty()) [[likely]] {
+    return;
+  }
+  const Cells& cells = origin.cells;
+  const std::pair stream(cells.stream,
+                         cells.stream == RowStream() ? cells.thread : 0);
+  const auto known = captures_.find(stream);
+  if (origin.capture ==
+      (known != captures_.end() ? known->second.capture : 0)) {
+    return;
+  }
+  Origin change(cells.device);
+  change.cells.stream = cells.stream;
+  change.capture = origin.capture;
+  Write({"capture", origin.capture}, change.cells);
+  captures_.erase(stream);
+  if (origin.capture != 0) captures_.emplace(stream, change);
+} catch (const std::bad_alloc&) {
+  file_.Abandon(ENOMEM);
+}
+
+void Recorder::Write(const RowHead& head, const Cells& cells) noexcept try {
+  const std::uint64_t hash = cells.stream.number * 7 + cells.thread * 11 +
+                             cells.tag * 3 + cells.stack * 5 +
+                             static_cast<unsigned>(cells.device) * 13 +
+                             (cells.alignment != 0);
+  auto& [made_for, tail] = tails_[hash % tails_.size()];
+  if (tail.empty() || made_for != cells) [[unlikely]] {
+    tail = TailOf(cells, stacks_ != nullptr);
+    made_for = cells;
+  }
+  std::array<char, RowHead::kLongest> text;  // NOLINT(*-member-init)
+  file_.Append({text.data(), head.Put(text.data())}, tail);
+} catch (const std::bad_alloc&) {
+  file_.Abandon(ENOMEM);
 }
 
 }  // namespace cucache::detail

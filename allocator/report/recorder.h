@@ -1,102 +1,111 @@
-// Writes an allocator's calls as a trace, in format 1 of docs/traces.md.
+// Writes an allocator's calls as a trace, in format 2 of docs/traces.md.
 #pragma once
 
 #include <array>
-#include <initializer_list>
+#include <map>
 #include <memory>
-#include <mutex>
 #include <string>
-#include <vector>
+#include <utility>
 
 #include "base/lock.h"
+#include "base/trace_rows.h"
+#include "cucache/options.h"
 #include "pool/request.h"
 #include "report/call_stacks.h"
-#include "report/quiet_file.h"
+#include "report/trace_file.h"
 
 namespace cucache::detail {
 
+// Thread-safe.
 class Recorder {
  public:
-  enum class Op : std::uint8_t { kAlloc, kFree, kUse, kFail, kHeld, kCapacity };
+  // Who made a call, and on what.
+  struct Origin {
+    explicit Origin(int its_device = 0,
+                    MemoryKind its_kind = MemoryKind::kDevice);
+    // `stream` is what the call's argument came to.
+    Origin(int its_device, MemoryKind its_kind, const Caller& caller,
+           StreamRef stream);
 
-  struct Event {
-    Op op = Op::kAlloc;
-    MemoryKind kind = MemoryKind::kDevice;
-    int device = 0;
-    std::uint32_t tag = 0;
-    std::uint64_t actor = 0;
-    std::uint64_t thread = 0;
-    std::size_t bytes = 0;
-    std::size_t rows = 1;
-    std::size_t alignment = 0;
-    Address address = 0;  // Gives the block its id.
-    std::uint32_t stack = 0;
+    // These make the tail of a row.
+    struct Cells {
+      RowStream stream;
+      std::uint64_t thread = 0;
+      std::size_t alignment = 0;
+      std::uint32_t tag = 0;
+      std::uint32_t stack = 0;
+      int device = 0;
+      MemoryKind kind = MemoryKind::kDevice;
+
+      bool operator==(const Cells&) const = default;
+    } cells;
+    std::uint64_t capture = 0;  // That its stream is in.
   };
 
-  // One call, recorded if and when a pool says that it happened. Does nothing
-  // with a null recorder.
+  // A call about a block, recorded if and when a pool says that it happened.
   class Entry final : public HeapObserver {
    public:
-    Entry(Recorder* recorder, const Event& event)
-        : recorder_(recorder), event_(event) {
-      if (recorder != nullptr && recorder->stacks_ && event.op == Op::kAlloc) {
-        event_.stack = recorder->stacks_->Capture();
-      }
-    }
+    // A free or a use.
+    Entry(Recorder& recorder, std::string_view op, const Origin& origin)
+        : recorder_(recorder), head_{op}, origin_(origin) {}
+    // An allocation. This takes its stack, so the caller holds no lock.
+    Entry(Recorder& recorder, const Origin& origin, Shape shape,
+          std::size_t alignment, std::uint32_t tag);
     Entry(const Entry&) = delete;
     Entry& operator=(const Entry&) = delete;
-    // The file is written here, when no pool's lock is held.
-    ~Entry() {
-      if (due_) recorder_->Flush();
-    }
+    ~Entry() = default;
 
-    HeapObserver* observer() { return recorder_ != nullptr ? this : nullptr; }
     void Saw(Address address) noexcept override;
-    // The allocation ran out of memory, with `held` bytes held and room for
-    // `capacity` in all (0 if that is not known). There must be a recorder.
-    void Failed(std::size_t held, std::size_t capacity) noexcept;
+    // The allocation ran out of memory. The pool held `held` bytes, and could
+    // have held `room`, or `limit` if that is less. Each is 0 if not known.
+    void Failed(std::size_t held, std::size_t room, std::size_t limit) noexcept;
 
    private:
-    Recorder* recorder_;
-    Event event_;
-    bool due_ = false;
+    Recorder& recorder_;
+    RowHead head_;
+    Origin origin_;
   };
 
-  // Allocations get call stacks of this depth, unless it is 0.
-  Recorder(const std::string& path, int stack_depth);
-  ~Recorder() { Flush(); }
+  explicit Recorder(const CuAllocatorOptions& options);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder() = default;
 
-  void Flush() noexcept;
-  // At exit: nothing later will flush, so each event is written at once.
-  void StopBatching() noexcept;
+  void NoteOptions(const CuAllocatorOptions& options);
+  // A row about no block, from the calling thread.
+  void Note(const RowHead& head, int device = 0) noexcept;
+  // Ends every capture that has been seen. Any that goes on is seen again at
+  // its next call.
+  void EndCaptures() noexcept;
+  // Says that the recording is whole. Rows may still follow, as from a static
+  // destructor.
+  void Finish() noexcept;
 
  private:
-  // A crash loses at most this many events.
-  static constexpr std::size_t kBatch = 512;
+  using Cells = Origin::Cells;
+  struct Tail {
+    Cells cells;
+    std::string text;
+  };
 
-  // Returns whether it is time to flush.
-  bool Queue(std::initializer_list<Event> events) noexcept;
-
-  // These two hold write_mutex_.
-  bool WriteNewFrames();
-  // The cells from `stream` on, which seldom change.
-  const std::string& Tail(const Event& event);
+  void Write(const RowHead& head, const Cells& cells) noexcept
+      CUCACHE_REQUIRES(lock_);
+  void NoteTime() noexcept CUCACHE_REQUIRES(lock_);
+  void NoteCapture(const Origin& origin) noexcept CUCACHE_REQUIRES(lock_);
+  void AppendRow(const std::string& row);
 
   const std::unique_ptr<CallStacks> stacks_;  // Null if none are recorded.
 
-  Lock lock_;  // Guards the next three.
-  std::vector<Event> events_;
-  std::size_t batch_ = kBatch;
-  bool lost_ = false;
-
-  std::mutex write_mutex_;  // Guards the rest, and keeps batches in order.
-  std::vector<Event> writing_;
-  std::array<Event, 2> lasts_;  // The events that tails_ were made for.
-  std::array<std::string, 2> tails_;
-  std::string text_;
-  Address first_ = 0;  // Of the first event.
-  QuietFile file_;
-  bool failed_ = false;
+  Lock lock_;
+  TraceFile file_ CUCACHE_GUARDED_BY(lock_);
+  // Tails seldom change, so their text is kept, by a hash of their cells.
+  std::array<Tail, 64> tails_ CUCACHE_GUARDED_BY(lock_);
+  // By stream, and for a default stream by thread.
+  std::map<std::pair<RowStream, std::uint64_t>, Origin> captures_
+      CUCACHE_GUARDED_BY(lock_);
+  Address first_ CUCACHE_GUARDED_BY(lock_) = 0;  // Of the first block.
+  std::uint64_t first_time_ CUCACHE_GUARDED_BY(lock_) = 0;
+  std::uint64_t last_time_ CUCACHE_GUARDED_BY(lock_) = 0;
 };
 
 }  // namespace cucache::detail

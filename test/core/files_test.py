@@ -55,10 +55,11 @@ class FilesTest(unittest.TestCase):
         return (self.folder / name).read_text(encoding="utf-8")
 
     def events(self, name: str) -> list[tuple[str, str]]:
-        """The trace's whole lines."""
+        """The allocations and frees among the trace's whole lines."""
         first, *lines = self.read(name).split("\n")[:-1]
-        self.assertEqual(first, "# cucache trace, format 1")
-        return [(row["op"], row["bytes"]) for row in csv.DictReader(lines)]
+        self.assertEqual(first, "# cucache trace, format 2")
+        rows = [(row["op"], row["bytes"]) for row in csv.DictReader(lines)]
+        return [row for row in rows if row[0] in ("alloc", "free")]
 
     def assert_lists_leaks(self, report: str) -> None:
         self.assertIn(
@@ -154,11 +155,9 @@ class FilesTest(unittest.TestCase):
         events = self.events("run.csv")
         self.assertEqual(events, CHURN[: len(events)])
 
-    def test_killed_process_loses_only_the_tail(self) -> None:
+    def test_killed_process_loses_nothing(self) -> None:
         self.run_case("crash", trace="run.csv")
-        events = self.events("run.csv")
-        self.assertGreaterEqual(len(events), len(CHURN) - 512)
-        self.assertEqual(events, CHURN[: len(events)])
+        self.assertEqual(self.events("run.csv"), CHURN)
 
 
 if __name__ == "__main__":

@@ -43,10 +43,14 @@ inline bool IsPlayable(const Trace& trace) {
   std::vector<bool> live(trace.slots);
   for (const auto* events : {&trace.events, &trace.leftovers}) {
     for (const Event& event : *events) {
-      if (event.slot >= trace.slots || event.thread >= trace.threads ||
-          event.pool >= trace.pools.size() || event.tag >= trace.tags.size() ||
-          (event.stream != kSynchronous &&
-           event.stream >= trace.stream_devices.size()) ||
+      if (event.thread >= trace.threads ||
+          (event.stream < kLegacy &&
+           event.stream >= trace.stream_devices.size())) {
+        return false;
+      }
+      if (!event.has_block()) continue;
+      if (event.slot >= trace.slots || event.pool >= trace.pools.size() ||
+          event.tag >= trace.tags.size() ||
           live[event.slot] == (event.op == Op::kAlloc)) {
         return false;
       }

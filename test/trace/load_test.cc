@@ -1,4 +1,4 @@
-#include <filesystem>
+#include <cstdlib>
 #include <fstream>
 #include <random>
 #include <sstream>
@@ -71,6 +71,39 @@ TEST_CASE("A version 1 file opens whole") {
                     Says("only for devices 0 and 1"));
 }
 
+TEST_CASE("A version 2 file opens whole") {
+  const Trace trace = LoadTrace(kFixtures + "version2.csv");
+  std::vector<std::pair<Op, std::uint32_t>> calls;
+  for (const Event& event : trace.events)
+    calls.emplace_back(event.op, event.stream);
+  using enum Op;
+  CHECK(calls == decltype(calls){{kLimit, 0},
+                                 {kAlloc, kLegacy},
+                                 {kAlloc, kDeferred},
+                                 {kFree, kDeferred},
+                                 {kWait, 0},
+                                 {kOpen, 0},
+                                 {kCapture, 1},
+                                 {kAlloc, 1},
+                                 {kFree, 1},
+                                 {kCapture, 1},
+                                 {kClose, 0},
+                                 {kRelease, 0},
+                                 {kTrim, 0}});
+  CHECK(trace.events[0].bytes == 1 << 30);
+  CHECK(trace.events[7].raw);
+  CHECK(trace.tags.at(1) == "a;=b");
+  CHECK(trace.pools.at(0).device_bytes == std::uint64_t{24} << 30);
+  CHECK(trace.ticks.at(1).event == 4);
+  CHECK(trace.ticks.at(1).microseconds == 4000);
+  REQUIRE(trace.program.settings.size() == 2);
+  CHECK(trace.program.settings[0].value == "mapped");
+  CHECK(trace.program.settings[1].in_code);
+  CHECK_FALSE(trace.program.lacks_end);
+  const std::string text = Slurp(kFixtures + "version2.csv");
+  CHECK(LoadBytes(text.substr(0, text.rfind("end"))).program.lacks_end);
+}
+
 TEST_CASE("Older blocks and failed requests join the whole program") {
   const Trace trace = LoadTrace(kFixtures + "whole.csv");
   CHECK(trace.events.size() == 3);
@@ -140,8 +173,15 @@ TEST_CASE("A bad trace is refused with its line and cause") {
       {"alloc,1,256\n", ":1: expected a header with the column 'op'"},
       {"op,id\nalloc,1\n", ":1: the header has no column 'bytes'"},
       {"op,id,bytes,ID\n", "two columns named 'id'"},
-      {"# cucache trace, format 2\n" + kClean, "is in format 2"},
-      {"# cucache trace, format 2\nnew,columns\n", "is in format 2"},
+      {"# cucache trace, format 3\n" + kClean, "is in format 3"},
+      {"# cucache trace, format 3\nnew,columns\n", "is in format 3"},
+      {"op,id,bytes,tag\nset,,,trace=x.csv\n",
+       "no option that a trace may set"},
+      {"op,id,bytes,tag\noption,,,source=pool\n", ":2: source: "},
+      {"op,id,bytes,tag\nabout,,,jax\n", ":2: tag is 'jax'"},
+      {"op,id,bytes,stream\nalloc,1,8,rawx\n", ":2: stream is 'rawx'"},
+      {top + "open,1\nrelease,1\nclose,1\n", ":5: that graph has no scope"},
+      {top + "live,512,1024\nlive,1024,8\n", ":4: the span does not follow"},
       {top + "malloc,1,8\n", ":3: op is 'malloc'"},
       {top + "alloc,1\n", ":3: bytes is missing"},
       {top + "alloc,1,12x", ":3: bytes is '12x'"},
@@ -249,14 +289,19 @@ TEST_CASE("Rows that straddle the reader's window are read whole") {
 
 TEST_CASE("Any text survives a CSV cell, and stays text elsewhere") {
   for (const std::string& tag :
-       {"=A1"s, "'"s, "'=x"s, " padded "s, "\t\r\n\0\xFF"s, "\"\""s}) {
-    CHECK(LoadBytes("op,id,bytes,tag\nalloc,1,8," + CsvText(tag)).tags.at(1) ==
-          tag);
+       {"=A1"s, "'"s, "'=x"s, " padded "s, "\t\r\n\0\xFF"s, "\"\""s,
+        "a;=1;'b;\t=2; \"+3\n@4;"s}) {
+    CHECK(LoadBytes("# cucache trace, format 2\nop,id,bytes,tag\nalloc,1,8," +
+                    CsvText(tag) + "\n")
+              .tags.at(1) == tag);
   }
   CHECK(LoadBytes("op,id,bytes,tag\nalloc,1,8,'tis").tags.at(1) == "'tis");
   CHECK(LoadBytes("\xFF\xFE" + Utf16("op,id,bytes,tag\nalloc,1,8,", true) +
                   "\xE9\0\x3D\xD8\x00\xDE"s)
             .tags.at(1) == "é😀");
+  CHECK(CsvText("a;=1+1;b") == "\"a;'=1+1;b\"");
+  // Format 1 added no apostrophe there, so this one is the user's.
+  CHECK(LoadBytes("op,id,bytes,tag\nalloc,1,8,a;'=b").tags.at(1) == "a;'=b");
   CHECK(CsvText("@x") == "\"'@x\"");
   CHECK(Printable("é\x7F\xC2\x9B\xF4\x90\x80\x80") ==
         R"(é\x7f\x9b\xf4\x90\x80\x80)");
@@ -283,8 +328,9 @@ TEST_CASE("An RMM log keeps its streams and threads") {
 
 TEST_CASE("Profiler events are paired in order of time") {
   const Trace trace = LoadTrace(kFixtures + "profiler.json");
-  const Trace twin =
-      LoadBytes("op,id,bytes,device\nalloc,1,512,1\nfree,1\nalloc,2,2048,1\n");
+  const Trace twin = LoadBytes(
+      "op,id,bytes,stream,device,alignment\nalloc,1,512,legacy,1,512\n"
+      "free,1,,legacy\nalloc,2,2048,legacy,1,512\n");
   CHECK(trace.events == twin.events);
   CHECK(trace.dropped_frees == 1);
   CHECK(trace.pools.at(0).device == 1);
@@ -292,16 +338,19 @@ TEST_CASE("Profiler events are paired in order of time") {
   CHECK(trace.pools.at(0).older_bytes == 1024);
 }
 
-TEST_CASE("Real foreign files match their converted twins", "[shared]") {
-  const std::string shared = CUCACHE_SOURCE_DIR "/../shared/traces/";
-  if (!std::filesystem::exists(shared + "foreign")) {
-    return Skip(shared + "foreign is absent");
-  }
+TEST_CASE("Real foreign files match their converted twins", "[.real-files]") {
+  const char* folder = std::getenv("CUCACHE_REAL_FILES");
+  INFO("CUCACHE_REAL_FILES must name a folder: see tools/trace/README.md");
+  REQUIRE(folder != nullptr);
+  const std::string shared = folder + "/"s;
   const auto load = [&](const std::string& name) {
     Trace trace = LoadTrace(shared + "foreign/" + name);
     const Trace twin = LoadTrace(shared + "public/" +
                                  name.substr(0, name.find('.')) + ".csv.gz");
-    for (Event& event : trace.events) event.tag = 0;
+    for (Event& event : trace.events) {
+      event.tag = event.alignment_log2 = 0;
+      if (event.stream == kLegacy) event.stream = kDefaultStream;
+    }
     CHECK((trace.events == twin.events));
     CHECK(trace.peak_live_bytes == twin.peak_live_bytes);
     return trace;
@@ -320,8 +369,11 @@ TEST_CASE("Real foreign files match their converted twins", "[shared]") {
   CHECK(trace.pools[0].peak_reserved_bytes == 12782141440);
   CHECK(trace.pools[0].older_bytes == 4096614400);
 
-  CHECK_THROWS_WITH(load("snap_old_layout_one_event.pickle"),
-                    Says("no allocations; dropped 1 free"));
+  CHECK(trace.pools[0].device_bytes == 34089730048);
+  trace = LoadTrace(shared + "foreign/snap_old_layout_one_event.pickle");
+  CHECK(trace.program.lacks_start);
+  CHECK(trace.pools[0].older_bytes > 0);
+
   CHECK_THROWS_WITH(load("prof_2021_no_addresses.json.gz"),
                     Says("frees cannot be paired"));
   CHECK_THROWS_WITH(load("prof_cpu_only.json.gz"), Says("only CPU"));
@@ -349,9 +401,9 @@ TEST_CASE("No row is silently taken for a comment") {
 }
 
 TEST_CASE("Mutated files load or are refused") {
-  const std::string seed =
-      Slurp(kFixtures + GENERATE("version1.csv", "whole.csv", "rmm.csv",
-                                 "snapshot.pickle", "profiler.json"));
+  const std::string seed = Slurp(
+      kFixtures + GENERATE("version1.csv", "whole.csv", "version2.csv",
+                           "rmm.csv", "snapshot.pickle", "profiler.json"));
   REQUIRE(LoadOrRefuse(seed));
   std::mt19937 random(7);
   constexpr int kRuns = 1500;

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <filesystem>
-#include <random>
 #include <set>
 #include <thread>
 
@@ -38,11 +36,11 @@ int ThisThread() {
 
 TEST_CASE("Events run in order, each on its own thread", "[threads]") {
   const Trace trace = RoundRobin(600, GENERATE(1, 2, 7, 600), 1);
-  Relay relay(trace);
+  ThreadTurns turns(trace);
   for (int pass = 0; pass < 2; ++pass) {
     std::vector<int> ran_on;
     bool in_order = true;
-    relay.Run([&](std::size_t begin, std::size_t end) {
+    turns.Run([&](std::size_t begin, std::size_t end) {
       in_order &= begin == ran_on.size();
       ran_on.resize(end, ThisThread());
     });
@@ -60,18 +58,18 @@ TEST_CASE("Events run in order, each on its own thread", "[threads]") {
 TEST_CASE("Too many live threads share real ones") {
   const Trace trace = RoundRobin(2400, 1200, 1);
   std::set<int> threads;
-  Relay(trace).Run([&](auto, auto) { threads.insert(ThisThread()); });
-  CHECK(threads.size() == Relay::kMaxThreads);
+  ThreadTurns(trace).Run([&](auto, auto) { threads.insert(ThisThread()); });
+  CHECK(threads.size() == ThreadTurns::kMaxThreads);
 }
 
 TEST_CASE("An error on any thread ends them all", "[threads]") {
   const Trace trace = RoundRobin(30, 5, 1);
-  Relay relay(trace);
+  ThreadTurns turns(trace);
   for (std::size_t fatal = 0; fatal < trace.events.size(); ++fatal) {
     const auto play = [&](std::size_t, std::size_t end) {
       if (end > fatal) throw OutOfMemory("fatal");
     };
-    CHECK_THROWS_AS(relay.Run(play), OutOfMemory);
+    CHECK_THROWS_AS(turns.Run(play), OutOfMemory);
   }
 }
 
@@ -160,41 +158,6 @@ TEST_CASE("Min capacity is found to half a percent") {
   CHECK(least <= 8 * kMiB * 1.005);
   options.allocator.limit = 3 * kMiB;
   CHECK_THROWS_AS(MinCapacity(trace, options), OutOfMemory);
-}
-
-TEST_CASE("A recorded run replays to the same figures") {
-  const std::string path = std::filesystem::temp_directory_path() /
-                           ("cucache-recording-" + std::to_string(getpid()));
-  ReplayOptions options;
-  options.allocator.source =
-      GENERATE(Source::kSegments, Source::kMapped, Source::kDirect);
-  CuAllocatorStats recorded;
-  {
-    CuAllocatorOptions recording = options.allocator;
-    recording.driver = std::make_shared<Simulator>();
-    recording.trace = path;
-    CuMemoryAllocator allocator(recording);
-    const TagScope tag("=a \"tag\",\n");
-    std::mt19937 random(3);
-    std::vector<void*> blocks(40);
-    for (int i = 0; i < 2000; ++i) {
-      void*& block = blocks[random() % blocks.size()];
-      allocator.Free(block);
-      const std::size_t bytes = 1 + random() % (std::size_t{64} << i % 17);
-      std::size_t pitch = 0;
-      block = i % 3 == 0 ? allocator.MallocPitch(bytes, 1 + i % 9, &pitch)
-                         : allocator.Malloc(bytes);
-    }
-    recorded = allocator.GetStats();
-  }
-  const Trace trace = LoadTrace(path);
-  std::filesystem::remove(path);
-  const ReplayResult result = Replay(trace, options);
-  CHECK(trace.warnings.empty());
-  CHECK(trace.tags.back() == "=a \"tag\",\n");
-  CHECK(trace.peak_live_bytes == recorded.peak_in_use_bytes);
-  CHECK(result.peak_held_bytes == recorded.peak_held_bytes);
-  CHECK(result.driver_calls == recorded.driver_calls);
 }
 
 TEST_CASE("A profile catches a peak that lasts one event") {

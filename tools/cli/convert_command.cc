@@ -36,7 +36,8 @@ void AddConvertCommand(CLI::App& app) {
       ->type_name("OUT.csv")
       ->required();
   given->input.AddTo(command);
-  command.callback([given] { Convert(*given); });
+  command.callback(
+      [given] { given->input.NamingTheFile([&] { Convert(*given); }); });
 }
 
 }  // namespace cucache::cli

@@ -76,27 +76,34 @@ ReplayOutcome Examine(const trace::Trace& recorded, const trace::Trace& whole,
   trace::ReplayOptions trial = trace::ForTrial(options);
   trial.repeat = 1;
   ReplayOutcome outcome;
-  outcome.warnings = recorded.warnings;
+  if (arguments.no_verdict) outcome.notes = trace::MissingParts(recorded);
   if (arguments.min_capacity) {
     outcome.min_capacity = MinCapacityIfAny(recorded, options);
-    trace::MakeRoom(recorded, options);
+  }
+  const bool sized = options.capacity != 0;
+  if (!trace::ChooseDevice(recorded, options)) {
+    outcome.notes.push_back(
+        "with these settings the recorded events do not fit the program's own "
+        "device, so their figures are for a larger one");
   }
   const std::size_t device = Measure(recorded, options, outcome);
   if (!arguments.no_verdict) {
-    if (!outcome.result) trial.capacity = device;
-    trace::MakeRoom(whole, trial);
+    if (!outcome.result) {
+      trial.capacity = device;
+    } else if (&whole == &recorded) {
+      trial.capacity = options.capacity;
+      trial.with_limits = options.with_limits;
+    }
+    trace::ChooseDevice(whole, trial);
     {
       const trace::SilentStderr silence;
       outcome.diagnosis =
           trace::Diagnose(whole, trial, {.thorough = arguments.min_capacity});
     }
     const trace::Diagnosis& diagnosis = *outcome.diagnosis;
-    outcome.warnings.insert(outcome.warnings.end(), diagnosis.warnings.begin(),
-                            diagnosis.warnings.end());
     if (!diagnosis.profile.error.empty()) {
       outcome.error = diagnosis.profile.error;
-    } else if (!outcome.result && &whole != &recorded &&
-               options.capacity != 0) {
+    } else if (!outcome.result && &whole != &recorded && sized) {
       // The whole program is what must fit. Its recorded part is placed in
       // other ways, and by chance may not.
       outcome.error.clear();
@@ -104,12 +111,12 @@ ReplayOutcome Examine(const trace::Trace& recorded, const trace::Trace& whole,
       Measure(recorded, options, outcome);
     }
   }
-  if (!outcome.result) return outcome;
+  if (!outcome.result || recorded.events.empty()) return outcome;
   if (outcome.result->backend == Backend::kSim)
     outcome.priced = outcome.result->passes;
   if (outcome.priced.size() < 2 && !arguments.no_verdict) {
     options.capacity = outcome.result->capacity_bytes;
-    outcome.priced = WarmUp(recorded, options, outcome.warnings);
+    outcome.priced = WarmUp(recorded, options, outcome.notes);
   }
   return outcome;
 }
@@ -122,6 +129,7 @@ void Replay(ReplayArguments& arguments) {
     options.allocator.report = "stderr";
   }
   const trace::Trace recorded = arguments.input.Load();
+  arguments.allocator.Inherit(recorded, options.allocator);
   const std::optional<trace::Trace> merged =
       arguments.no_verdict ? std::nullopt : trace::WholeProgram(recorded);
   const trace::Trace& whole = merged ? *merged : recorded;
@@ -151,7 +159,8 @@ void AddReplayCommand(CLI::App& app) {
   command.add_flag("--json", given->json, "Print one JSON object");
   given->input.AddTo(command);
   given->allocator.AddTo(command);
-  command.callback([given] { Replay(*given); });
+  command.callback(
+      [given] { given->input.NamingTheFile([&] { Replay(*given); }); });
 }
 
 }  // namespace cucache::cli

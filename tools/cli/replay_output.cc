@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "trace/diagnose/next_steps.h"
 #include "trace/diagnose/wording.h"
 #include "trace/read/load.h"
 #include "trace/replay/capacity.h"
@@ -27,13 +28,12 @@ std::string AgainstLive(std::size_t bytes, std::uint64_t live) {
                      trace::Ratio(bytes, live));
 }
 
-std::string VerdictText(const trace::Trace& whole,
-                        const trace::Diagnosis& diagnosis) {
+std::string NeedsText(const trace::Trace& whole,
+                      const trace::Diagnosis& diagnosis) {
   std::string text =
-      Line("needs", diagnosis.needed_bytes == 0
-                        ? "no device memory"
-                        : "a device of " + FormatBytes(diagnosis.needed_bytes) +
-                              " (simulated, without the CUDA context)");
+      Line("needs", trace::NeededDevice(diagnosis.needed_bytes, diagnosis) +
+                        (whole.program.on_cucache() ? "" : " with cucache") +
+                        " (simulated, without the CUDA context)");
   for (std::size_t i = 0; whole.pools.size() > 1 && i < whole.pools.size();
        ++i) {
     if (diagnosis.needed_by_pool[i] == 0) continue;
@@ -41,8 +41,13 @@ std::string VerdictText(const trace::Trace& whole,
                  AgainstLive(diagnosis.needed_by_pool[i],
                              whole.pools[i].peak_live_bytes));
   }
+  return text;
+}
+
+std::string VerdictText(const trace::Trace& whole,
+                        const trace::Diagnosis& diagnosis) {
   const trace::Verdict& verdict = diagnosis.verdict;
-  text += Line("verdict", trace::Headline(diagnosis) + ".");
+  std::string text = Line("verdict", trace::Headline(diagnosis) + ".");
   text +=
       Line("", fmt::format("{} of demand, {} of fragmentation and {} of leaks.",
                            FormatBytes(verdict.demand_bytes),
@@ -51,9 +56,18 @@ std::string VerdictText(const trace::Trace& whole,
   for (const std::string& sentence : trace::Explanation(whole, diagnosis)) {
     text += Line("", trace::Printable(sentence));
   }
-  for (const std::string& warning : diagnosis.warnings)
+  for (const std::string& warning : diagnosis.warnings) {
     text += Line("", "Note: " + warning + ".");
-  return text + "\n";
+  }
+  const char* name = "next";
+  for (const trace::NextStep& step : trace::NextSteps(whole, diagnosis)) {
+    text += Line(std::exchange(name, ""), trace::Printable(step.text));
+    if (!step.line.empty()) text += Line("", "    " + step.line);
+  }
+  const std::string needs = NeedsText(whole, diagnosis);
+  return (trace::IsAboutPyTorch(whole, diagnosis) ? text + needs
+                                                  : needs + text) +
+         "\n";
 }
 
 std::string RecordedReserves(const trace::Trace& recorded) {
@@ -61,8 +75,7 @@ std::string RecordedReserves(const trace::Trace& recorded) {
   for (const trace::TracePool& pool : recorded.pools) {
     if (pool.peak_reserved_bytes == 0) continue;
     text +=
-        Line(recorded.format.starts_with("PyTorch") ? "PyTorch held"
-                                                    : "program held",
+        Line(recorded.program.in_pytorch() ? "PyTorch held" : "program held",
              fmt::format("{} on {}{}", FormatBytes(pool.peak_reserved_bytes),
                          trace::PoolName(pool),
                          pool.older_bytes == 0
@@ -103,9 +116,17 @@ OrderedJson VerdictJson(const trace::Trace& whole,
   std::string text = trace::Headline(diagnosis) + ".";
   for (const std::string& sentence : trace::Explanation(whole, diagnosis))
     (text += ' ') += sentence;
+  OrderedJson advice = OrderedJson::array();
+  for (const trace::NextStep& step : trace::NextSteps(whole, diagnosis)) {
+    (text += ' ') += step.text;
+    if (step.line.empty()) continue;
+    text += " `" + step.line + "`.";
+    if (!step.is_for_recording) advice.push_back(step.line);
+  }
   OrderedJson json{
       {"cause", Name(verdict.cause)},
       {"text", text},
+      {"advice", advice},
       {"device", whole.pools[profile.pool].device},
       {"kind", Name(whole.pools[profile.pool].kind)},
       {"event",
@@ -121,6 +142,12 @@ OrderedJson VerdictJson(const trace::Trace& whole,
   if (verdict.remedy) {
     json["fits_with"] = {{"source", Name(verdict.remedy->source)},
                          {"capacity_bytes", verdict.remedy->capacity_bytes}};
+    for (const trace::Program::Setting& change : verdict.remedy->changes) {
+      json["fits_with"]["options"][change.name] = change.value;
+    }
+  }
+  if (verdict.expandable_bytes) {
+    json["expandable_reserved_bytes"] = *verdict.expandable_bytes;
   }
   return json;
 }
@@ -173,6 +200,9 @@ std::string ReplayText(const trace::Trace& recorded, const trace::Trace& whole,
   const std::uint64_t live = recorded.peak_live_bytes;
   std::string text =
       outcome.diagnosis ? VerdictText(whole, *outcome.diagnosis) : "";
+  if (outcome.diagnosis && recorded.events.empty()) {
+    return text + Line("trace", trace::Describe(recorded));
+  }
   if (&whole != &recorded) {
     text +=
         "The rest is for the recorded events alone, without older blocks or "
@@ -185,6 +215,9 @@ std::string ReplayText(const trace::Trace& recorded, const trace::Trace& whole,
                                     trace::DescribeDevice(*outcome.result)));
     if (!outcome.why_simulated.empty())
       text += Line("", "(no GPU: " + outcome.why_simulated + ")");
+  }
+  for (const std::string& note : outcome.notes) {
+    text += Line("", "Note: " + note + ".");
   }
   text += Line("peak live", FormatBytes(live));
   if (outcome.result)
@@ -224,6 +257,7 @@ std::string ReplayJson(const trace::Trace& recorded, const trace::Trace& whole,
                    {"fits", outcome.error.empty()}};
   if (outcome.diagnosis) {
     json["needed_bytes"] = outcome.diagnosis->needed_bytes;
+    json["needed_is_floor"] = outcome.diagnosis->needed_is_floor;
     json["verdict"] = VerdictJson(whole, *outcome.diagnosis);
   }
   json.update({{"events", recorded.events.size()},
@@ -243,8 +277,14 @@ std::string ReplayJson(const trace::Trace& recorded, const trace::Trace& whole,
   for (std::size_t i = 0; i < recorded.pools.size(); ++i) {
     json["pools"].push_back(PoolJson(recorded, whole, outcome, i));
   }
-  json["warnings"] = outcome.warnings;
-  return json.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
+  OrderedJson& warnings = json["warnings"] = recorded.warnings;
+  const auto add = [&](const std::vector<std::string>& more) {
+    for (const std::string& warning : more) warnings.push_back(warning);
+  };
+  if (outcome.diagnosis) add(outcome.diagnosis->warnings);
+  add(outcome.notes);
+  // In ASCII, so that no name can reorder the text around it.
+  return json.dump(2, ' ', true, OrderedJson::error_handler_t::replace) + "\n";
 }
 
 }  // namespace cucache::cli

@@ -15,13 +15,13 @@ namespace cucache::cli {
 struct ReplayOutcome {
   std::optional<trace::Diagnosis> diagnosis;  // Of the whole program.
   std::string error;                          // Empty if it fits.
-  std::vector<std::string> warnings;
 
   // These are of the recorded events alone.
   std::optional<trace::ReplayResult> result;
   std::optional<std::size_t> min_capacity;
   // Passes on the simulator. The last is warm, unless it is the first.
   std::vector<trace::ReplayResult::Pass> priced;
+  std::vector<std::string> notes;  // Caveats about these figures.
   std::string usage_report;
   std::string why_simulated;
 };

@@ -26,13 +26,14 @@ void Report(ReportArguments& arguments) {
       !options.allocator.report.empty() || !options.allocator.trace.empty();
   trace::OutputFile out(arguments.output, input);
   const trace::Trace recorded = arguments.input.Load();
+  arguments.allocator.Inherit(recorded, options.allocator);
   const std::optional<trace::Trace> merged = trace::WholeProgram(recorded);
   const trace::Trace& whole = merged ? *merged : recorded;
   trace::Diagnosis diagnosis;
   {
     ProgressLine line;
     options.progress = line.callback();
-    trace::MakeRoom(whole, options);
+    trace::ChooseDevice(whole, options);
     diagnosis = trace::Diagnose(
         whole, options,
         {.for_a_page = true, .thorough = arguments.min_capacity});
@@ -60,7 +61,8 @@ void AddReportCommand(CLI::App& app) {
       "Search closely, and compare the sources, even for a long trace");
   given->input.AddTo(command);
   given->allocator.AddTo(command);
-  command.callback([given] { Report(*given); });
+  command.callback(
+      [given] { given->input.NamingTheFile([&] { Report(*given); }); });
 }
 
 }  // namespace cucache::cli

@@ -1,10 +1,12 @@
 #include "tools/cli/trace_arguments.h"
 
+#include <cstdlib>
 #include <filesystem>
 #include <iostream>
 
 #include "cucache/driver.h"
 #include "tools/cli/progress_line.h"
+#include "trace/replay/settings.h"
 #include "trace/text.h"
 
 namespace cucache::cli {
@@ -69,6 +71,22 @@ trace::Trace TraceArguments::Load() const {
   return loaded;
 }
 
+void TraceArguments::NamingTheFile(const std::function<void()>& work) const {
+  const std::string name =
+      path_ == "-" ? "standard input" : trace::Printable(path_);
+  try {
+    work();
+  } catch (const OutOfMemory& error) {
+    if (std::string_view(error.what()).starts_with(name)) throw;
+    throw OutOfMemory(name + ": " + error.what());
+  } catch (const std::bad_alloc&) {
+    throw Error(name + ": it is too large for this computer's memory");
+  } catch (const std::exception& error) {
+    if (std::string_view(error.what()).starts_with(name)) throw;
+    throw Error(name + ": " + error.what());
+  }
+}
+
 void AllocatorArguments::AddTo(CLI::App& command) {
   command
       .add_option("--backend", backend_,
@@ -96,6 +114,18 @@ trace::ReplayOptions AllocatorArguments::Resolve(Text input) {
   SpareInput(input, "CUCACHE_REPORT", &allocator.report);
   options.capacity = capacity_;
   return options;
+}
+
+void AllocatorArguments::Inherit(const trace::Trace& recorded,
+                                 CuAllocatorOptions& options) const {
+  for (const auto& setting : trace::SettingsOf(recorded.program)) {
+    const char* given = std::getenv(trace::VariableFor(setting.name).c_str());
+    if (given == nullptr || *given == '\0') {
+      options.Set(setting.name, setting.value);
+    }
+  }
+  for (const auto& [name, value] : settings_) options.Set(name, value);
+  options.Check();
 }
 
 Backend AllocatorArguments::ChooseBackend(Backend from_environment) {

@@ -2,6 +2,7 @@
 // command that it is added to.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -23,6 +24,8 @@ class TraceArguments {
   const std::string& path() const { return path_; }
   // Writes the trace's warnings to standard error.
   trace::Trace Load() const;
+  // Runs `work`, and makes sure that what it throws names a file.
+  void NamingTheFile(const std::function<void()>& work) const;
 
  private:
   std::string path_;
@@ -36,6 +39,9 @@ class AllocatorArguments {
   // The environment's options, changed by the flags. `input` is not recorded or
   // reported over.
   trace::ReplayOptions Resolve(const std::string& input);
+  // Gives `options` the recorded program's settings, but for those that a flag
+  // or a variable has chosen.
+  void Inherit(const trace::Trace& recorded, CuAllocatorOptions& options) const;
   // After Resolve: why `auto` chose the simulator, or else empty.
   const std::string& why_simulated() const { return why_simulated_; }
 

@@ -11,6 +11,7 @@ constexpr std::string_view kGradients = "torch::autograd::generated::";
 
 // How well a frame tells users where they are; the best kind names a stack.
 int Rank(std::string_view frame) {
+  if (IsGeneratedFrame(frame)) return -1;
   if (IsPythonFrame(frame)) return IsLibraryFrame(frame) ? 2 : 3;
   return IsLibraryFrame(frame) ? 0 : 1;
 }
@@ -51,6 +52,20 @@ bool IsPythonFrame(std::string_view frame) {
          (frame.starts_with('<') && frame.find(">:") != std::string_view::npos);
 }
 
+bool IsGeneratedFrame(std::string_view frame) {
+  if (frame.starts_with("<eval_with_key>")) return true;
+  // Wherever its cache is, Inductor names a file by "c" and a hash in base 32.
+  constexpr std::size_t kHashedName = 52;
+  const std::size_t end = frame.find(".py:");
+  if (end == std::string_view::npos) return false;
+  const std::size_t start = frame.find_last_of("/\\", end) + 1;
+  const std::string_view name = frame.substr(start, end - start);
+  return frame.find("torchinductor_") < start ||
+         (name.size() == kHashedName && name[0] == 'c' &&
+          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz234567") ==
+              std::string_view::npos);
+}
+
 bool IsLibraryFrame(std::string_view frame) {
   constexpr std::array kFolders{"-packages", "/lib/python", "\\lib\\",
                                 "\\Lib\\",   "/torch/",     "<frozen "};
@@ -59,6 +74,7 @@ bool IsLibraryFrame(std::string_view frame) {
       "cub::", "rmm::",    "cuda::",       "c10::",
       "at::",  "??",       "torch::",      "_start",
       "clone", "pthread_", "start_thread", "execute_native_thread"};
+  if (IsGeneratedFrame(frame)) return true;
   if (IsPythonFrame(frame)) {
     return std::any_of(kFolders.begin(), kFolders.end(), [&](auto folder) {
       return frame.find(folder) != std::string_view::npos;
@@ -98,12 +114,22 @@ std::string SiteName(const Trace& trace, std::uint32_t site) {
   std::string path;
   for (std::size_t i = 0, named = 0; i < frames.size(); ++i) {
     if (ranks[i] != *best || named == kFramesInAName) continue;
+    if (*best < 0) return "code from torch.compile";
     path += (named++ == 0 ? "" : " ← ") + ShortFrame(frames[i]);
   }
   // A snapshot's tag is its innermost frame.
   const std::string& tag = trace.tags[site];
   if (path.starts_with(tag)) return path;
   return path.empty() ? tag : tag + ": " + path;
+}
+
+std::uint32_t Namesakes::Of(std::uint32_t site) {
+  const auto [entry, is_new] = by_site_.try_emplace(site);
+  if (is_new) {
+    entry->second =
+        by_name_.try_emplace(SiteName(trace_, site), site).first->second;
+  }
+  return entry->second;
 }
 
 std::string Shortened(std::string_view text, std::size_t longest) {

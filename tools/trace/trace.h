@@ -17,15 +17,34 @@ enum class Op : std::uint8_t {
   kAlloc,
   kFree,
   kUse,  // RecordStream.
+
+  // The rest are about no block.
+  kWait,   // The program waited for the device of Event::pool.
+  kLimit,  // SetLimit on that pool, to Event::bytes.
+  kTrim,   // Trim, down to Event::bytes.
+  // Event::stream joins the graph capture of the number Event::bytes, or with 0
+  // leaves it.
+  kCapture,
+  // A scope of the graph of the number Event::bytes opens or closes, or that
+  // graph gives up its memory.
+  kOpen,
+  kClose,
+  kRelease,
 };
 
-inline constexpr std::array<std::string_view, 3> kOpNames{"alloc", "free",
-                                                          "use"};
+inline constexpr std::array<std::string_view, 10> kOpNames{
+    "alloc", "free",    "use",  "wait",  "limit",
+    "trim",  "capture", "open", "close", "release"};
 
 // Values of Event::stream. Other streams are numbered from 1, in order of first
 // use, and each belongs to one device.
-inline constexpr std::uint32_t kDefaultStream = 0;
+inline constexpr std::uint32_t kDefaultStream = 0;  // The thread's.
 inline constexpr std::uint32_t kSynchronous = ~std::uint32_t{0};
+inline constexpr std::uint32_t kDeferred = kSynchronous - 1;
+inline constexpr std::uint32_t kLegacy = kSynchronous - 2;
+
+// Event::pool, for what concerns every pool.
+inline constexpr std::uint8_t kEveryPool = 0xFF;
 
 inline constexpr int kMaxDevices = 64;
 
@@ -49,7 +68,9 @@ struct Event {
   std::uint8_t pool = 0;     // Into Trace::pools.
   std::uint8_t alignment_log2 = 0;
   Op op = Op::kAlloc;
+  bool raw = false;  // The stream was named by its cudaStream_t.
 
+  bool has_block() const { return op <= Op::kUse; }
   std::uint64_t live_bytes() const { return LiveBytes(bytes, rows); }
   // What it adds to the bytes live; for a free, that wraps.
   std::uint64_t change() const {
@@ -81,6 +102,8 @@ struct Span {
   std::uint64_t bytes = 0;
   State state = State::kLive;
   std::uint32_t tag = 0;  // Of a live block, as Event::tag.
+  // It begins a segment, even if the last one ends at its address.
+  bool starts_segment = false;
 };
 
 // A request that ran out of memory in the recorded program.
@@ -93,7 +116,6 @@ struct Failure {
   // Each is 0 if the file does not say.
   std::uint64_t held_bytes = 0;
   std::uint64_t capacity_bytes = 0;
-  std::vector<Span> layout;  // That allocator's, by address, if the file says.
 };
 
 // What a file tells of between two of its events: the free of the older block
@@ -120,12 +142,56 @@ struct TracePool {
     std::uint64_t bytes = 0;
   };
   std::vector<Reserved> reserved;
+  // How it had placed its blocks at the last failure, or else at the peak. By
+  // address; empty if the file does not say.
+  std::vector<Span> layout;
+  // What the device had for the program, whatever its cap; 0 if not known.
+  std::uint64_t device_bytes = 0;
+};
+
+// How the recorded program ran, as far as its file says.
+struct Program {
+  enum class Allocator {
+    kCucache,
+    kCucacheInPyTorch,  // As a snapshot shows it.
+    kPyTorch,
+    kExpandable,  // PyTorch's, with expandable segments.
+    kRmm,
+  };
+  static constexpr std::array<std::string_view, 5> kAllocatorNames{
+      "cucache", "cucache-in-pytorch", "pytorch", "pytorch-expandable", "rmm"};
+
+  // One of cucache's options.
+  struct Setting {
+    std::string name;
+    std::string value;
+    bool in_code = false;  // So an environment variable may not change it.
+  };
+
+  Allocator allocator = Allocator::kCucache;
+  std::vector<Setting> settings;
+  // It may have needed more before the first event, or after the last.
+  bool lacks_start = false;
+  bool lacks_end = false;
+
+  bool on_cucache() const { return allocator <= Allocator::kCucacheInPyTorch; }
+  bool in_pytorch() const {
+    return allocator != Allocator::kCucache && allocator != Allocator::kRmm;
+  }
+};
+
+// The time of an event, from the first that has one.
+struct Tick {
+  std::size_t event = 0;  // Into Trace::events.
+  std::uint64_t microseconds = 0;
 };
 
 struct Trace {
   std::string name;    // The file's, fit to print.
   std::string format;  // "cucache trace", "PyTorch snapshot" and so on.
+  Program program;
   std::vector<Event> events;
+  std::vector<Tick> ticks;       // For some events, if the file has times.
   std::vector<Event> leftovers;  // A free for each block live at the end.
   std::vector<TracePool> pools;
   // An allocation's site is its tag and its stack together, so a tag is here
@@ -137,6 +203,7 @@ struct Trace {
   std::vector<int> stream_devices{0};  // By Event::stream.
   std::uint32_t slots = 0;
   std::uint32_t threads = 1;
+  bool has_graphs = false;
 
   // The rest of the program, which WholeProgram merges into the events.
   std::vector<Event> older;  // Allocations made before the recording began.
@@ -144,6 +211,7 @@ struct Trace {
   std::vector<Aside> asides;
   // After that merge: the number of older allocations, which come first.
   std::size_t first_recorded = 0;
+  std::vector<std::string> merge_warnings;  // What it had to leave out.
 
   std::uint64_t peak_live_bytes = 0;  // The sum of the pools' peaks.
   std::uint64_t dropped_frees = 0;    // Of blocks older than the recording.

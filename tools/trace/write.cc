@@ -22,7 +22,7 @@ std::string Comment(std::string_view text) {
 }
 
 std::string Preamble(const Trace& trace) {
-  std::string text = Comment("cucache trace, format 1, converted from " +
+  std::string text = Comment("cucache trace, format 2, converted from " +
                              trace.name + " (" + trace.format + ")");
   for (const std::string& comment : trace.comments) text += Comment(comment);
   for (const std::string& warning : trace.warnings) text += Comment(warning);
@@ -41,9 +41,13 @@ class TraceWriter {
 
   void Write() {
     out_.Write(Preamble(trace_) + detail::HeaderRow(has_stacks_));
+    WriteProgram(trace_.program);
     for (std::size_t id = 1; id < trace_.stacks.size(); ++id) {
       const StackNode& node = trace_.stacks[id];
       out_.Write(detail::FrameRow(id, trace_.frames[node.frame], node.caller));
+    }
+    for (std::size_t pool = 0; pool < trace_.pools.size(); ++pool) {
+      WritePool(pool);
     }
     // An older block's id is one more than its slot.
     for (const Event& block : trace_.older)
@@ -54,8 +58,10 @@ class TraceWriter {
       const Event& event = trace_.events[i];
       if (event.op == Op::kAlloc) {
         WriteRequest("alloc", ids[event.slot] = ++last_id_, event);
-      } else {
+      } else if (event.has_block()) {
         WriteFreeOrUse(ids[event.slot], event);
+      } else {
+        WriteOther(event);
       }
     }
     WriteAsides(trace_.events.size());
@@ -66,12 +72,56 @@ class TraceWriter {
     return {.bytes = bytes, .pool = pool};
   }
 
-  static std::optional<std::uint64_t> StreamOf(const Event& event) {
-    if (event.stream == kSynchronous) return std::nullopt;
-    return event.stream;
+  static detail::RowStream StreamOf(const Event& event) {
+    using Form = detail::RowStream::Form;
+    if (event.stream == kSynchronous) return {Form::kSynchronous};
+    if (event.stream == kDeferred) return {Form::kDeferred};
+    if (event.stream == kLegacy) return {Form::kLegacy};
+    return {event.raw ? Form::kRaw : Form::kStream, event.stream};
+  }
+
+  void WriteProgram(const Program& program) {
+    const auto write = [&](std::string_view op, std::string_view text) {
+      out_.Write(detail::TextRow(op, text, has_stacks_));
+    };
+    write("about",
+          Program::kAllocatorNames[static_cast<int>(program.allocator)]);
+    if (program.lacks_start) write("about", "lacks-start");
+    if (program.lacks_end) write("about", "lacks-end");
+    for (const Program::Setting& setting : program.settings) {
+      write(setting.in_code ? "set" : "option",
+            setting.name + "=" + setting.value);
+    }
+  }
+
+  void WritePool(std::uint8_t pool) {
+    if (const std::uint64_t bytes = trace_.pools[pool].device_bytes) {
+      WriteRequest("device", 0, Amount(pool, bytes));
+    }
+    for (const Span& span : trace_.pools[pool].layout) {
+      if (span.starts_segment) {
+        out_.Write(detail::TextRow("segment", "", has_stacks_));
+      }
+      WriteRequest(span.state == Span::State::kLive ? "live" : "unused",
+                   span.address,
+                   {.bytes = span.bytes, .tag = span.tag, .pool = pool});
+    }
+  }
+
+  void WriteOther(const Event& event) {
+    detail::RowHead head{kOpNames[static_cast<int>(event.op)]};
+    if (event.op >= Op::kCapture) head.id = event.bytes;
+    if (event.op == Op::kLimit || event.op == Op::kTrim)
+      head.bytes = event.bytes;
+    detail::RowTail tail{StreamOf(event), event.thread};
+    if (event.pool != kEveryPool) tail.device = trace_.pools[event.pool].device;
+    WriteRow(head, tail);
   }
 
   void WriteAsides(std::size_t before) {
+    if (tick_ != trace_.ticks.end() && tick_->event == before) {
+      WriteRow({"time", tick_++->microseconds}, {});
+    }
     for (; aside_ != trace_.asides.end() && aside_->before == before;
          ++aside_) {
       const Event& event = aside_->event;
@@ -114,6 +164,7 @@ class TraceWriter {
   std::uint64_t last_id_ = 0;
   // What is still to be written between the events.
   std::vector<Aside>::const_iterator aside_ = trace_.asides.begin();
+  std::vector<Tick>::const_iterator tick_ = trace_.ticks.begin();
   std::multimap<std::size_t, Event> held_;
 };
 

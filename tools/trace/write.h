@@ -5,7 +5,7 @@
 
 namespace cucache::trace {
 
-// Writes format 1, in the recorder's columns, with blocks numbered from 1.
+// Writes format 2, in the recorder's columns, with blocks numbered from 1.
 void WriteTrace(const Trace& trace, OutputFile& out);
 
 }  // namespace cucache::trace

@@ -35,6 +35,7 @@ def bridge() -> ctypes.CDLL:
             "with its dependencies, which include the CUDA runtime."
         ) from None
     library.cucachePythonMessage.restype = ctypes.c_char_p
+    library.cucachePythonUseStacks()
     return library
 
 

@@ -4,13 +4,13 @@
 #include <array>
 #include <utility>
 
+#include "trace/diagnose/expandable.h"
 #include "trace/replay/capacity.h"
 #include "trace/replay/whole.h"
 
 namespace cucache::trace {
 namespace {
 
-// In the order in which they are proposed.
 constexpr std::array kSources{Source::kSegments, Source::kMapped,
                               Source::kDirect};
 
@@ -43,6 +43,7 @@ ReplayOptions Uncapped(const Trace& trace, const ReplayOptions& given) {
     options.allocator.Set(cap, "0");
   }
   options.capacity = 0;
+  options.with_limits = false;
   options.repeat = 1;
   MakeRoom(trace, options);
   return options;
@@ -80,9 +81,9 @@ std::uint64_t Excess(std::uint64_t bytes, std::uint64_t over) {
 }
 
 // `peak` is the most that would have had to be live for the run to go on.
-Cause ChooseCause(const Verdict& verdict, std::uint64_t peak) {
+Cause ChooseCause(const Verdict& verdict, std::uint64_t waste,
+                  std::uint64_t peak) {
   const std::uint64_t wanted = verdict.demand_bytes + verdict.leak_bytes;
-  const std::uint64_t waste = verdict.fragmentation_bytes;
   const auto would_fit = [&](std::uint64_t bytes) {
     return verdict.room_bytes == 0 || bytes <= verdict.room_bytes;
   };
@@ -99,6 +100,11 @@ Cause ChooseCause(const Verdict& verdict, std::uint64_t peak) {
   return fragmented ? Cause::kFragmentation : Cause::kDemand;
 }
 
+Holder FirstNamed(const std::vector<Holder>& holders) {
+  if (holders.empty()) return {};
+  return holders[holders.size() > 1 && holders[0].site == 0 ? 1 : 0];
+}
+
 Verdict Judge(const Trace& trace, const Diagnosis& diagnosis) {
   const PoolProfile& profile = diagnosis.profile.pools[0];
   const Moment& moment = profile.moment;
@@ -108,24 +114,39 @@ Verdict Judge(const Trace& trace, const Diagnosis& diagnosis) {
   verdict.demand_bytes = moment.wanted_bytes() - verdict.leak_bytes;
   // Without the device's size, what was held is the room that is certain.
   verdict.room_bytes = std::max(moment.capacity_bytes, moment.held_bytes);
-  verdict.fragmentation_bytes =
-      verdict.room_bytes != 0
-          ? Excess(moment.held_bytes, moment.live_bytes)
-          : Excess(diagnosis.needed_by_pool[profile.pool],
-                   trace.pools[profile.pool].peak_live_bytes);
+  const TracePool& pool = trace.pools[profile.pool];
+  std::uint64_t waste = 0;  // The part that sets the size.
+  if (verdict.room_bytes != 0) {
+    waste = verdict.fragmentation_bytes =
+        Excess(moment.held_bytes, moment.live_bytes + moment.graph_bytes);
+  } else if (!trace.program.on_cucache() && pool.peak_reserved_bytes != 0) {
+    waste = verdict.fragmentation_bytes =
+        Excess(pool.peak_reserved_bytes, moment.live_bytes);
+    // Idle segments would be released under pressure.
+    if (moment.layout_is_recorded) {
+      waste = std::min(waste, GapBytes(moment.layout));
+    }
+  } else {
+    waste = verdict.fragmentation_bytes =
+        Excess(diagnosis.needed_by_pool[profile.pool],
+               std::max(pool.peak_live_bytes, moment.wanted_bytes()));
+  }
   verdict.cause =
-      ChooseCause(verdict, moment.kind == Moment::Kind::kReplayFailure
-                               ? trace.pools[profile.pool].peak_live_bytes
-                               : moment.wanted_bytes());
+      ChooseCause(verdict, waste,
+                  std::max(moment.wanted_bytes(),
+                           moment.kind == Moment::Kind::kReplayFailure
+                               ? pool.peak_live_bytes
+                               : 0));
+
+  const std::vector<Holder> holders = FindHolders(trace, moment);
+  for (const Holder& holder : holders) {
+    if (holder.site == 0) verdict.nameless_bytes = holder.bytes;
+  }
+  verdict.culprit = verdict.largest = FirstNamed(holders);
   if (verdict.cause == Cause::kLeak) {
     verdict.culprit = {growing.sites[0].site, growing.sites[0].bytes};
-    return verdict;
-  }
-  const std::vector<Holder> suspects = verdict.cause == Cause::kDemand
-                                           ? FindHolders(trace, moment)
-                                           : FindPins(moment.layout);
-  if (!suspects.empty()) verdict.culprit = suspects[0];
-  if (verdict.cause == Cause::kFragmentation) {
+  } else if (verdict.cause == Cause::kFragmentation) {
+    verdict.culprit = FirstNamed(FindPins(trace, moment.layout));
     // A replay with room to spare may leave more unused than the program did.
     verdict.culprit.bytes =
         std::min(verdict.culprit.bytes, verdict.fragmentation_bytes);
@@ -133,21 +154,33 @@ Verdict Judge(const Trace& trace, const Diagnosis& diagnosis) {
   return verdict;
 }
 
-std::optional<Remedy> FindRemedy(const Trace& trace, ReplayOptions options,
-                                 std::size_t room) {
-  std::array sources = kSources;
-  std::stable_partition(sources.begin(), sources.end(), [&](Source source) {
-    return source == options.allocator.source;
-  });
-  for (const Source source : sources) {
-    options.allocator.source = source;
-    try {
-      if (Fits(trace, options, room)) return Remedy{source, room};
-    } catch (const InvalidArgument&) {
-      continue;  // `direct` refuses large alignments.
-    }
+void FindAdvice(const Trace& trace, const ReplayOptions& uncapped,
+                bool thorough, Diagnosis& diagnosis) {
+  const auto& [pool, samples, moment] = diagnosis.profile.pools[0];
+  Verdict& verdict = diagnosis.verdict;
+  const std::size_t room = verdict.room_bytes;
+  if (trace.pools[pool].kind != MemoryKind::kDevice ||
+      (moment.request && (room == 0 || verdict.cause == Cause::kLeak))) {
+    return;
   }
-  return std::nullopt;
+  const bool replayed = moment.kind == Moment::Kind::kReplayFailure;
+  if (trace.program.allocator == Program::Allocator::kPyTorch && !replayed) {
+    verdict.expandable_bytes =
+        ReservedIfExpandable(trace, pool, moment.request ? room : UINT64_MAX);
+  }
+  const std::optional<Trace> part = trace.pools.size() == 1
+                                        ? std::nullopt
+                                        : std::optional(OnlyPool(trace, pool));
+  if (moment.request) {
+    const std::size_t device = replayed ? 0 : trace.pools[pool].device_bytes;
+    verdict.capped = moment.capacity_bytes != 0 && room < device;
+    verdict.remedy = FindRemedy(part ? *part : trace, uncapped, moment, room,
+                                verdict.capped ? device : 0, thorough);
+  } else if (thorough && diagnosis.needed_by_pool[pool] >=
+                             moment.wanted_bytes() + kLeastWaste) {
+    verdict.leaner = FindLeaner(part ? *part : trace, uncapped,
+                                diagnosis.needed_by_pool[pool]);
+  }
 }
 
 Trial TrySource(const Trace& trace, ReplayOptions options, Source source,
@@ -173,10 +206,36 @@ const char* Name(Cause cause) {
       static_cast<int>(cause));
 }
 
+std::vector<std::string> MissingParts(const Trace& trace) {
+  std::vector<std::string> warnings;
+  const Program& program = trace.program;
+  if (program.lacks_start && trace.events.size() == trace.first_recorded) {
+    warnings.emplace_back(
+        "the snapshot has no history of allocations, so needed_bytes is only "
+        "a floor, from the final state; call "
+        "torch.cuda.memory._record_memory_history() before the work");
+  } else if (program.lacks_start) {
+    warnings.emplace_back(
+        "the history lacks the start of the program, as when max_entries cuts "
+        "it or recording begins late; an earlier peak may have been higher, so "
+        "needed_bytes is only a floor");
+  }
+  if (program.lacks_end) {
+    warnings.emplace_back(
+        "the recording was cut short, as by a signal, an abort, _exit or a "
+        "full disk, or the program is still running; needed_bytes is only a "
+        "floor");
+  }
+  return warnings;
+}
+
 Diagnosis Diagnose(const Trace& trace, const ReplayOptions& options,
                    const DiagnosisOptions& how) {
   Diagnosis diagnosis;
-  diagnosis.warnings = trace.warnings;
+  diagnosis.warnings = MissingParts(trace);
+  diagnosis.warnings.insert(diagnosis.warnings.end(),
+                            trace.merge_warnings.begin(),
+                            trace.merge_warnings.end());
   diagnosis.profile =
       ProfileTrace(trace, options, how.for_a_page ? Profile::kSlices : 0);
   const ReplayOptions uncapped = Uncapped(trace, options);
@@ -190,15 +249,11 @@ Diagnosis Diagnose(const Trace& trace, const ReplayOptions& options,
   for (const PoolProfile& pool : diagnosis.profile.pools) {
     diagnosis.growth.push_back(FindGrowth(trace, pool));
   }
-  Verdict& verdict = diagnosis.verdict = Judge(trace, diagnosis);
-  const std::size_t pool = diagnosis.profile.pools[0].pool;
-  if (verdict.room_bytes != 0 &&
-      trace.pools[pool].kind == MemoryKind::kDevice) {
-    verdict.remedy =
-        trace.pools.size() == 1
-            ? FindRemedy(trace, uncapped, verdict.room_bytes)
-            : FindRemedy(OnlyPool(trace, pool), uncapped, verdict.room_bytes);
-  }
+  diagnosis.needed_is_floor = trace.program.lacks_start ||
+                              trace.program.lacks_end ||
+                              !trace.failures.empty();
+  diagnosis.verdict = Judge(trace, diagnosis);
+  FindAdvice(trace, uncapped, thorough, diagnosis);
   if (how.for_a_page && thorough) {
     for (const Source source : kSources) {
       diagnosis.trials.push_back(

@@ -4,6 +4,8 @@
 #include <map>
 #include <optional>
 
+#include "trace/sites.h"
+
 namespace cucache::trace {
 namespace {
 
@@ -24,9 +26,9 @@ constexpr std::size_t kAFewSites = 3;
 
 class Tally {
  public:
-  void Add(std::uint32_t site, std::uint64_t bytes) {
+  void Add(std::uint32_t site, std::uint64_t bytes, std::size_t blocks = 1) {
     Holder& holder = holders_[site];
-    holder = {site, holder.bytes + bytes, holder.blocks + 1};
+    holder = {site, holder.bytes + bytes, holder.blocks + blocks};
   }
 
   std::vector<Holder> LargestFirst() const {
@@ -40,6 +42,34 @@ class Tally {
  private:
   std::map<std::uint32_t, Holder> holders_;
 };
+
+std::vector<Holder> ByName(const Trace& trace,
+                           const std::vector<Holder>& holders) {
+  Namesakes namesakes(trace);
+  Tally tally;
+  for (const Holder& holder : holders) {
+    tally.Add(namesakes.Of(holder.site), holder.bytes, holder.blocks);
+  }
+  return tally.LargestFirst();
+}
+
+std::vector<Growth> ByName(const Trace& trace,
+                           const std::vector<Growth>& sites) {
+  Namesakes namesakes(trace);
+  std::map<std::uint32_t, Growth> sums;
+  for (const Growth& growth : sites) {
+    const std::uint32_t site = namesakes.Of(growth.site);
+    Growth& sum = sums.try_emplace(site, Growth{site}).first->second;
+    sum.bytes += growth.bytes;
+    for (std::size_t i = 0; i < kPeriods; ++i) {
+      sum.floors[i] += growth.floors[i];
+    }
+  }
+  std::vector<Growth> merged;
+  merged.reserve(sums.size());
+  for (const auto& entry : sums) merged.push_back(entry.second);
+  return merged;
+}
 
 // Where to stop looking for growth: at the program's own failure, or else at
 // its last allocation. What follows either is mostly its cleaning up.
@@ -116,6 +146,11 @@ std::uint64_t NamelessLeftovers(const Trace& trace, std::size_t pool) {
 }  // namespace
 
 std::vector<Holder> FindHolders(const Trace& trace, const Moment& moment) {
+  return ByName(trace, FindHoldersByStack(trace, moment));
+}
+
+std::vector<Holder> FindHoldersByStack(const Trace& trace,
+                                       const Moment& moment) {
   Tally tally;
   for (const std::uint32_t index : moment.live) {
     tally.Add(trace.events[index].tag, trace.events[index].live_bytes());
@@ -126,10 +161,25 @@ std::vector<Holder> FindHolders(const Trace& trace, const Moment& moment) {
 }
 
 bool IsGapBetween(const Span& span, const Span& next) {
-  return next.address != span.address + span.bytes;
+  return next.starts_segment || next.address != span.address + span.bytes;
 }
 
-std::vector<Holder> FindPins(std::span<const Span> layout) {
+std::uint64_t GapBytes(std::span<const Span> layout) {
+  std::uint64_t gaps = 0;
+  for (std::size_t i = 0; i < layout.size();) {
+    std::uint64_t unused = 0;
+    bool pinned = false;
+    do {
+      const bool live = layout[i].state == Span::State::kLive;
+      pinned |= live;
+      if (!live) unused += layout[i].bytes;
+    } while (++i < layout.size() && !IsGapBetween(layout[i - 1], layout[i]));
+    if (pinned) gaps += unused;
+  }
+  return gaps;
+}
+
+std::vector<Holder> FindPins(const Trace& trace, std::span<const Span> layout) {
   Tally tally;
   const auto joined = [&](std::size_t i) {
     return i > 0 && i < layout.size() &&
@@ -150,7 +200,7 @@ std::vector<Holder> FindPins(std::span<const Span> layout) {
     }
     if (pin != nullptr) tally.Add(pin->tag, unused);
   }
-  return tally.LargestFirst();
+  return ByName(trace, tally.LargestFirst());
 }
 
 GrowingSites FindGrowth(const Trace& trace, const PoolProfile& profile) {
@@ -178,11 +228,13 @@ GrowingSites FindGrowth(const Trace& trace, const PoolProfile& profile) {
       kept = std::min(kept, NamelessLeftovers(trace, profile.pool));
     if (kept == 0) continue;
     growing.sites.push_back({site, kept, floors});
+    growing.stacks.insert(site);
     growing.bytes += kept;
     risen += floors.back() - floors[1];
     start = std::min(start, *began);
   }
   if (growing.sites.empty()) return growing;
+  growing.sites = ByName(trace, growing.sites);
   const bool a_few =
       growing.sites.size() <= kAFewSites && growing.sites[0].site != 0;
   double freed = 0;

@@ -1,10 +1,11 @@
 // Which call sites a moment's memory is owed to. A site is a value of
-// Event::tag. Each list is largest first.
+// Event::tag, and stands for all of its name. Each list is largest first.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -21,10 +22,17 @@ struct Holder {
 
 // The bytes live, and those of the request that failed.
 std::vector<Holder> FindHolders(const Trace& trace, const Moment& moment);
+// The same, with sites of one name kept apart.
+std::vector<Holder> FindHoldersByStack(const Trace& trace,
+                                       const Moment& moment);
 
 // Unused bytes that a site's blocks keep from merging or being released. Each
 // unused run is owed to the smaller of the live blocks that it touches.
-std::vector<Holder> FindPins(std::span<const Span> layout);
+std::vector<Holder> FindPins(const Trace& trace, std::span<const Span> layout);
+
+// The unused bytes in segments that hold a live block, and so cannot be
+// released.
+std::uint64_t GapBytes(std::span<const Span> layout);
 
 // Whether `next` is in another segment than `span`, which comes before it.
 bool IsGapBetween(const Span& span, const Span& next);
@@ -41,6 +49,7 @@ struct Growth {
 
 struct GrowingSites {
   std::vector<Growth> sites;
+  std::set<std::uint32_t> stacks;  // The same, with those of one name apart.
   std::uint64_t bytes = 0;
   // False if the growth looks like one step that builds up its results, as a
   // forward pass does, rather than like what repeated steps leave behind.

@@ -13,6 +13,8 @@ Moment ChooseMoment(const Trace& trace, std::size_t pool) {
   Moment moment;
   moment.played =
       std::min(trace.pools[pool].peak_event + 1, trace.events.size());
+  moment.layout = trace.pools[pool].layout;
+  moment.layout_is_recorded = !moment.layout.empty();
   const auto failure = std::find_if(
       trace.failures.rbegin(), trace.failures.rend(),
       [&](const Failure& one) { return one.request.pool == pool; });
@@ -22,8 +24,6 @@ Moment ChooseMoment(const Trace& trace, std::size_t pool) {
   moment.request = failure->request;
   moment.held_bytes = failure->held_bytes;
   moment.capacity_bytes = failure->capacity_bytes;
-  moment.layout = failure->layout;
-  moment.layout_is_recorded = !moment.layout.empty();
   return moment;
 }
 
@@ -39,6 +39,37 @@ std::vector<PoolProfile> ChoosePools(const Trace& trace) {
   });
   pools.resize(std::min(pools.size(), Profile::kMaxPools));
   return pools;
+}
+
+// The most is wanted where the live blocks and what graphs keep add up to the
+// most, and only a replay can tell the latter.
+void MovePeaksForGraphs(const Trace& trace, const ReplayOptions& options,
+                        std::vector<PoolProfile>& pools) try {
+  struct Wanted {
+    std::uint64_t live = 0;
+    std::uint64_t kept = 0;
+    std::uint64_t most = 0;
+  };
+  std::vector<Wanted> tallies(pools.size());
+  Replayer replayer(trace, ForTrial(options));
+  replayer.Run([&](std::size_t played) {
+    for (std::size_t i = 0; played != 0 && i < pools.size(); ++i) {
+      const Event& event = trace.events[played - 1];
+      Wanted& tally = tallies[i];
+      if (event.pool == pools[i].pool) tally.live += event.change();
+      if (event.op >= Op::kCapture) {
+        tally.kept = replayer.Stats(pools[i].pool).graph_bytes;
+      }
+      if (pools[i].moment.request || tally.live + tally.kept <= tally.most) {
+        continue;
+      }
+      tally.most = tally.live + tally.kept;
+      pools[i].moment.played = played;
+    }
+    return played + 1;
+  });
+} catch (const DoesNotFit&) {
+  return;  // That failure will be the moment.
 }
 
 // The start of the recording, each slice's first peak, and the end.
@@ -72,7 +103,7 @@ void FindLiveBlocks(const Trace& trace, std::size_t pool, Moment& moment) {
   moment.live.assign(trace.slots, kNone);
   for (std::size_t i = 0; i < moment.played; ++i) {
     const Event& event = trace.events[i];
-    if (event.pool != pool || event.op == Op::kUse) continue;
+    if (event.pool != pool || event.op > Op::kFree) continue;
     moment.live[event.slot] = event.op == Op::kAlloc ? i : kNone;
     moment.live_bytes += event.change();
   }
@@ -110,6 +141,7 @@ class Profiler {
   Profiler(const Trace& trace, const ReplayOptions& options, std::size_t slices)
       : trace_(trace), slices_(slices), replayer_(trace, options) {
     profile_.pools = ChoosePools(trace);
+    if (trace.has_graphs) MovePeaksForGraphs(trace, options, profile_.pools);
     for (PoolProfile& pool : profile_.pools) {
       pool.samples = PlanSamples(trace, pool.pool, slices);
       for (Sample& sample : pool.samples) {
@@ -155,6 +187,7 @@ class Profiler {
 
   void Capture(PoolProfile& pool) const {
     FindLiveBlocks(trace_, pool.pool, pool.moment);
+    pool.moment.graph_bytes = replayer_.Stats(pool.pool).graph_bytes;
     if (pool.moment.layout_is_recorded) return;
     pool.moment.layout = ReplayedLayout(trace_, replayer_, pool);
   }

@@ -36,13 +36,17 @@ struct Moment {
   std::optional<Event> request;      // The one that failed.
   std::vector<std::uint32_t> live;   // The live blocks' allocations, in order.
   std::uint64_t live_bytes = 0;      // Of those.
+  std::uint64_t graph_bytes = 0;     // Freed, but kept for graphs.
   std::uint64_t held_bytes = 0;      // At a failure, if it is known.
   std::uint64_t capacity_bytes = 0;  // Likewise: the most that could be held.
   std::vector<Span> layout;          // By address.
   bool layout_is_recorded = false;   // Otherwise it is the replay's.
 
   std::uint64_t wanted_bytes() const {
-    return live_bytes + (request ? request->live_bytes() : 0);
+    return live_bytes + graph_bytes + failed_bytes();
+  }
+  std::uint64_t failed_bytes() const {
+    return request ? request->live_bytes() : 0;
   }
 };
 

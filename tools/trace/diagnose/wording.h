@@ -16,10 +16,20 @@ std::string PoolName(const TracePool& pool);
 // Who reserved what the file says was reserved: "PyTorch" or "the program".
 std::string ReserverName(const Trace& trace);
 
-// "Out of memory: fragmentation".
+// " from SITE", if the site has a name.
+std::string From(const Trace& trace, std::uint32_t site);
+
+// "a device of 4.07 GiB", with "or more" for a floor.
+std::string NeededDevice(std::size_t bytes, const Diagnosis& diagnosis);
+
+// Whether the verdict is about PyTorch's own allocator, and so comes before
+// anything about cucache.
+bool IsAboutPyTorch(const Trace& trace, const Diagnosis& diagnosis);
+
+// "Out of memory because of fragmentation".
 std::string Headline(const Diagnosis& diagnosis);
 
-// Whole sentences: what happened, who did it, and what would have fitted.
+// Whole sentences: what happened, what was wasted, and who did it.
 std::vector<std::string> Explanation(const Trace& trace,
                                      const Diagnosis& diagnosis);
 

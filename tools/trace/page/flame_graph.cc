@@ -6,7 +6,6 @@
 #include <deque>
 #include <map>
 #include <queue>
-#include <set>
 
 #include "trace/page/html.h"
 #include "trace/sites.h"
@@ -34,6 +33,7 @@ class FlameTree {
     const auto python = std::ranges::find_if(frames, IsPythonFrame);
     for (auto frame = frames.end(); frame != frames.begin();) {
       --frame;
+      if (IsGeneratedFrame(*frame)) continue;
       if (python != frames.end() && !IsPythonFrame(*frame) &&
           (frame > python || frame->find("::") == std::string_view::npos)) {
         continue;
@@ -48,9 +48,9 @@ class FlameTree {
     if (!note.empty()) Enter(*node, note, Kind::kNote, bytes);
   }
 
-  void AddToTheRest(std::uint64_t bytes) {
+  void AddToTheRest(std::string_view name, std::uint64_t bytes) {
     nodes_[0].bytes += bytes;
-    Enter(nodes_[0], "other call sites", Kind::kRest, bytes);
+    Enter(nodes_[0], name, Kind::kRest, bytes);
   }
 
   std::string Render() {
@@ -154,21 +154,21 @@ class FlameTree {
 
 std::string FlameGraph(const Trace& trace, const Moment& moment,
                        const GrowingSites& growing) {
-  std::set<std::uint32_t> grown;
-  for (const Growth& growth : growing.sites) grown.insert(growth.site);
   FlameTree tree(trace);
-  const std::uint64_t failed = moment.wanted_bytes() - moment.live_bytes;
+  const std::uint64_t failed = moment.failed_bytes();
+  if (moment.graph_bytes != 0)
+    tree.AddToTheRest("kept for graphs", moment.graph_bytes);
   if (moment.request)
     tree.Add(moment.request->tag, failed, "the request that failed");
   std::size_t sites = 0;
-  for (Holder holder : FindHolders(trace, moment)) {
+  for (Holder holder : FindHoldersByStack(trace, moment)) {
     if (moment.request && holder.site == moment.request->tag)
       holder.bytes -= failed;
     if (++sites > kMostSites) {
-      tree.AddToTheRest(holder.bytes);
+      tree.AddToTheRest("other call sites", holder.bytes);
     } else {
       tree.Add(holder.site, holder.bytes,
-               grown.contains(holder.site) ? "keeps growing" : "");
+               growing.stacks.contains(holder.site) ? "keeps growing" : "");
     }
   }
   return tree.Render();

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 
+#include "trace/diagnose/next_steps.h"
 #include "trace/diagnose/wording.h"
 #include "trace/page/html.h"
 #include "trace/page/page_script.h"
 #include "trace/page/page_style.h"
 #include "trace/page/pool_sections.h"
+#include "trace/page/timeline.h"
 #include "trace/read/load.h"
 #include "trace/text.h"
 
@@ -17,12 +19,18 @@ namespace {
 
 std::string VerdictSection(const Trace& trace, const Diagnosis& diagnosis) {
   const Verdict& verdict = diagnosis.verdict;
+  const auto& [pool, samples, moment] = diagnosis.profile.pools[0];
   std::string html = fmt::format(
       "<section class='verdict{}'><h2>{}</h2>\n<h3>{}</h3>\n",
-      diagnosis.profile.pools[0].moment.request ? " failed" : "",
-      diagnosis.needed_bytes == 0
-          ? "Needs no device memory"
-          : "Needs a device of " + FormatBytes(diagnosis.needed_bytes),
+      moment.request ? " failed" : "",
+      IsAboutPyTorch(trace, diagnosis)
+          ? fmt::format(
+                "PyTorch reserved {} for {} in use",
+                FormatBytes(moment.request
+                                ? moment.held_bytes
+                                : trace.pools[pool].peak_reserved_bytes),
+                FormatBytes(moment.live_bytes))
+          : "Needs " + NeededDevice(diagnosis.needed_bytes, diagnosis),
       Headline(diagnosis));
   for (const std::string& sentence : Explanation(trace, diagnosis)) {
     html += "<p>" + HtmlText(sentence) + "</p>\n";
@@ -40,13 +48,25 @@ std::string VerdictSection(const Trace& trace, const Diagnosis& diagnosis) {
          "</section>\n";
 }
 
+std::string NextStepsSection(const Trace& trace, const Diagnosis& diagnosis) {
+  std::string html;
+  for (const NextStep& step : NextSteps(trace, diagnosis)) {
+    html += "<p>" + HtmlText(step.text) + "</p>\n";
+    if (!step.line.empty()) {
+      html += "<pre class=type>" + HtmlText(step.line) + "</pre>\n";
+    }
+  }
+  return Section("What to do next", html);
+}
+
 std::string Figure(std::string_view name, std::string_view value,
                    std::string_view note) {
   return fmt::format("<div><dt>{}<dd>{}<dd class=quiet>{}</div>\n", name, value,
                      note);
 }
 
-std::string Figures(const Trace& trace, const Profile& profile) {
+std::string Figures(const Trace& trace, const Diagnosis& diagnosis) {
+  const Profile& profile = diagnosis.profile;
   const ReplayResult& result = profile.result;
   std::uint64_t reserved = 0;
   std::uint64_t older = 0;
@@ -73,7 +93,12 @@ std::string Figures(const Trace& trace, const Profile& profile) {
     html += Figure("Reserved by " + ReserverName(trace), FormatBytes(reserved),
                    "at most, as the file says");
   }
-  if (older != 0) {
+  if (IsAboutPyTorch(trace, diagnosis)) {
+    html +=
+        Figure("Device for cucache", FormatBytes(diagnosis.needed_bytes),
+               diagnosis.needed_is_floor ? "or more" : "the least that fits");
+  }
+  if (older != 0 && trace.events.size() > trace.first_recorded) {
     html += Figure("Older blocks", FormatBytes(older),
                    "live as the recording began");
   }
@@ -165,8 +190,12 @@ std::string RenderPage(const Trace& recorded, const Trace& whole,
       HtmlText(whole.name.substr(whole.name.rfind('/') + 1)), kPageStyle,
       Contents(recorded), HtmlText(DescribeDevice(profile.result)),
       Name(profile.result.backend), Name(first.source), first.memory_factor);
-  html += VerdictSection(whole, diagnosis) + Caveats(recorded, diagnosis) +
-          Figures(whole, profile) + AllPools(whole, diagnosis);
+  html += VerdictSection(whole, diagnosis) +
+          NextStepsSection(whole, diagnosis) + Caveats(recorded, diagnosis) +
+          Figures(whole, diagnosis) + AllPools(whole, diagnosis);
+  if (whole.events.size() > whole.first_recorded) {
+    html += Section("Memory over time", Timeline(whole, profile));
+  }
   for (std::size_t i = 0; i < profile.pools.size(); ++i) {
     html += PoolSections(whole, diagnosis, i);
   }

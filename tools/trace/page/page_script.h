@@ -27,50 +27,77 @@ function decimalStep(span, ticks) {
   }
 }
 
+function duration(microseconds) {
+  const [unit, name] = microseconds >= 1e6 ? [1e6, "s"] : [1e3, "ms"];
+  return `${Number((microseconds / unit).toFixed(6))} ${name}`;
+}
+
+// Follows a rising line of [x, y] points from one coordinate to the other.
+function follow(points, from, value) {
+  let low = 0, high = points.length - 1;
+  while (high - low > 1) {
+    const middle = (low + high) >> 1;
+    if (points[middle][from] <= value) low = middle; else high = middle;
+  }
+  const [a, b] = [points[low], points[high]];
+  const share = (value - a[from]) / (b[from] - a[from] || 1);
+  return a[1 - from] + share * (b[1 - from] - a[1 - from]);
+}
+
+// The axis that every pool's plot shares. Its view is a range of events, which
+// it spaces evenly or by their times.
 class Timeline {
   constructor(element) {
-    const data = JSON.parse(element.querySelector("script").textContent);
-    this.samples = data.samples.map(([event, live, cached, held, calls]) =>
-      ({event, live, cached, held, calls}));
-    this.reserved = data.reserved.map(([event, bytes]) => ({event, bytes}));
-    this.replayed = data.replayed;
-    this.moment = data.moment;
-    this.events = Math.max(this.samples.at(-1).event, 1);
-    this.svg = element.querySelector("svg");
+    this.plots = [...element.querySelectorAll("svg")].map(svg => new Plot(svg, this));
+    this.events = Math.max(this.plots[0].samples.at(-1).event, 1);
+    this.times = JSON.parse(element.dataset.times);
+    this.timed = this.byTime = this.times.length > 1;
+    if (this.timed) {
+      // The first and last events may have no time of their own.
+      const end = this.times.at(-1)[1];
+      this.times = [[0, 0], ...this.times.filter(([event]) => event > 1 && event < this.events),
+                    [this.events, end * 1.001]];
+    }
     this.output = element.querySelector("output");
-    this.listen(element);
+    this.toggle = element.querySelector("[name=axis]") ?? {};
+    this.toggle.onclick = () => {
+      this.byTime = !this.byTime;
+      this.show(this.from, this.to);
+    };
+    for (const [name, factor] of [["in", 0.25], ["out", 4], ["all", Infinity]]) {
+      element.querySelector(`[name=${name}]`).onclick = () => this.zoom(factor);
+    }
+    for (const plot of this.plots) this.listen(plot);
     this.show(0, this.events);
   }
 
-  listen(element) {
+  listen(plot) {
+    const {svg} = plot;
     let anchor = null;  // Where a drag began.
-    this.svg.onpointerdown = pointer => {
-      anchor = this.eventAt(pointer);
-      this.svg.setPointerCapture(pointer.pointerId);
+    svg.onpointerdown = pointer => {
+      anchor = this.eventAt(svg, pointer);
+      svg.setPointerCapture(pointer.pointerId);
     };
-    this.svg.onpointermove = pointer => {
-      const event = this.eventAt(pointer);
-      this.highlight(anchor ?? event, event);
-      this.describe(event);
+    svg.onpointermove = pointer => {
+      const event = this.eventAt(svg, pointer);
+      for (const each of this.plots) each.highlight(anchor ?? event, event);
+      this.output.value = plot.describe(event);
     };
-    this.svg.onpointerup = pointer => {
-      const event = this.eventAt(pointer);
+    svg.onpointerup = pointer => {
+      const event = this.eventAt(svg, pointer);
       if (anchor !== null && Math.abs(this.x(event) - this.x(anchor)) > 3) {
         this.show(Math.min(anchor, event), Math.max(anchor, event));
       }
       anchor = null;
     };
-    this.svg.onpointercancel = () => { anchor = null; };
-    this.svg.onpointerleave = () => this.show(this.from, this.to);
-    this.svg.ondblclick = () => this.show(0, this.events);
-    for (const [name, factor] of [["in", 0.25], ["out", 4], ["all", Infinity]]) {
-      element.querySelector(`[name=${name}]`).onclick = () => this.zoom(factor);
-    }
+    svg.onpointercancel = () => { anchor = null; };
+    svg.onpointerleave = () => this.show(this.from, this.to);
+    svg.ondblclick = () => this.show(0, this.events);
   }
 
   // About the failure or the peak, if that is in view.
   zoom(factor) {
-    const {event} = this.moment;
+    const {event} = this.plots[0].moment;
     const inView = this.from <= event && event <= this.to;
     const centre = inView ? event : (this.from + this.to) / 2;
     const span = Math.min((this.to - this.from) * factor, this.events);
@@ -78,17 +105,57 @@ class Timeline {
     this.show(from, from + span);
   }
 
+  time(event) { return follow(this.times, 0, event); }
+  place(event) { return this.byTime ? this.time(event) : event; }
+  eventOf(place) { return this.byTime ? follow(this.times, 1, place) : place; }
+
   x(event) {
-    const share = (event - this.from) / (this.to - this.from);
+    const share = (this.place(event) - this.start) / (this.end - this.start);
     return LEFT + (RIGHT - LEFT) * Math.max(0, Math.min(share, 1));
   }
 
-  eventAt(pointer) {
-    const box = this.svg.getBoundingClientRect();
+  eventAt(svg, pointer) {
+    const box = svg.getBoundingClientRect();
     const x = (pointer.clientX - box.left) / box.width * 1000;
     const share = Math.max(0, Math.min((x - LEFT) / (RIGHT - LEFT), 1));
-    return this.from + share * (this.to - this.from);
+    return this.eventOf(this.start + share * (this.end - this.start));
   }
+
+  // [x, label] for each mark along the axis.
+  ticks() {
+    const step = decimalStep(this.end - this.start, 8), ticks = [];
+    for (let at = Math.ceil(this.start / step) * step; at <= this.end; at += step) {
+      ticks.push([this.x(this.eventOf(at)), this.byTime ? duration(at) : count(at)]);
+    }
+    return ticks;
+  }
+
+  show(from, to) {
+    this.to = Math.min(Math.max(Math.ceil(to), Math.floor(from) + FEWEST_EVENTS), this.events);
+    this.from = Math.max(Math.min(Math.floor(from), this.to - FEWEST_EVENTS), 0);
+    [this.start, this.end] = [this.place(this.from), this.place(this.to)];
+    for (const plot of this.plots) plot.draw();
+    this.toggle.textContent = this.byTime ? "By event" : "By time";
+    this.output.value = `Events ${count(this.from)} to ${count(this.to)}. Drag to zoom.`;
+  }
+}
+
+// One pool's memory and driver calls.
+class Plot {
+  constructor(svg, axis) {
+    const data = JSON.parse(svg.previousElementSibling.textContent);
+    this.samples = data.samples.map(([event, live, cached, held, calls]) =>
+      ({event, live, cached, held, calls}));
+    this.reserved = data.reserved.map(([event, bytes]) => ({event, bytes}));
+    this.replayed = data.replayed;
+    this.moment = data.moment;
+    this.svg = svg;
+    this.axis = axis;
+  }
+
+  get from() { return this.axis.from; }
+  get to() { return this.axis.to; }
+  x(event) { return this.axis.x(event); }
 
   add(name, attributes, text = "") {
     const element = document.createElementNS(this.svg.namespaceURI, name);
@@ -126,9 +193,7 @@ class Timeline {
     this.add("path", {class: classes, d});
   }
 
-  show(from, to) {
-    this.to = Math.min(Math.max(Math.ceil(to), Math.floor(from) + FEWEST_EVENTS), this.events);
-    this.from = Math.max(Math.min(Math.floor(from), this.to - FEWEST_EVENTS), 0);
+  draw() {
     this.svg.replaceChildren();
     const samples = this.visible(this.samples);
     const played = samples.filter(sample => sample.event <= this.replayed);
@@ -151,12 +216,10 @@ class Timeline {
     this.add("text", {x: LEFT, y: CALLS.top - 7}, "Driver calls so far");
     this.steps("line live", played, this.replayed, yCalls, at => at.calls);
 
-    const step = decimalStep(this.to - this.from, 8);
-    for (let event = Math.ceil(this.from / step) * step; event <= this.to; event += step) {
-      this.add("text", {class: "tick", x: this.x(event), y: 324, "text-anchor": "middle"}, count(event));
+    for (const [x, label] of this.axis.ticks()) {
+      this.add("text", {class: "tick", x, y: 324, "text-anchor": "middle"}, label);
     }
     this.band = this.add("rect", {class: "band", height: CALLS.bottom});
-    this.output.value = `Events ${count(this.from)} to ${count(this.to)}. Drag to zoom.`;
   }
 
   markMoment(y) {
@@ -182,8 +245,9 @@ class Timeline {
   }
 
   describe(event) {
-    const at = this.samples.findLast(sample => sample.event <= event);
-    this.output.value = `Event ${count(at.event)}: ${size(at.live)} in use` +
+    const at = this.samples.findLast(sample => sample.event <= event) ?? this.samples[0];
+    const when = this.axis.timed ? `, at ${duration(Math.round(this.axis.time(at.event) / 100) * 100)}` : "";
+    return `Event ${count(at.event)}${when}: ${size(at.live)} in use` +
       (at.event > this.replayed ? ", had it fitted" :
        `, ${size(at.cached)} cached, ${size(at.held)} held, ${count(at.calls)} driver calls`);
   }

@@ -70,6 +70,11 @@ summary { cursor: pointer }
 details { margin-top: 10px }
 td details { margin: 0 }
 pre { margin: 6px 0; font-size: 12px; white-space: pre-wrap }
+pre.type {
+  margin: -4px 0 12px; padding: 7px 12px; border-radius: 4px;
+  background: var(--library); font-size: 13px; user-select: all;
+}
+h4 { margin: 10px 0 0; font-size: 14px }
 .warning { margin: 8px 0; padding-left: 10px; border-left: 3px solid var(--cached) }
 
 table { width: 100%; border-collapse: collapse; font-size: 14px }

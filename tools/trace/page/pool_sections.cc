@@ -9,7 +9,6 @@
 #include "trace/page/address_map.h"
 #include "trace/page/flame_graph.h"
 #include "trace/page/html.h"
-#include "trace/page/timeline.h"
 #include "trace/sites.h"
 #include "trace/text.h"
 
@@ -24,6 +23,7 @@ class MomentView {
   MomentView(const Trace& trace, const Moment& moment)
       : trace_(trace), moment_(moment), holders_(FindHolders(trace, moment)) {
     for (const Holder& holder : holders_) {
+      namesakes_.Of(holder.site);  // So that it stands for the others.
       if (holder.site != 0 && coloured_.size() < kSiteColours) {
         coloured_.push_back(holder.site);
       }
@@ -46,13 +46,15 @@ class MomentView {
       if (span.state != Span::State::kLive)
         largest = std::max(largest, span.bytes);
     }
+    std::vector<Span> layout = moment_.layout;
+    for (Span& span : layout) span.tag = namesakes_.Of(span.tag);
     return Remark(fmt::format(
                "As {} placed the blocks. {} is in use in {}, and the largest "
                "unused block is {}.",
                moment_.layout_is_recorded ? ReserverName(trace_) : "the replay",
                FormatBytes(moment_.live_bytes),
                Counted(moment_.live.size(), "block"), FormatBytes(largest))) +
-           Legend(keys) + AddressMap(trace_, moment_.layout, coloured_);
+           Legend(keys) + AddressMap(trace_, layout, coloured_);
   }
 
   std::string Sites() const {
@@ -71,11 +73,7 @@ class MomentView {
     }
     if (rest.blocks != 0)
       add(Counted(holders_.size() - rows.size(), "other site"), rest);
-    return Table({"<Call site", "Blocks", "Size", "Share"}, rows) +
-           (coloured_.empty()
-                ? Remark("Record with CUCACHE_STACKS=32, or name allocations "
-                         "with cucache::TagScope, to see who holds them.")
-                : "");
+    return Table({"<Call site", "Blocks", "Size", "Share"}, rows);
   }
 
   std::string Growing(const GrowingSites& growing) const {
@@ -146,7 +144,8 @@ class MomentView {
 
  private:
   std::string Label(std::uint32_t site, std::size_t longest) const {
-    return fmt::format("<i class={}></i>{}", SiteColour(coloured_, site),
+    return fmt::format("<i class={}></i>{}",
+                       SiteColour(coloured_, namesakes_.Of(site)),
                        site == 0 ? "<span class=quiet>no tag or stack</span>"
                                  : ShortHtml(SiteName(trace_, site), longest));
   }
@@ -168,6 +167,7 @@ class MomentView {
   const Trace& trace_;
   const Moment& moment_;
   const std::vector<Holder> holders_;
+  mutable Namesakes namesakes_{trace_};
   std::vector<std::uint32_t> coloured_;
 };
 
@@ -199,25 +199,29 @@ std::string PoolSections(const Trace& trace, const Diagnosis& diagnosis,
   const PoolProfile& profile = diagnosis.profile.pools[index];
   const GrowingSites& growing = diagnosis.growth[index];
   const MomentView view(trace, profile.moment);
-  const std::string when = profile.moment.kind == Moment::Kind::kPeak
+  const bool has_history = trace.events.size() > trace.first_recorded;
+  const std::string when = !has_history ? ""
+                           : profile.moment.kind == Moment::Kind::kPeak
                                ? " at the peak"
                                : " at the failure";
   std::string html;
   if (trace.pools.size() > 1) {
     html = "<h2 class=pool>" + PoolName(trace.pools[profile.pool]) + "</h2>";
   }
-  html +=
-      Section("Memory over time", Timeline(trace, diagnosis.profile, profile));
   if (trace.tags.size() > 1) {
     html += Section("Flame graph" + when,
                     Remark("Callers are above. Click a frame to widen it, and "
                            "the top row to go back.") +
                         FlameGraph(trace, profile.moment, growing));
   }
-  return html + Section("Call sites that keep growing", view.Growing(growing)) +
-         Section("Call sites" + when, view.Sites()) +
-         Section("Address map" + when, view.Map()) + "<div class=pair>" +
-         Section("Block ages" + when, view.Ages()) +
+  if (has_history) {
+    html += Section("Call sites that keep growing", view.Growing(growing));
+  }
+  html += Section("Call sites" + when, view.Sites()) +
+          Section("Address map" + when, view.Map());
+  if (!has_history)
+    return html + Section("Largest blocks", view.LargestBlocks());
+  return html + "<div class=pair>" + Section("Block ages" + when, view.Ages()) +
          Section("Largest blocks" + when, view.LargestBlocks()) + "</div>" +
          Section("Sizes and hit rates",
                  Buckets(diagnosis.profile.result.pools[profile.pool]));

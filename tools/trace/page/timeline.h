@@ -7,9 +7,8 @@
 
 namespace cucache::trace {
 
-// A pool's memory and driver calls over the trace, as data for the page's
-// script to draw. `profile` is one of `all`'s.
-std::string Timeline(const Trace& trace, const Profile& all,
-                     const PoolProfile& profile);
+// Each pool's memory and driver calls over the trace, on one axis, as data for
+// the page's script to draw.
+std::string Timeline(const Trace& trace, const Profile& profile);
 
 }  // namespace cucache::trace

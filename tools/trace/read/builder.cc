@@ -29,6 +29,20 @@ void CheckRequest(const Call& call) {
   }
 }
 
+// Event::stream for a stream that has no number.
+std::optional<std::uint32_t> SpecialStream(const Call& call) {
+  switch (call.form) {
+    case Call::Form::kLegacy:
+      return kLegacy;
+    case Call::Form::kDeferred:
+      return kDeferred;
+    case Call::Form::kSynchronous:
+      return kSynchronous;
+    default:
+      return call.stream == 0 ? std::optional(kDefaultStream) : std::nullopt;
+  }
+}
+
 std::string ListDevices(std::uint64_t devices) {
   std::string list = std::popcount(devices) == 1 ? "device " : "devices ";
   while (devices != 0) {
@@ -59,7 +73,9 @@ Event TraceBuilder::DescribeAside(const Call& call) {
   CheckEventCount(trace_.older.size() + trace_.asides.size() + 1);
   Event event = Describe(call);
   const std::uint32_t stream = streams_[call.device].Find(call.stream);
-  if (stream != IdTable::kNone) event.stream = stream;
+  event.stream = SpecialStream(call).value_or(
+      stream != IdTable::kNone ? stream : kDefaultStream);
+  event.raw = call.form == Call::Form::kRaw && stream != IdTable::kNone;
   const std::uint32_t thread = threads_.Find(call.thread);
   if (thread != IdTable::kNone) event.thread = thread;
   return event;
@@ -151,8 +167,8 @@ bool TraceBuilder::FreeOlder(std::uint64_t id) {
   return true;
 }
 
-Failure* TraceBuilder::Fail(const Call& call, std::uint64_t capacity) {
-  if (!Wants(call.device)) return nullptr;
+void TraceBuilder::Fail(const Call& call, std::uint64_t capacity) {
+  if (!Wants(call.device)) return;
   Call bounded = call;
   // A size that no device holds is a likely thing to have failed.
   if (call.rows > kMaxRows ||
@@ -169,7 +185,22 @@ Failure* TraceBuilder::Fail(const Call& call, std::uint64_t capacity) {
   if (!pool.reserved.empty()) failure.held_bytes = pool.reserved.back().bytes;
   failure.capacity_bytes = std::min(capacity, kMaxLiveBytes);
   trace_.asides.push_back({failure.event, failure.request});
-  return &trace_.failures.emplace_back(std::move(failure));
+  trace_.failures.push_back(failure);
+}
+
+void TraceBuilder::Other(Op op, const Call& call) {
+  Event event{.bytes = call.bytes, .pool = kEveryPool};
+  if (op == Op::kWait || op == Op::kLimit || op == Op::kCapture) {
+    if (!Wants(call.device)) return;
+    event.pool = PoolIndex(call.device, MemoryKind::kDevice);
+  }
+  if (op == Op::kOpen) ++open_scopes_[call.bytes];
+  if (op == Op::kRelease) open_scopes_.erase(call.bytes);
+  if (op == Op::kClose && open_scopes_[call.bytes]-- == 0) {
+    throw Refusal{"that graph has no scope open"};
+  }
+  trace_.has_graphs |= op >= Op::kCapture;
+  Append(event, op, op == Op::kCapture ? call : Call{.thread = call.thread});
 }
 
 void TraceBuilder::AllocLeniently(const Call& call) {
@@ -194,7 +225,10 @@ void TraceBuilder::FreeLeniently(const Call& call) {
 void TraceBuilder::Append(Event event, Op op, const Call& call) {
   CheckEventCount(trace_.events.size() + 1);
   event.op = op;
-  event.stream = StreamIndex(call.stream, trace_.pools[event.pool].device);
+  if (event.pool != kEveryPool) {
+    event.stream = StreamIndex(call, trace_.pools[event.pool].device);
+  }
+  event.raw = call.form == Call::Form::kRaw;
   event.thread = ThreadIndex(call.thread);
   trace_.events.push_back(event);
   if (trace_.events.size() % 65536 == 0 && options_.progress) {
@@ -229,6 +263,38 @@ void TraceBuilder::SetReserved(std::uint64_t device, std::uint64_t reserved,
   }
 }
 
+void TraceBuilder::SetDeviceSize(std::uint64_t device, std::uint64_t bytes) {
+  if (!Wants(device)) return;
+  const std::uint8_t pool = PoolIndex(device, MemoryKind::kDevice);
+  trace_.pools[pool].device_bytes = std::min(bytes, kMaxLiveBytes);
+}
+
+void TraceBuilder::AddToLayout(std::uint64_t device, const Span& span) {
+  if (!Wants(device)) return;
+  const std::uint8_t pool = PoolIndex(device, MemoryKind::kDevice);
+  std::vector<Span>& layout = trace_.pools[pool].layout;
+  CheckEventCount(layout.size() + 1);
+  if (span.bytes > ~span.address ||
+      (!layout.empty() &&
+       span.address < layout.back().address + layout.back().bytes)) {
+    throw Refusal{"the span does not follow the one before it"};
+  }
+  layout.push_back(span);
+}
+
+void TraceBuilder::SetTime(std::uint64_t microseconds) {
+  constexpr std::uint64_t kFinestStep = 100;
+  std::vector<Tick>& ticks = trace_.ticks;
+  if (ticks.empty()) first_time_ = microseconds;
+  const Tick tick{trace_.events.size(),
+                  microseconds - std::min(microseconds, first_time_)};
+  if (ticks.empty() ||
+      (tick.event != ticks.back().event && tick.microseconds >= kFinestStep &&
+       tick.microseconds - kFinestStep >= ticks.back().microseconds)) {
+    ticks.push_back(tick);
+  }
+}
+
 void TraceBuilder::SetOlderTotal(std::uint64_t device, std::uint64_t bytes) {
   if (!Wants(device)) return;
   const std::uint8_t pool = PoolIndex(device, MemoryKind::kDevice);
@@ -255,13 +321,12 @@ std::uint8_t TraceBuilder::PoolIndex(std::uint64_t device, MemoryKind kind) {
   return pools.size() - 1;
 }
 
-std::uint32_t TraceBuilder::StreamIndex(std::uint64_t stream, int device) {
-  if (stream == 0) return kDefaultStream;
-  if (stream == Call::kSynchronousStream) return kSynchronous;
-  std::uint32_t index = streams_[device].Find(stream);
+std::uint32_t TraceBuilder::StreamIndex(const Call& call, int device) {
+  if (const auto special = SpecialStream(call)) return *special;
+  std::uint32_t index = streams_[device].Find(call.stream);
   if (index == IdTable::kNone) {
     index = trace_.stream_devices.size();
-    streams_[device].Insert(stream, index);
+    streams_[device].Insert(call.stream, index);
     trace_.stream_devices.push_back(device);
   }
   return index;
@@ -303,7 +368,7 @@ void TraceBuilder::CompleteOlder() {
           "needed_bytes lacks any that never are");
     }
     pool.older_bytes = std::max(pool.older_bytes, listed);
-    if (pool.older_bytes == 0) continue;
+    if (pool.older_bytes == 0 || trace_.events.empty()) continue;
     trace_.warnings.push_back(fmt::format(
         "{} on device {} is older than the recording; needed_bytes and the "
         "verdict count it, and the figures for the recorded events do not",
@@ -332,7 +397,13 @@ Trace TraceBuilder::Finish() {
                 std::to_string(*options_.device) + ", only for " +
                 ListDevices(devices_));
   }
-  if (trace_.events.empty() && trace_.failures.empty()) {
+  const bool has_state =
+      !trace_.older.empty() ||
+      std::ranges::any_of(trace_.pools, [](const TracePool& pool) {
+        return !pool.layout.empty();
+      });
+  if (trace_.slots == 0 && trace_.failures.empty() &&
+      !(has_state && trace_.program.lacks_start)) {
     std::string cause = "it has no allocations";
     if (trace_.dropped_frees != 0) cause += "; " + dropped;
     if (!cut_line_.empty()) cause += "; " + cut_line_;

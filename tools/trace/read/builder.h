@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/trace_rows.h"
 #include "trace/read/id_table.h"
 #include "trace/read/input.h"
 #include "trace/read/load.h"
@@ -18,10 +19,11 @@ namespace cucache::trace {
 
 // A call as a file gives it, with the file's own names for things.
 struct Call {
-  static constexpr std::uint64_t kSynchronousStream = ~std::uint64_t{0};
+  using Form = detail::RowStream::Form;
 
   std::uint64_t id = 0;
-  std::uint64_t stream = 0;
+  Form form = Form::kStream;
+  std::uint64_t stream = 0;  // 0 is the thread's default stream.
   std::uint64_t thread = 0;
   // The rest matter for an allocation alone.
   std::uint64_t bytes = 0;
@@ -29,7 +31,7 @@ struct Call {
   std::uint64_t alignment = 0;
   std::uint64_t device = 0;
   MemoryKind kind = MemoryKind::kDevice;
-  std::string_view tag;
+  std::string_view tag{};
   std::uint32_t stack = 0;  // From TraceBuilder::sites().
 };
 
@@ -53,8 +55,10 @@ class TraceBuilder {
   // As Alloc, for a block that was live when the recording began.
   [[nodiscard]] bool AllocOlder(const Call& call);
   // A request that ran out of memory, with room for `capacity` bytes in all if
-  // that is not 0. Gives its record, unless its device is not kept.
-  Failure* Fail(const Call& call, std::uint64_t capacity = 0);
+  // that is not 0.
+  void Fail(const Call& call, std::uint64_t capacity = 0);
+  // An event that is about no block. Call::bytes is its Event::bytes.
+  void Other(Op op, const Call& call);
 
   // For other tools' files, which begin in mid-run and may miss events. A free
   // of an unknown block shows an older one, and an address that is allocated
@@ -67,6 +71,11 @@ class TraceBuilder {
   // From now on the file's own allocator holds `reserved` bytes of `device`.
   void SetReserved(std::uint64_t device, std::uint64_t reserved,
                    MemoryKind kind = MemoryKind::kDevice);
+  // For TracePool::device_bytes and TracePool::layout.
+  void SetDeviceSize(std::uint64_t device, std::uint64_t bytes);
+  void AddToLayout(std::uint64_t device, const Span& span);
+  // The time of the next event, on any clock.
+  void SetTime(std::uint64_t microseconds);
   // All the older blocks on `device`, listed or not, take `bytes`.
   void SetOlderTotal(std::uint64_t device, std::uint64_t bytes);
   // This becomes a warning.
@@ -88,7 +97,7 @@ class TraceBuilder {
   bool FreeOlder(std::uint64_t id);
   void Append(Event event, Op op, const Call& call);
   std::uint8_t PoolIndex(std::uint64_t device, MemoryKind kind);
-  std::uint32_t StreamIndex(std::uint64_t stream, int device);
+  std::uint32_t StreamIndex(const Call& call, int device);
   std::uint32_t ThreadIndex(std::uint64_t thread);
   void CollectLeftovers();
   void CompleteOlder();
@@ -102,6 +111,8 @@ class TraceBuilder {
   std::vector<std::uint32_t> free_slots_;
   std::vector<std::uint64_t> live_bytes_;  // By pool.
   std::array<IdTable, kMaxDevices> streams_;
+  std::unordered_map<std::uint64_t, std::uint64_t> open_scopes_;  // By graph.
+  std::uint64_t first_time_ = 0;
   IdTable threads_;
   std::uint32_t thread_count_ = 0;
   SiteTable sites_{trace_};

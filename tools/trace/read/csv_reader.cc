@@ -180,6 +180,19 @@ std::string_view CsvReader::Cell(int column) const {
 }
 
 std::string_view CsvReader::Text(int column) const {
+  const std::string_view text = TextAfterApostrophe(column);
+  if (text.find('\'') == std::string_view::npos) return text;
+  text_.clear();
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (i == 0 || text[i] != '\'' ||
+        !detail::NeedsInnerApostrophe(text[i - 1], text.substr(i + 1))) {
+      text_ += text[i];
+    }
+  }
+  return text_;
+}
+
+std::string_view CsvReader::TextAfterApostrophe(int column) const {
   const auto index = static_cast<std::size_t>(column);
   if (index >= cells()) return {};
   const std::string_view text = cells_[index];

@@ -52,8 +52,11 @@ class CsvReader : public CsvSplitter {
   // Without surrounding spaces, and valid until the next row. Empty for kAbsent
   // and past the end of a short row.
   std::string_view Cell(int column) const;
-  // Keeps spaces inside quotes, and drops the apostrophe that CsvText adds.
+  // Keeps spaces inside quotes, and drops the apostrophes that CsvText adds. It
+  // is valid until the next call.
   std::string_view Text(int column) const;
+  // The same for a file whose writer added one only at the start of a cell.
+  std::string_view TextAfterApostrophe(int column) const;
   // Whole numbers: "4096", "0x1000", "4096.0" or "4,096". An empty cell is an
   // error unless there is a `fallback`.
   std::uint64_t Unsigned(int column,
@@ -70,6 +73,7 @@ class CsvReader : public CsvSplitter {
   std::uint64_t Magnitude(int column, std::string_view digits) const;
 
   char separator_ = ',';
+  mutable std::string text_;  // Behind Text.
   std::vector<std::string> header_;
   std::vector<std::string> comments_;
 

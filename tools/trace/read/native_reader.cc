@@ -8,6 +8,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/placement_options.h"
+#include "cucache/error.h"
 #include "trace/read/readers.h"
 #include "trace/text.h"
 
@@ -16,19 +18,44 @@ namespace {
 
 constexpr std::string_view kFormatComment = "cucache trace, format ";
 
-// The first three are as in Op.
+constexpr std::uint64_t kNewestFormat = 2;
+
+// These follow the values of Op.
 enum class RowKind {
-  kAlloc,
-  kFree,
-  kUse,
-  kOlder,
+  kOlder = kOpNames.size(),
   kFail,
   kHeld,
   kCapacity,
-  kFrame
+  kFrame,
+  kDevice,
+  kTime,
+  kOption,
+  kSet,
+  kAbout,
+  kSegment,
+  kLive,
+  kUnused,
+  kEnd,
 };
-constexpr std::array<std::string_view, 8> kRowNames{
-    "alloc", "free", "use", "older", "fail", "held", "capacity", "frame"};
+constexpr auto kRowNames = [] {
+  constexpr std::array kOthers{"older",   "fail", "held",   "capacity", "frame",
+                               "device",  "time", "option", "set",      "about",
+                               "segment", "live", "unused", "end"};
+  std::array<std::string_view, kOpNames.size() + kOthers.size()> names;
+  std::ranges::copy(kOthers, std::ranges::copy(kOpNames, names.begin()).out);
+  return names;
+}();
+
+// The number in the first comment. A file need not have that.
+std::uint64_t FormatIn(std::string_view line) {
+  std::uint64_t format = 1;
+  if (const std::size_t at = line.find(kFormatComment);
+      at != std::string_view::npos) {
+    std::from_chars(line.data() + at + kFormatComment.size(),
+                    line.data() + line.size(), format);
+  }
+  return format;
+}
 
 class NativeReader {
  public:
@@ -44,11 +71,12 @@ class NativeReader {
       const std::optional<RowKind> op = FindOp();
       if (IsCut(op)) return builder_.NoteCutLine(table_.line());
       table_.CheckRow();
-      if (!op)
-        table_.FailCell(op_,
-                        "but must be alloc, free, use, older, fail, held, "
-                        "capacity or frame");
-      ReadRow(*op);
+      if (!op) {
+        table_.FailCell(op_, "but must be alloc, free or another known row");
+      }
+      std::size_t& fewest = fewest_cells_[static_cast<int>(*op)];
+      if (fewest == 0 || table_.cells() < fewest) fewest = table_.cells();
+      *op < RowKind::kOlder ? ReadEvent(static_cast<Op>(*op)) : ReadAside(*op);
     }
     ReadOlderTotals();
   }
@@ -58,9 +86,15 @@ class NativeReader {
     for (const std::string& comment : table_.comments()) {
       if (!comment.starts_with(kFormatComment)) {
         builder_.trace().comments.push_back(comment);
+        continue;
       }
+      format_ = FormatIn(comment);
       // Converted files say more on this line.
-      recording_ |= comment == std::string(kFormatComment) + "1";
+      recording_ = comment.size() == kFormatComment.size() + 1;
+      program_.lacks_end = recording_ && format_ > 1;  // Until its last row.
+      if (comment.find("(PyTorch ") != std::string::npos) {
+        program_.allocator = Program::Allocator::kPyTorch;
+      }
     }
   }
 
@@ -102,40 +136,151 @@ class NativeReader {
     return op && table_.cells() < fewest_cells_[static_cast<int>(*op)];
   }
 
-  void ReadRow(RowKind op) {
-    std::size_t& fewest = fewest_cells_[static_cast<int>(op)];
-    if (fewest == 0 || table_.cells() < fewest) fewest = table_.cells();
+  std::string_view Tag() const {
+    return format_ == 1 ? table_.TextAfterApostrophe(tag_) : table_.Text(tag_);
+  }
 
-    if (op == RowKind::kFrame) return ReadFrame();
+  // The cells that say who made a call.
+  Call ReadCaller() const {
     Call call;
-    if (op <= RowKind::kOlder) call.id = table_.Unsigned(id_);
-    call.stream = EqualsFolded(table_.Cell(stream_), "sync")
-                      ? Call::kSynchronousStream
-                      : table_.Unsigned(stream_, 0);
     call.thread = table_.Unsigned(thread_, 0);
-    if (op == RowKind::kFree || op == RowKind::kUse) {
-      if (op == RowKind::kFree ? builder_.Free(call) : builder_.Use(call))
-        return;
-      table_.FailCell(id_,
-                      "which is not live: it was never allocated, or is "
-                      "already freed");
+    const std::string_view cell = table_.Cell(stream_);
+    if (EqualsFolded(cell, "sync")) {
+      call.form = Call::Form::kSynchronous;
+    } else if (EqualsFolded(cell, "deferred")) {
+      call.form = Call::Form::kDeferred;
+    } else if (EqualsFolded(cell, "legacy")) {
+      call.form = Call::Form::kLegacy;
+    } else if (EqualsFolded(cell.substr(0, 3), "raw")) {
+      call.form = Call::Form::kRaw;
+      const auto [end, error] =
+          std::from_chars(cell.data() + 3, cell.end(), call.stream);
+      if (error != std::errc() || end != cell.end() || call.stream == 0) {
+        table_.FailCell(stream_, "but a number from 1 must follow raw");
+      }
+    } else {
+      call.stream = table_.Unsigned(stream_, 0);
     }
+    return call;
+  }
+
+  Call ReadRequest(std::uint64_t id = 0) const {
+    Call call = ReadCaller();
+    call.id = id;
     call.bytes = table_.Unsigned(bytes_);
     call.rows = table_.Unsigned(rows_, 1);
     call.alignment = table_.Unsigned(alignment_, 0);
     call.device = table_.Unsigned(device_, 0);
     call.kind = ReadKind();
     call.stack = ReadStack();
-    call.tag = table_.Text(tag_);
-    if (op == RowKind::kHeld) {
-      builder_.SetReserved(call.device, call.bytes, call.kind);
-    } else if (op == RowKind::kCapacity) {
-      capacities_[{call.device, call.kind}] = call.bytes;
-    } else if (op == RowKind::kFail) {
-      builder_.Fail(call, capacities_[{call.device, call.kind}]);
-    } else if (!(op == RowKind::kAlloc ? builder_.Alloc(call)
-                                       : builder_.AllocOlder(call))) {
+    call.tag = Tag();
+    return call;
+  }
+
+  void ReadEvent(Op op) {
+    if (op == Op::kAlloc) {
+      if (builder_.Alloc(ReadRequest(table_.Unsigned(id_)))) return;
       table_.FailCell(id_, "which is already live");
+    }
+    Call call = ReadCaller();
+    if (op == Op::kFree || op == Op::kUse) {
+      call.id = table_.Unsigned(id_);
+      if (op == Op::kFree ? builder_.Free(call) : builder_.Use(call)) return;
+      table_.FailCell(id_,
+                      "which is not live: it was never allocated, or is "
+                      "already freed");
+    }
+    call.device = table_.Unsigned(device_, 0);
+    call.bytes = table_.Unsigned(op >= Op::kCapture ? id_ : bytes_, 0);
+    builder_.Other(op, call);
+  }
+
+  void ReadAside(RowKind op) {
+    switch (op) {
+      case RowKind::kOlder:
+        if (builder_.AllocOlder(ReadRequest(table_.Unsigned(id_)))) return;
+        table_.FailCell(id_, "which is already live");
+      case RowKind::kFrame:
+        return ReadFrame();
+      case RowKind::kTime:
+        return builder_.SetTime(table_.Unsigned(id_, 0));
+      case RowKind::kOption:
+      case RowKind::kSet:
+        return ReadSetting(/*in_code=*/op == RowKind::kSet);
+      case RowKind::kAbout:
+        return ReadAbout();
+      case RowKind::kSegment:
+        starts_segment_ = true;
+        return;
+      case RowKind::kEnd:
+        program_.lacks_end = false;
+        return;
+      default:
+        return ReadAmount(op, ReadRequest());
+    }
+  }
+
+  void ReadAmount(RowKind op, const Call& call) {
+    switch (op) {
+      case RowKind::kFail:
+        return builder_.Fail(call, capacities_[{call.device, call.kind}]);
+      case RowKind::kHeld:
+        return builder_.SetReserved(call.device, call.bytes, call.kind);
+      case RowKind::kCapacity:
+        capacities_[{call.device, call.kind}] = call.bytes;
+        return;
+      case RowKind::kDevice:
+        return builder_.SetDeviceSize(call.device, call.bytes);
+      default:
+        return builder_.AddToLayout(
+            call.device,
+            {table_.Unsigned(id_, 0), call.bytes,
+             op == RowKind::kLive ? Span::State::kLive : Span::State::kFree,
+             builder_.sites().Site(call.tag, call.stack),
+             std::exchange(starts_segment_, false)});
+    }
+  }
+
+  void ReadSetting(bool in_code) {
+    table_.Require({"tag"});
+    const std::string_view text = Tag();
+    const std::size_t sign = std::min(text.find('='), text.size());
+    Program::Setting setting{std::string(text.substr(0, sign)),
+                             std::string(text.substr(sign)).erase(0, 1),
+                             in_code};
+    // Others, such as `trace`, would let a file choose what a replay writes.
+    const auto known = detail::PlacementOptions({});
+    if (std::ranges::none_of(known, [&](const auto& one) {
+          return one.first == setting.name;
+        })) {
+      table_.FailCell(tag_, "which is no option that a trace may set");
+    }
+    try {
+      CuAllocatorOptions().Set(setting.name, setting.value);
+    } catch (const InvalidArgument& error) {
+      table_.Fail(error.what());
+    }
+    std::erase_if(program_.settings, [&](const Program::Setting& earlier) {
+      return earlier.name == setting.name;
+    });
+    program_.settings.push_back(std::move(setting));
+  }
+
+  void ReadAbout() {
+    const std::string_view fact = table_.Cell(table_.Require({"tag"}));
+    const auto& names = Program::kAllocatorNames;
+    const auto* const allocator = std::ranges::find_if(
+        names, [&](std::string_view name) { return EqualsFolded(fact, name); });
+    if (allocator != names.end()) {
+      program_.allocator =
+          static_cast<Program::Allocator>(allocator - names.begin());
+    } else if (EqualsFolded(fact, "lacks-start")) {
+      program_.lacks_start = true;
+    } else if (EqualsFolded(fact, "lacks-end")) {
+      program_.lacks_end = true;
+    } else {
+      table_.FailCell(tag_,
+                      "but must be an allocator, lacks-start or lacks-end");
     }
   }
 
@@ -147,8 +292,7 @@ class NativeReader {
                   Counted(StackNode::kMaxDepth, "frame"));
     }
     builder_.CheckEventCount(stacks_.size() + 1);
-    const std::uint32_t stack =
-        sites.Stack(caller, sites.Frame(table_.Text(tag_)));
+    const std::uint32_t stack = sites.Stack(caller, sites.Frame(Tag()));
     if (!stacks_.emplace(table_.Unsigned(id_), stack).second) {
       table_.FailCell(id_, "which an earlier frame has");
     }
@@ -176,6 +320,7 @@ class NativeReader {
 
   CsvReader& table_;
   TraceBuilder& builder_;
+  Program& program_ = builder_.trace().program;
   const int op_ = table_.Require({"op"});
   const int id_ = table_.Require({"id"});
   const int bytes_ = table_.Require({"bytes"});
@@ -189,23 +334,21 @@ class NativeReader {
   const int stack_ = table_.Find({"stack"});
   std::unordered_map<std::uint64_t, std::uint32_t> stacks_;  // By frame's id.
   std::map<std::pair<std::uint64_t, MemoryKind>, std::uint64_t> capacities_;
+  std::uint64_t format_ = 1;
   bool recording_ = false;
+  bool starts_segment_ = false;
   std::array<std::size_t, kRowNames.size()> fewest_cells_{};  // 0: none yet.
 };
 
 }  // namespace
 
 void CheckFormatVersion(const Input& input) {
-  std::string_view line = input.window().substr(0, 100);
-  line = line.substr(0, line.find_first_of("\r\n"));
-  const std::size_t at = line.find(kFormatComment);
-  if (at == std::string_view::npos) return;
-  std::uint64_t version = 1;
-  std::from_chars(line.data() + at + kFormatComment.size(),
-                  line.data() + line.size(), version);
-  if (version != 1) {
-    input.Fail("the trace is in format " + std::to_string(version) +
-               ", but this cucache reads only format 1; use a newer cucache");
+  const std::string_view start = input.window().substr(0, 100);
+  const std::uint64_t format =
+      FormatIn(start.substr(0, start.find_first_of("\r\n")));
+  if (format == 0 || format > kNewestFormat) {
+    input.Fail("the trace is in format " + std::to_string(format) +
+               ", but this cucache reads formats 1 and 2; use a newer cucache");
   }
 }
 

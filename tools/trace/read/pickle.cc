@@ -87,8 +87,8 @@ class Pickle::Machine {
       case kPopMark:         stack_.resize(PopMark()); break;
 
       case kNone:
-      case kNewTrue:
       case kNewFalse:        Push({}); break;
+      case kNewTrue:         Push({Value::kTrue}); break;
       case kBinFloat:        Take(8); Push({}); break;
       case kBinInt1:         Push({Value::kNumber, Read(1)}); break;
       case kBinInt2:         Push({Value::kNumber, Read(2)}); break;

@@ -24,6 +24,7 @@ class Pickle {
   struct Value {
     enum Type : std::uint64_t {
       kOther,
+      kTrue,
       kNumber,
       kWide,      // A number that needs all 64 bits: an index, like text.
       kNegative,  // Likewise, in two's complement.

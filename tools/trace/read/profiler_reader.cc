@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <map>
 
 #include "trace/read/readers.h"
 #include "trace/text.h"
@@ -113,15 +114,22 @@ class ProfilerReader {
       json::array events;
       if (document_.type().value() == json::json_type::array) {
         events = document_.get_array();
-      } else if (!Present(document_["traceEvents"].get(events))) {
+        return CollectEvents(events);
+      }
+      bool found = false;
+      for (json::field field : document_.get_object()) {
+        const bool has_events = field.key() == "traceEvents";
+        if ((has_events || field.key() == "deviceProperties") &&
+            Present(field.value().get(events))) {
+          has_events ? CollectEvents(events) : CollectDevices(events);
+          found |= has_events;
+        }
+      }
+      if (!found) {
         input_.Fail(
             "it is JSON, but not a PyTorch profiler trace: it has no list "
             "'traceEvents'" +
             std::string(kFormatsRead));
-      }
-      for (auto element : events) {
-        json::object event;
-        if (Present(element.get(event))) CollectEvent(event);
       }
     } catch (const simdjson::simdjson_error& error) {
       FailHere(std::string("it is not valid JSON: ") + error.what());
@@ -143,6 +151,23 @@ class ProfilerReader {
       return false;
     }
     throw simdjson::simdjson_error(error);
+  }
+
+  void CollectDevices(json::array& devices) {
+    for (auto element : devices) {
+      json::object device;
+      std::int64_t id = 0;
+      if (Present(element.get(device)) && Present(device["id"].get(id))) {
+        Present(device["totalGlobalMem"].get(device_bytes_[id]));
+      }
+    }
+  }
+
+  void CollectEvents(json::array& events) {
+    for (auto element : events) {
+      json::object event;
+      if (Present(element.get(event))) CollectEvent(event);
+    }
   }
 
   void CollectEvent(json::object& object) {
@@ -202,17 +227,22 @@ class ProfilerReader {
   }
 
   // The file names threads but no streams, and PyTorch's threads share the
-  // default stream, so all events are given to one thread.
+  // legacy stream, so all events are given to one thread.
   void Add(const MemoryEvent& event, bool first) {
+    constexpr long double kLatest = 1e18;
+    builder_.SetTime(
+        static_cast<std::uint64_t>(std::clamp(event.time, 0.0L, kLatest)));
+    if (first) {
+      builder_.SetDeviceSize(event.device, device_bytes_[event.device]);
+    }
     if (event.reserved >= 0) builder_.SetReserved(event.device, event.reserved);
     const std::int64_t change = event.failed ? 0 : event.bytes;
     if (first && event.allocated >= std::max(change, 0L)) {
       builder_.SetOlderTotal(
           event.device, static_cast<std::uint64_t>(event.allocated) - change);
     }
-    Call call;
+    Call call = PyTorchCall(event.device, /*stream=*/0);
     call.id = event.address;
-    call.device = event.device;
     call.bytes = event.bytes;
     if (event.failed) {
       builder_.Fail(call);
@@ -229,6 +259,7 @@ class ProfilerReader {
   json::parser parser_;
   json::document document_;
   std::vector<MemoryEvent> events_;
+  std::map<std::int64_t, std::uint64_t> device_bytes_;
   std::uint64_t cpu_events_ = 0;
 };
 
@@ -236,6 +267,7 @@ class ProfilerReader {
 
 void ReadProfilerJson(Input& input, TraceBuilder& builder) {
   builder.trace().format = "PyTorch profiler trace";
+  builder.trace().program.allocator = Program::Allocator::kPyTorch;
   ProfilerReader(input, builder).Read();
 }
 

@@ -11,6 +11,15 @@ namespace cucache::trace {
 // Comes before the header is looked for, as a later format may have another.
 void CheckFormatVersion(const Input& input);
 
+// A call as cucache would get it from PyTorch, whose stream 0 is the legacy
+// one.
+inline Call PyTorchCall(std::uint64_t device, std::uint64_t stream) {
+  return {.form = stream == 0 ? Call::Form::kLegacy : Call::Form::kStream,
+          .stream = stream,
+          .alignment = 512,
+          .device = device};
+}
+
 void ReadNativeCsv(CsvReader& table, TraceBuilder& builder);
 void ReadRmmLog(CsvReader& table, TraceBuilder& builder);
 void ReadSnapshot(Input& input, TraceBuilder& builder);

@@ -2,6 +2,8 @@
 //   Thread,Time,Action,Pointer,Size,Stream
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <optional>
 
 #include "trace/read/readers.h"
 #include "trace/text.h"
@@ -13,10 +15,25 @@ std::uint64_t ReadPointer(const CsvReader& table, int column) {
   return EqualsFolded(table.Cell(column), "(nil)") ? 0 : table.Unsigned(column);
 }
 
+// Of "10:15:01.000100". Times are only drawn, so any other text is no error.
+std::optional<std::uint64_t> Microseconds(std::string_view time) {
+  constexpr std::string_view kShape = "00:00:00.000000";
+  if (time.size() != kShape.size() || time[2] != ':') return std::nullopt;
+  const auto number = [&](std::size_t at) {
+    std::uint64_t value = 0;
+    std::from_chars(time.data() + at, time.end(), value);
+    return value;
+  };
+  return ((number(0) * 60 + number(3)) * 60 + number(6)) * 1'000'000 +
+         number(9);
+}
+
 }  // namespace
 
 void ReadRmmLog(CsvReader& table, TraceBuilder& builder) {
   builder.trace().format = "RMM log";
+  builder.trace().program.allocator = Program::Allocator::kRmm;
+  const int time = table.Find({"time"});
   const int action = table.Require({"action"});
   const int pointer = table.Require({"pointer"});
   const int size = table.Require({"size"});
@@ -31,6 +48,7 @@ void ReadRmmLog(CsvReader& table, TraceBuilder& builder) {
         table.Cell(std::max({action, pointer, size, stream})).empty()) {
       return builder.NoteCutLine(table.line());
     }
+    if (const auto now = Microseconds(table.Cell(time))) builder.SetTime(*now);
     const std::string_view verb = table.Cell(action);
     if (EqualsFolded(verb, "allocate failure")) {
       Call failed;

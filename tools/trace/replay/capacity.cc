@@ -21,6 +21,18 @@ std::size_t Bisect(const Trace& trace, const ReplayOptions& options,
   return enough;
 }
 
+// At most what graphs keep of the blocks that have been freed.
+std::size_t MostInGraphs(const Trace& trace) {
+  constexpr std::size_t kBeyondAnyDevice = std::size_t{1} << 40;
+  std::size_t bytes = 0;
+  if (!trace.has_graphs) return bytes;
+  for (const Event& event : trace.events) {
+    if (event.op != Op::kFree) continue;
+    bytes = std::min(bytes + event.live_bytes(), kBeyondAnyDevice);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 std::size_t MostLiveOnADevice(const Trace& trace) {
@@ -34,10 +46,32 @@ std::size_t MostLiveOnADevice(const Trace& trace) {
 }
 
 void MakeRoom(const Trace& trace, ReplayOptions& options) {
-  const std::size_t roomy = 2 * MostLiveOnADevice(trace);
+  const std::size_t roomy =
+      2 * (MostLiveOnADevice(trace) + MostInGraphs(trace));
   if (options.capacity == 0 && roomy > SimulatorOptions().capacity) {
     options.capacity = std::bit_ceil(roomy);
   }
+}
+
+std::size_t RecordedDeviceBytes(const Trace& trace) {
+  return std::ranges::max_element(trace.pools, {}, &TracePool::device_bytes)
+      ->device_bytes;
+}
+
+bool ChooseDevice(const Trace& trace, ReplayOptions& options) {
+  const CuAllocatorOptions& allocator = options.allocator;
+  if (options.capacity != 0 || allocator.backend == Backend::kCuda) return true;
+  const std::size_t own = RecordedDeviceBytes(trace);
+  ReplayOptions as_recorded = options;
+  as_recorded.capacity = own;
+  as_recorded.with_limits = allocator.limit == 0 && allocator.limit_share == 0;
+  // Under a limit of the user's, a failure is an answer.
+  if (own != 0 && (!as_recorded.with_limits || Fits(trace, as_recorded, own))) {
+    options = as_recorded;
+    return true;
+  }
+  MakeRoom(trace, options);
+  return own == 0;
 }
 
 bool Fits(const Trace& trace, const ReplayOptions& options,
@@ -68,7 +102,8 @@ std::size_t MinCapacity(const Trace& trace, const ReplayOptions& options) {
     // What it holds with room to spare is enough; a failure here is final.
     const SilentStderr silence;
     ReplayOptions roomy = ForTrial(options);
-    roomy.capacity = std::max(SimulatorOptions().capacity, 64 * live);
+    roomy.capacity =
+        std::max(SimulatorOptions().capacity, 64 * live + MostInGraphs(trace));
     too_small = enough;
     enough = std::max(Replay(trace, roomy).peak_held_bytes, too_small + 1);
     while (!Fits(trace, options, enough)) {

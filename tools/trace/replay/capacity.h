@@ -15,6 +15,14 @@ std::size_t MostLiveOnADevice(const Trace& trace);
 // one with room to spare.
 void MakeRoom(const Trace& trace, ReplayOptions& options);
 
+// Where no capacity or limit is set, chooses the simulated device: the
+// program's own, with its limits, if the file gives that and the trace
+// completes there. Otherwise it is as MakeRoom, so that no failure is invented.
+// Returns false if the program's own was too small.
+bool ChooseDevice(const Trace& trace, ReplayOptions& options);
+// The size of the program's own, or 0.
+std::size_t RecordedDeviceBytes(const Trace& trace);
+
 // Whether the trace completes on simulated devices of this size.
 bool Fits(const Trace& trace, const ReplayOptions& options,
           std::size_t capacity);

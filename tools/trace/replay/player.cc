@@ -9,15 +9,18 @@
 namespace cucache::trace {
 
 Player::Player(const Trace& trace, CuMemoryAllocator& allocator,
-               std::vector<int> devices, bool with_tags)
+               std::vector<int> devices, bool with_tags, bool with_limits)
     : trace_(trace),
       allocator_(allocator),
       devices_(std::move(devices)),
       with_tags_(with_tags),
+      with_limits_(with_limits),
+      simulated_(dynamic_cast<SimulatedDevice*>(allocator.driver().get())),
       streams_(trace.stream_devices.size()),
       pointers_(trace.slots),
-      relay_(trace) {
+      turns_(trace) {
   for (std::size_t i = 0; i < trace.pools.size(); ++i) {
+    one_device_ &= devices_[i] == 0;
     if (trace.pools[i].kind == MemoryKind::kDevice &&
         devices_[i] == allocator.options().device) {
       plain_pool_ = static_cast<int>(i);
@@ -26,14 +29,17 @@ Player::Player(const Trace& trace, CuMemoryAllocator& allocator,
   if (streams_.size() - 1 <= kMaxLastingStreams) return;
   last_uses_.resize(streams_.size());
   for (const Event& event : trace.events) {
-    if (event.stream != kSynchronous) last_uses_[event.stream] = &event;
+    if (event.stream < streams_.size()) last_uses_[event.stream] = &event;
   }
 }
 
 void Player::Play(const Pause& pause) {
-  if (std::exchange(played_, true)) PlayEvents(trace_.leftovers);
+  if (std::exchange(played_, true)) {
+    EndGraphs();
+    PlayEvents(trace_.leftovers);
+  }
   std::size_t stop = pause(0);
-  relay_.Run([&](std::size_t begin, std::size_t end) {
+  turns_.Run([&](std::size_t begin, std::size_t end) {
     while (begin != end) {
       const std::size_t until = std::min(end, stop);
       const auto start = std::chrono::steady_clock::now();
@@ -49,6 +55,10 @@ void Player::PlayEvents(std::span<const Event> events) {
   std::optional<TagScope> scope;
   std::uint32_t tag = 0;
   for (const Event& event : events) {
+    if (!event.has_block()) [[unlikely]] {
+      PlayOther(event);
+      continue;
+    }
     void*& pointer = pointers_[event.slot];
     if (event.op == Op::kAlloc) {
       if (with_tags_ && event.tag != tag) {
@@ -67,6 +77,60 @@ void Player::PlayEvents(std::span<const Event> events) {
   }
 }
 
+void Player::PlayOther(const Event& event) {
+  switch (event.op) {
+    case Op::kWait:
+      MakeCurrent(event);
+      allocator_.ObserveDeviceWait([&] {
+        return allocator_.driver()->SynchronizeDevice(devices_[event.pool]) ==
+               Status::kSuccess;
+      });
+      return;
+    case Op::kLimit:
+      if (with_limits_) allocator_.SetLimit(event.bytes, devices_[event.pool]);
+      return;
+    case Op::kTrim:
+      allocator_.Trim(event.bytes);
+      return;
+    case Op::kCapture:
+      if (simulated_ == nullptr || event.stream >= streams_.size()) return;
+      return simulated_->SetCapture(event.stream == kDefaultStream
+                                        ? PerThreadStream()
+                                        : StreamOf(event).handle(),
+                                    event.bytes);
+    case Op::kOpen: {
+      Graph& graph = graphs_.try_emplace(event.bytes, allocator_).first->second;
+      graph.open.emplace_back(graph.pool);
+      return;
+    }
+    case Op::kClose: {
+      Graph& graph = graphs_.at(event.bytes);
+      graph.closed.emplace_back(std::move(graph.open.back())).Close();
+      return graph.open.pop_back();
+    }
+    default:
+      return ReleaseGraph(event.bytes);
+  }
+}
+
+void Player::ReleaseGraph(std::uint64_t number) {
+  const auto graph = graphs_.extract(number);
+  if (!graph) return;
+  for (GraphScope& scope : graph.mapped().open) scope.Release();
+  for (GraphScope& scope : graph.mapped().closed) scope.Release();
+}
+
+void Player::EndGraphs() {
+  if (simulated_ != nullptr) simulated_->EndCaptures();
+  while (!graphs_.empty()) ReleaseGraph(graphs_.begin()->first);
+}
+
+void Player::MakeCurrent(const Event& event) {
+  if (one_device_) return;
+  Driver& driver = *allocator_.driver();
+  driver.Check(driver.SetDevice(devices_[event.pool]), "choose a device");
+}
+
 void* Player::Allocate(const Event& event) try {
   std::size_t pitch = 0;
   if (event.pool != plain_pool_ || event.alignment_log2 != 0) {
@@ -79,6 +143,12 @@ void* Player::Allocate(const Event& event) try {
                          : allocator_.MallocPitch(event.bytes, event.rows,
                                                   &pitch, StreamOf(event));
 } catch (const OutOfMemory& error) {
+  if (simulated_ != nullptr && simulated_->host_refused()) {
+    throw HostLimit(trace_.name +
+                    ": this computer will not give the simulator enough "
+                    "addresses for it. That is a limit of the host's, such as "
+                    "`ulimit -v`, and not of the device's");
+  }
   const std::size_t index = &event - trace_.events.data();
   const std::string where =
       index < trace_.first_recorded
@@ -92,9 +162,14 @@ void* Player::Allocate(const Event& event) try {
 StreamRef Player::StreamOf(const Event& event) {
   if (event.stream == kDefaultStream) return StreamRef::ThreadDefault();
   if (event.stream == kSynchronous) return StreamRef::Synchronous();
+  if (event.stream == kDeferred) return StreamRef::Deferred();
+  if (event.stream == kLegacy) {
+    MakeCurrent(event);  // The handle means the current device's stream.
+    return LegacyStream();
+  }
   std::optional<Stream>& stream = streams_[event.stream];
   if (!stream) stream.emplace(allocator_, devices_[event.pool]);
-  return *stream;
+  return event.raw ? StreamRef(stream->handle()) : StreamRef(*stream);
 }
 
 }  // namespace cucache::trace

@@ -3,13 +3,15 @@
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "cucache/allocator.h"
-#include "trace/replay/relay.h"
+#include "trace/replay/simulated_device.h"
+#include "trace/replay/thread_turns.h"
 #include "trace/trace.h"
 
 namespace cucache::trace {
@@ -39,9 +41,13 @@ class Player {
   using Pause = std::function<std::size_t(std::size_t played)>;
 
   // `devices` has the device that stands for each of the trace's pools. Tags
-  // take time, and show only in the allocator's own reports and recordings.
+  // take time, and show only in the allocator's own reports and recordings. The
+  // limits are those that the recorded program set.
   Player(const Trace& trace, CuMemoryAllocator& allocator,
-         std::vector<int> devices, bool with_tags);
+         std::vector<int> devices, bool with_tags, bool with_limits);
+  Player(const Player&) = delete;
+  Player& operator=(const Player&) = delete;
+  ~Player() { EndGraphs(); }
 
   // Plays every event, after freeing what an earlier pass left live. `pause` is
   // first called with 0. Throws DoesNotFit.
@@ -54,7 +60,19 @@ class Player {
   std::chrono::nanoseconds time() const { return time_; }
 
  private:
+  struct Graph {
+    explicit Graph(CuMemoryAllocator& allocator) : pool(allocator) {}
+
+    GraphPool pool;
+    std::vector<GraphScope> open;
+    std::vector<GraphScope> closed;
+  };
+
   void PlayEvents(std::span<const Event> events);
+  void PlayOther(const Event& event);
+  void ReleaseGraph(std::uint64_t number);
+  void EndGraphs();
+  void MakeCurrent(const Event& event);
   void* Allocate(const Event& event);
   StreamRef StreamOf(const Event& event);
 
@@ -62,12 +80,16 @@ class Player {
   CuMemoryAllocator& allocator_;
   const std::vector<int> devices_;
   const bool with_tags_;
+  const bool with_limits_;
+  SimulatedDevice* const simulated_;  // Null on any other driver.
+  bool one_device_ = true;
   int plain_pool_ = -1;  // The one that Malloc serves from, if any.
   std::vector<std::optional<Stream>> streams_;  // By Event::stream.
   // Likewise; empty unless each stream is to end after its last event.
   std::vector<const Event*> last_uses_;
-  std::vector<void*> pointers_;  // By slot.
-  Relay relay_;
+  std::map<std::uint64_t, Graph> graphs_;  // By number.
+  std::vector<void*> pointers_;            // By slot.
+  ThreadTurns turns_;
   bool played_ = false;
   std::chrono::nanoseconds time_{0};
 };

@@ -20,14 +20,11 @@ std::shared_ptr<Driver> MakeDriver(const Trace& trace,
   if (options.allocator.backend == Backend::kCuda) {
     return GetDriver(Backend::kCuda);
   }
-  SimulatorOptions simulated;
-  simulated.checked = false;
-  simulated.prices = Prices::FromEnvironment();
-  if (options.capacity != 0) simulated.capacity = options.capacity;
+  int devices = 1;
   for (const TracePool& pool : trace.pools) {
-    simulated.devices = std::max(simulated.devices, pool.device + 1);
+    devices = std::max(devices, pool.device + 1);
   }
-  return std::make_shared<Simulator>(simulated);
+  return std::make_shared<SimulatedDevice>(devices, options.capacity);
 }
 
 // The trace's own numbers if the driver has them, and otherwise its first few.
@@ -73,7 +70,8 @@ Replayer::Replayer(const Trace& trace, const ReplayOptions& options,
       options_(options),
       devices_(ChooseDevices(trace, *driver)),
       allocator_(OnDevice(options.allocator, driver, devices_.at(0))),
-      player_(trace, allocator_, devices_, options.with_tags) {}
+      player_(trace, allocator_, devices_, options.with_tags,
+              options.with_limits) {}
 
 CuAllocatorStats Replayer::Stats(std::size_t pool) const {
   return allocator_.GetStats(devices_[pool], trace_.pools[pool].kind);

@@ -20,7 +20,8 @@ struct ReplayOptions {
   CuAllocatorOptions allocator;
   std::size_t capacity = 0;  // Of each simulated device; 0 is their default.
   std::uint64_t repeat = 1;
-  bool with_tags = true;  // For the allocator's own report and recording.
+  bool with_tags = true;     // For the allocator's own report and recording.
+  bool with_limits = false;  // Those that the recorded program set.
   Progress progress;
 };
 

@@ -17,6 +17,8 @@ class Retelling {
       : live_(from.pools.size()), threads_(from.threads, kUnseen) {
     trace_.name = from.name;
     trace_.format = from.format;
+    trace_.program = from.program;
+    trace_.has_graphs = from.has_graphs;
     trace_.pools = from.pools;
     trace_.stream_devices = from.stream_devices;
     trace_.events.reserve(events);
@@ -33,6 +35,7 @@ class Retelling {
     std::uint32_t& thread = threads_[event.thread];
     if (thread == kUnseen) thread = trace_.threads++;
     event.thread = thread;
+    if (!event.has_block()) return trace_.events.push_back(event);
     if (event.slot >= trace_.slots) {
       trace_.slots = event.slot + 1;
       allocations_.resize(trace_.slots, kUnseen);
@@ -77,31 +80,32 @@ class Retelling {
 void AddFailure(Failure failure, std::uint32_t slot, Retelling& whole) {
   Event event = failure.request;
   if (event.live_bytes() > kLargestRealRequest) {
-    whole.trace().warnings.push_back(fmt::format(
+    whole.trace().merge_warnings.push_back(fmt::format(
         "a request for {} failed; no device is that large, so its size is "
         "taken for a bug and needed_bytes leaves it out",
         FormatBytes(event.live_bytes())));
     return;
   }
   failure.event = whole.trace().events.size();
-  whole.trace().failures.push_back(std::move(failure));
+  whole.trace().failures.push_back(failure);
   event.slot = slot;
   whole.Add(event);
   event.op = Op::kFree;
   whole.Add(event);
 }
 
-// Moves each change in the bytes reserved to its place among the merged events.
-void MoveReserved(const Trace& recorded, const std::vector<std::size_t>& added,
-                  Trace& whole) {
+// Moves the times, and each change in the bytes reserved, to their places among
+// the merged events.
+void Renumber(const Trace& recorded, const std::vector<std::size_t>& added,
+              Trace& whole) {
+  const auto move = [&](std::size_t& event) {
+    const auto aside =
+        std::ranges::lower_bound(recorded.asides, event, {}, &Aside::before);
+    if (event != 0) event += added[aside - recorded.asides.begin()];
+  };
+  for (Tick& tick : whole.ticks) move(tick.event);
   for (TracePool& pool : whole.pools) {
-    for (TracePool::Reserved& change : pool.reserved) {
-      const auto aside = std::ranges::lower_bound(recorded.asides, change.event,
-                                                  {}, &Aside::before);
-      if (change.event != 0) {
-        change.event += added[aside - recorded.asides.begin()];
-      }
-    }
+    for (TracePool::Reserved& change : pool.reserved) move(change.event);
   }
 }
 
@@ -116,6 +120,7 @@ std::optional<Trace> WholeProgram(const Trace& recorded) {
   trace.tag_stacks = recorded.tag_stacks;
   trace.stacks = recorded.stacks;
   trace.frames = recorded.frames;
+  trace.ticks = recorded.ticks;
   trace.first_recorded = recorded.older.size();
 
   // The slots: the recorded blocks', one for a failed request, the older ones'.
@@ -147,7 +152,7 @@ std::optional<Trace> WholeProgram(const Trace& recorded) {
     added.push_back(trace.events.size() - next);
   }
   while (next < recorded.events.size()) whole.Add(recorded.events[next++]);
-  MoveReserved(recorded, added, trace);
+  Renumber(recorded, added, trace);
   return whole.Finish();
 }
 
@@ -155,7 +160,7 @@ Trace OnlyPool(const Trace& trace, std::size_t pool) {
   Retelling part(trace, std::ranges::count(trace.events, pool, &Event::pool));
   for (Event event : trace.events) {
     event.tag = 0;
-    if (event.pool == pool) part.Add(event);
+    if (event.pool == pool || event.pool == kEveryPool) part.Add(event);
   }
   return part.Finish();
 }

@@ -20,14 +20,14 @@ namespace cucache::trace {
 // stretch at a time and in order. The threads pass a baton straight to each
 // other, and only its holder touches this object. A thread lives from its first
 // event to its last; the trace's first thread is the caller.
-class Relay {
+class ThreadTurns {
  public:
   // With more threads than this alive at once, several share a real one.
   static constexpr std::uint32_t kMaxThreads = 1024;
 
   using Stretch = std::function<void(std::size_t begin, std::size_t end)>;
 
-  explicit Relay(const Trace& trace);
+  explicit ThreadTurns(const Trace& trace);
 
   // Rethrows what `play` throws, on any thread, once all have ended.
   void Run(const Stretch& play);

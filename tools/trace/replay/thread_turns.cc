@@ -1,4 +1,4 @@
-#include "trace/replay/relay.h"
+#include "trace/replay/thread_turns.h"
 
 #include <algorithm>
 #include <utility>
@@ -30,19 +30,20 @@ std::uint32_t MostAlive(std::span<const Event> events,
 
 }  // namespace
 
-void Relay::Runner::Wake() {
+void ThreadTurns::Runner::Wake() {
   const std::lock_guard lock(mutex_);
   woken_ = true;
   changed_.notify_one();
 }
 
-void Relay::Runner::Wait(bool soon) {
+void ThreadTurns::Runner::Wait(bool soon) {
   for (int i = 0; soon && i < 4 && !woken_; ++i) std::this_thread::yield();
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return woken_.exchange(false); });
 }
 
-Relay::Relay(const Trace& trace) : events_(trace.events), last_events_(1) {
+ThreadTurns::ThreadTurns(const Trace& trace)
+    : events_(trace.events), last_events_(1) {
   if (trace.threads > 1) last_events_ = LastEvents(events_, trace.threads);
   if (trace.threads > kMaxThreads &&
       MostAlive(events_, last_events_) > kMaxThreads) {
@@ -52,7 +53,7 @@ Relay::Relay(const Trace& trace) : events_(trace.events), last_events_(1) {
   runners_[0] = std::make_unique<Runner>();
 }
 
-void Relay::Run(const Stretch& play) {
+void ThreadTurns::Run(const Stretch& play) {
   if (runners_.size() == 1) return play(0, events_.size());
   play_ = &play;
   next_ = 0;
@@ -68,7 +69,7 @@ void Relay::Run(const Stretch& play) {
 }
 
 // Entered, and left by the caller's thread, with the baton.
-void Relay::Serve(std::uint32_t self) {
+void ThreadTurns::Serve(std::uint32_t self) {
   Runner& runner = *runners_[self];
   while (true) {
     if (retired_) std::exchange(retired_, nullptr)->thread.join();
@@ -89,7 +90,7 @@ void Relay::Serve(std::uint32_t self) {
 }
 
 // Plays what is next if it is this runner's, and readies the runner after.
-void Relay::PlayStretch(std::uint32_t self) {
+void ThreadTurns::PlayStretch(std::uint32_t self) {
   try {
     const std::size_t begin = next_;
     while (next_ < events_.size() && RunnerOf(next_) == self) ++next_;
@@ -101,7 +102,7 @@ void Relay::PlayStretch(std::uint32_t self) {
   }
 }
 
-void Relay::Start(std::uint32_t index) {
+void ThreadTurns::Start(std::uint32_t index) {
   if (runners_[index]) return;
   auto runner = std::make_unique<Runner>();
   runner->thread = std::thread([this, index, waiting = runner.get()] {

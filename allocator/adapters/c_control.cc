@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "adapters/error_codes.h"
+#include "api/state.h"
 #include "cucache/allocator.h"
 #include "cucache/cucache.h"
 #include "cucache/driver.h"
@@ -44,21 +45,14 @@ cucacheFullStats FullStats(const CuAllocatorStats& found) {
 std::size_t BytesAvailable(CuMemoryAllocator& pool,
                            const CuAllocatorStats& stats,
                            std::size_t driver_free) {
-  constexpr std::size_t kPrecision = 2 << 20;  // The driver's page.
   std::size_t fits = driver_free;
   if (stats.limit != 0) {
     fits =
         std::min(fits, stats.limit - std::min(stats.limit, stats.held_bytes));
   }
-  const std::size_t kept = stats.in_use_bytes + stats.graph_bytes;
-  std::size_t most = fits + stats.held_bytes - std::min(stats.held_bytes, kept);
-  if (stats.limit != 0) most = std::min(most, stats.limit);
-  if (kept == 0 || pool.CanAllocate(most, stats.device)) return most;
-  while (most - fits > kPrecision) {
-    const std::size_t middle = fits + (most - fits) / 2;
-    (pool.CanAllocate(middle, stats.device) ? fits : most) = middle;
-  }
-  return fits;
+  if (stats.held_bytes == 0) return fits;
+  return std::max(fits, AllocatorState::Of(pool).Available(
+                            stats.device, MemoryKind::kDevice, 0));
 }
 
 }  // namespace
@@ -140,8 +134,6 @@ cucacheError_t cucacheMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
     size_t total = 0;
     driver.Check(driver.MemoryInfo(device, &driver_free, &total),
                  "query the device's memory");
-    // A limit that is a share has no size until the device's pool is made.
-    if (pool.options().limit_share != 0) pool.CanAllocate(1, device);
     const cucache::CuAllocatorStats stats = pool.GetStats(device);
     if (free_bytes != nullptr) {
       *free_bytes = detail::BytesAvailable(pool, stats, driver_free);

@@ -66,7 +66,8 @@ void CuMemoryAllocator::ResetPeakStats(int device) {
   if (state_->forked || !state_->devices.started()) return;
   device = state_->devices.Choose(device);
   state_->pools.ForEach([&](Pool& pool) {
-    if (pool.device() == device) pool.heap().ResetPeakStats();
+    if (pool.device() != device) return;
+    pool.heap().With([](auto& held) { held.inventory.ResetPeakStats(); });
   });
 }
 

@@ -125,13 +125,15 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
     caller.timeline->MarkRaw(caller.handle);
     if (own) pool.CountRawMark();
   }
-  // In a cache, host memory would lose the stamp that has just been marked.
-  if ((!own || (raw && host)) && caller.timeline != nullptr) {
+  // Stream order is of no use to host memory. In a cache it would be stamped
+  // late, and so would always look busy.
+  const bool unaskable = IsDefault(caller.key) && CaptureGate::IsShut();
+  if ((!own || (host && !unaskable)) && caller.timeline != nullptr) {
     Depend(&others, *caller.timeline);
   }
   // Host memory is reused only once it is seen to be idle, and beside a scope
   // the default streams cannot be asked later.
-  if (own && host && IsDefault(caller.key) && CaptureGate::IsShut()) {
+  if (own && host && unaskable) {
     if (const auto marked = state.streams.MarkThisThread(pool.device())) {
       Depend(&others, *marked);
     }

@@ -35,9 +35,10 @@ bool NameIsEnough(const Pool& pool, StreamKey name) {
   stream = state.Effective(stream);
   const auto [guess, name] =
       state.shortcuts.Ask<Shortcuts::Call::kFree>(stream, state.devices);
-  if (guess != nullptr && NameIsEnough(*guess, name) &&
-      guess->heap().FreeByName(name, pointer)) {
-    return;
+  if (guess != nullptr && NameIsEnough(*guess, name)) {
+    const Freed freed = guess->heap().FreeByName(name, pointer);
+    if (freed == Freed::kWaitIsDue) guess->WaitForHeldBack();
+    if (freed != Freed::kNo) return;
   }
 
   LiveBlock block;
@@ -67,9 +68,9 @@ bool NameIsEnough(const Pool& pool, StreamKey name) {
     destination.caller = {kDeviceKey, whole, nullptr, pool.device()};
   }
   destination.hit_name = state.OpenShortcut(pool, destination.caller);
-  if (!pool.heap().Free(pointer, destination)) {
-    state.pools.ThrowBadPointer(pointer, "free");
-  }
+  const Freed freed = pool.heap().Free(pointer, destination);
+  if (freed == Freed::kNo) state.pools.ThrowBadPointer(pointer, "free");
+  if (freed == Freed::kWaitIsDue && !capturing) pool.WaitForHeldBack();
   if (!state.options.cache_memory && !capturing) {
     try {
       pool.GiveBackUnused();

@@ -17,7 +17,10 @@ class GraphLease {
     state().observers.NoteRelease(*memory);
     memory->devices = state().devices.InUse();
     memory->released = true;
-    state().pools.ForEach([](Pool& pool) { pool.heap().Unpark(); });
+    state().pools.ForEach([](Pool& pool) {
+      pool.heap().With(
+          [](Holdings& held) { held.graphs.Unpark(&held.pending); });
+    });
   }
 
   AllocatorState& state() const { return AllocatorState::Of(allocator_); }

@@ -72,7 +72,7 @@ struct Layout {
 // did.
 bool AskRivals(AllocatorState& state, Pool& pool, std::size_t size) {
   const Accounts accounts = pool.heap().accounts();
-  if (accounts.in_use + size > accounts.limit) return false;
+  if (accounts.in_use + size > accounts.budget.limit()) return false;
   std::size_t bytes = 0;
   for (const auto& rival : RivalsOf(state, pool)) {
     try {

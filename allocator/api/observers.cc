@@ -47,7 +47,7 @@ Status Fill(Driver& driver, const Pool& pool, void* to, int value,
 bool Observers::Allocated(Pool& pool, void* block, std::size_t bytes) {
   Driver& driver = *devices_.driver();
   if (options_.nvtx) {
-    driver.AnnounceBlock(pool.heap().RegionOf(block), block,
+    driver.AnnounceBlock(pool.heap().With(RegionOf, block), block,
                          bytes + options_.guard_bytes);
   }
   if (!touch_blocks_) return false;

@@ -2,6 +2,8 @@
 
 #include "base/messages.h"
 #include "cucache/error.h"
+#include "pool/arena_pool.h"
+#include "pool/direct_pool.h"
 
 namespace cucache::detail {
 
@@ -26,8 +28,14 @@ Pool& Pools::Of(int device, MemoryKind kind) {
   if (slots_[slot] == nullptr) {
     const SourceSettings settings{*devices_.driver(), device, kind,
                                   options_.nvtx};
-    owned_.push_back(
-        std::make_unique<Pool>(settings, options_, devices_.Timelines(device)));
+    const DeviceTimelines& timelines = devices_.Timelines(device);
+    if (SourceFor(options_, kind) == Source::kDirect) {
+      owned_.push_back(
+          std::make_unique<DirectPool>(settings, options_, timelines));
+    } else {
+      owned_.push_back(
+          std::make_unique<ArenaPool>(settings, options_, timelines));
+    }
     slots_[slot] = owned_.back().get();
   }
   return *slots_[slot];
@@ -44,7 +52,7 @@ Pool& Pools::Locate(const void* pointer, const char* action,
 void Pools::ThrowBadPointer(const void* pointer, const char* action) const {
   std::optional<Block> block;
   Find([&](Pool& pool) {
-    block = pool.heap().BlockAround(pointer);
+    block = pool.heap().With(BlockAround, pointer);
     return block.has_value();
   });
   std::string cause =

@@ -15,10 +15,7 @@ BlockInfo::State StateOf(const Block& block) {
   using State = BlockInfo::State;
   if (block.live()) return State::kLive;
   if (block.state == Block::kCached) return State::kCached;
-  const bool free = block.state == Block::kFree &&
-                    RoleOf(block.owner) != Role::kGraph &&
-                    block.owner != kDeviceKey;
-  return free ? State::kFree : State::kPending;
+  return block.state == Block::kFree ? State::kFree : State::kPending;
 }
 
 }  // namespace
@@ -33,7 +30,7 @@ std::vector<BlockInfo> AllocatorState::Blocks(bool live_only) const {
   std::vector<BlockInfo> all;
   if (forked) return all;
   pools.ForEach([&](Pool& pool) {
-    for (const Block& block : pool.heap().Blocks(live_only)) {
+    for (const Block& block : pool.heap().With(ListBlocks, live_only)) {
       all.push_back({PointerTo(block.address),
                      block.live() ? block.used : block.size, pool.device(),
                      pool.kind(), StateOf(block),
@@ -42,6 +39,16 @@ std::vector<BlockInfo> AllocatorState::Blocks(bool live_only) const {
     }
   });
   return all;
+}
+
+std::size_t AllocatorState::Available(int device, MemoryKind kind,
+                                      std::size_t size) {
+  Pool& pool = pools.Of(device, kind);
+  std::size_t others = 0;
+  for (const auto& rival : RivalsOf(*this, pool)) {
+    if (!CaptureGate::IsShut()) others += rival->Releasable();
+  }
+  return pool.Available(size, others, !scopes.Keeping(false).empty());
 }
 
 Usage AllocatorState::GetUsage() {
@@ -61,10 +68,15 @@ CuAllocatorStats CuMemoryAllocator::GetStats(int device,
   stats.kind = kind;
   stats.source = options().source;
   stats.memory_factor = options().memory_factor;
-  stats.limit = detail::LimitOf(options(), kind);
-  if (state_->forked || !state_->devices.started()) return stats;
+  const std::size_t limit = detail::BudgetFor(options(), kind, 0).limit();
+  stats.limit = limit != detail::kUnlimited ? limit : 0;
+  if (state_->forked) return stats;
+  // A limit that is a share has no size until the device is known.
+  const bool share = options().limit_share != 0 && kind == MemoryKind::kDevice;
+  if (!share && !state_->devices.started()) return stats;
   stats.device = state_->devices.Choose(device);
-  const Pool* pool = state_->pools.Find([&](const Pool& each) {
+  if (share) return state_->pools.Of(stats.device, kind).Stats();
+  Pool* pool = state_->pools.Find([&](const Pool& each) {
     return each.device() == stats.device && each.kind() == kind;
   });
   return pool != nullptr ? pool->Stats() : stats;
@@ -101,7 +113,7 @@ std::optional<BlockInfo> CuMemoryAllocator::FindBlock(
 
 bool CuMemoryAllocator::Owns(const void* pointer) const {
   const auto has_it = [&](Pool& pool) {
-    return pool.heap().RegionOf(pointer) != nullptr;
+    return pool.heap().With(detail::RegionOf, pointer) != nullptr;
   };
   return !state_->forked && state_->pools.Find(has_it) != nullptr;
 }
@@ -112,15 +124,9 @@ bool CuMemoryAllocator::CanAllocate(std::size_t bytes, int device,
   detail::CheckKind(kind);
   device = state_->devices.Choose(device);
   if (bytes == 0 || bytes >= detail::kMaxRequest) return bytes == 0;
-  Pool& pool = state_->pools.Of(device, kind);
-  std::size_t others = 0;
-  for (const auto& rival : RivalsOf(*state_, pool)) {
-    if (detail::CaptureGate::IsShut()) break;
-    others += rival->heap().Survey(bytes, false, false).releasable;
-  }
-  return pool.CouldSupply(
-      detail::RoundUp(bytes + options().guard_bytes, kMinAlignment), others,
-      !state_->scopes.Keeping(false).empty());
+  const std::size_t size =
+      detail::RoundUp(bytes + options().guard_bytes, kMinAlignment);
+  return size <= state_->Available(device, kind, size);
 }
 
 void CuMemoryAllocator::PrintMemoryUsage() const {

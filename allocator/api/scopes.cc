@@ -24,7 +24,9 @@ void Scopes::Close(const Scope& scope) {
     if (std::erase(open_, &scope) == 0) return;
     any_ = !open_.empty();
   }
-  pools_.ForEach([&](Pool& pool) { pool.heap().CloseGraph(*scope.memory); });
+  pools_.ForEach([&](Pool& pool) {
+    pool.heap().With([&](Holdings& held) { held.graphs.Close(*scope.memory); });
+  });
   --scope.memory->open_scopes;
   CaptureGate::Reopen();
 }

@@ -49,8 +49,7 @@ std::vector<std::shared_ptr<AllocatorState>> StartedAllocators() {
 }
 
 void ReleaseEverything(AllocatorState& state) {
-  if (!state.pools.Find([](Pool& pool) { return !pool.heap().empty(); }))
-    return;
+  if (!state.pools.Find([](Pool& pool) { return !pool.empty(); })) return;
   // Nothing tells which devices are using the live blocks.
   const Status status = TryTwice([&] { return state.devices.WaitForAll(); });
   if (status == Status::kSuccess) {

@@ -49,6 +49,8 @@ struct AllocatorState {
   std::vector<CuAllocatorStats> AllStats() const;
   std::vector<BlockInfo> Blocks(bool live_only) const;
   Usage GetUsage();
+  // See Pool::Available. Throws DriverError.
+  std::size_t Available(int device, MemoryKind kind, std::size_t size);
   // Writes the report and the rest of the trace.
   void Shutdown() noexcept;
 

@@ -48,6 +48,7 @@ constexpr std::array kFields{
     Field{"prefer", &Options::prefer},
     Field{"long_lived_streams", &Options::long_lived_streams},
     Field{"stitch", &Options::stitch},
+    Field{"keep_to_stream", &Options::keep_to_stream},
     Field{"stacks", &Options::stacks},
 };
 

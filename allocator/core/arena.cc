@@ -10,8 +10,9 @@ Block* Arena::AddRegion(Address address, std::size_t size, Zone zone) {
   regions_[address] = {size, block};
   spare_ = block->chain;
   *block = {};
+  smallest_region_ = std::min(smallest_region_, size);
   block->address = address;
-  block->size = size;
+  block->size = block->region = size;
   block->state = Block::kClaimed;
   block->zone = zone;
   return block;
@@ -60,8 +61,8 @@ void Arena::SelfCheck() const {
       Require(block->address == next && block->size > 0 && block->left == left,
               "blocks tile their region");
       Require(left == nullptr || left->state != Block::kFree ||
-                  block->state != Block::kFree || left->owner != block->owner,
-              "an owner's adjacent spans are merged");
+                  block->state != Block::kFree || left->list != block->list,
+              "a list's adjacent spans are merged");
       next = block->end();
       left = block;
       ++records;

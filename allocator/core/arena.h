@@ -66,7 +66,6 @@ class Arena {
       Block* before = span;
       spans.Remove(before);
       span = SplitOntoSpare(before, offset);
-      span->owner = spans.owner;
       spans.Add(before);
       if (span->size > size) spans.Add(SplitOntoSpare(span, size));
     } else if (const std::size_t whole = span->size; whole > size) {
@@ -97,6 +96,8 @@ class Arena {
   }
 
   const std::map<Address, Region>& regions() const { return regions_; }
+  // No region has been smaller.
+  std::size_t smallest_region() const { return smallest_region_; }
   // The region that contains `address`, or null.
   const Region* RegionAt(Address address) const;
 
@@ -126,6 +127,7 @@ class Arena {
     rest->size = block->size - size;
     rest->stamp = block->stamp;
     rest->zone = block->zone;
+    rest->region = block->region;
     rest->left = block;
     rest->right = block->right;
     if (rest->right != nullptr) rest->right->left = rest;
@@ -137,6 +139,7 @@ class Arena {
   Block* spare_ = nullptr;  // Unused records, linked by `chain`.
   std::vector<std::unique_ptr<Slab>> slabs_;
   std::map<Address, Region> regions_;
+  std::size_t smallest_region_ = SIZE_MAX;
 };
 
 }  // namespace cucache::detail

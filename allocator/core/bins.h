@@ -129,9 +129,8 @@ class Bins {
 
   std::size_t Largest() const;
   void Clear();
-  // Returns the number of blocks, all of which must be `owner`'s and in
-  // `state`.
-  std::size_t SelfCheck(Block::State state, std::uint64_t owner) const;
+  // Returns the number of blocks, all of which must be in `state`.
+  std::size_t SelfCheck(Block::State state) const;
 
  private:
   static std::uint64_t Bit(std::size_t index) {

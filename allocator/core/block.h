@@ -57,32 +57,41 @@ struct Link {
   Link* prev;
 };
 
+class FreeSpans;
+
 struct Block : Link {
   enum State : std::uint8_t {
-    kLive,     // The user's. In the pointer table.
-    kWatched,  // Live, with a record of other users that Free must read.
-    kCached,   // In a cache, and still in the pointer table.
-    kFree,     // A free span of the arena.
-    kClaimed,  // In no list: in transit, or waiting for streams or a graph.
-    kHole,     // Reserved addresses with no memory behind them.
+    kLive,      // The user's. In the pointer table.
+    kWatched,   // Live, with a record of other users that Free must read.
+    kCached,    // In a cache, and still in the pointer table.
+    kHeldBack,  // Freed on no stream, and still in the pointer table.
+    kFree,      // A free span of the arena.
+    kClaimed,   // In no list: in transit, or waiting for streams or a graph.
+    kHole,      // Reserved addresses with no memory behind them.
   };
 
   Address address;
   std::size_t size;
-  // The stream that took it, if live; the one that has it, if cached or free.
-  std::uint64_t owner;
+  union {
+    std::uint64_t owner;    // The stream that took it, or whose cache has it.
+    const FreeSpans* list;  // Of a free span.
+  };
   union {
     std::size_t used;        // Live: the request, as bytes in use count it.
     std::uint64_t freed_at;  // Cached: the pool's count of frees.
-    std::uint64_t stamp;     // Free: its last use on the owner's timeline.
+    std::uint64_t stamp;     // Otherwise: its last use, on some timeline.
   };
-  Block* chain;       // The next in its slot of the pointer table.
-  std::uint32_t tag;  // Of a live block.
+  Block* chain;  // The next in its slot of the pointer table.
+  union {
+    std::uint32_t tag;    // Of a live block.
+    std::uint32_t round;  // Of a free span: see FreeSpans::ForEachRecent.
+  };
   std::uint16_t bin;
   State state;
   Zone zone;
   Block* left;  // Neighbours by address; null at the ends of a region.
   Block* right;
+  std::size_t region;  // The size of its region.
 
   Address end() const { return address + size; }
   Range range() const { return {address, size}; }

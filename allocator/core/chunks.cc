@@ -2,27 +2,42 @@
 
 #include <algorithm>
 #include <iterator>
+#include <new>
 
 namespace cucache::detail {
 
 void Chunks::AddHole(Block* hole) {
   hole->state = Block::kHole;
-  holes_[hole->address] = hole;
+  // Without a record, its addresses are merely not used again.
+  try {
+    holes_[hole->address] = hole;
+  } catch (const std::bad_alloc&) {
+    return;
+  }
 }
 
 Block* Chunks::Fill(Arena& arena, Range range, std::size_t chunk_size) {
+  std::map<Address, std::size_t> sizes;
   for (Address at = range.address; at < range.end(); at += chunk_size) {
-    sizes_[at] = std::min(chunk_size, range.end() - at);
+    sizes[at] = std::min(chunk_size, range.end() - at);
   }
-  Block* block = holes_.extract(range.address).mapped();
-  if (block->size > range.size) AddHole(arena.Split(block, range.size));
+  arena.ExpectSplits(1);
+  if (!holes_.contains(range.address)) throw std::bad_alloc();  // See AddHole.
+  sizes_.merge(sizes);
+  auto hole = holes_.extract(range.address);
+  Block* block = hole.mapped();
+  if (block->size > range.size) {
+    hole.key() = range.end();
+    hole.mapped() = arena.Split(block, range.size);
+    holes_.insert(std::move(hole));
+  }
   block->state = Block::kClaimed;
   return block;
 }
 
 void Chunks::Empty(Arena& arena, Block* block) {
   sizes_.erase(sizes_.find(block->address), sizes_.lower_bound(block->end()));
-  if (holes_.contains(block->end()) && block->right != nullptr) {
+  if (block->right != nullptr && block->right->state == Block::kHole) {
     holes_.erase(block->end());
     arena.Join(block);
   }

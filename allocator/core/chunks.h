@@ -13,7 +13,8 @@ class Chunks {
   // `hole` is a new region's only block.
   void AddHole(Block* hole);
   // Divides the start of a hole into chunks of `chunk_size`, of which the last
-  // may be shorter, and returns them as one claimed block.
+  // may be shorter, and returns them as one claimed block. If it throws,
+  // nothing has changed.
   Block* Fill(Arena& arena, Range range, std::size_t chunk_size);
   // Turns a claimed block, which is made of whole chunks, into a hole.
   void Empty(Arena& arena, Block* block);

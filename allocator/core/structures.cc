@@ -38,8 +38,7 @@ void Bins<kShelves, kLazy>::Clear() {
 }
 
 template <unsigned kShelves, bool kLazy>
-std::size_t Bins<kShelves, kLazy>::SelfCheck(Block::State state,
-                                             std::uint64_t owner) const {
+std::size_t Bins<kShelves, kLazy>::SelfCheck(Block::State state) const {
   std::size_t bytes = 0;
   std::size_t count = 0;
   for (unsigned bin = 0; bin < kEnd; ++bin) {
@@ -50,8 +49,7 @@ std::size_t Bins<kShelves, kLazy>::SelfCheck(Block::State state,
               "a bin's links agree");
       Require(block->bin == bin && BinOf(block->size) == bin % kBins,
               "a block is in its size's bin");
-      Require(block->state == state && block->owner == owner,
-              "a listed block has its list's state and owner");
+      Require(block->state == state, "a listed block has its list's state");
       bytes += block->size;
       ++count;
     }
@@ -63,16 +61,42 @@ std::size_t Bins<kShelves, kLazy>::SelfCheck(Block::State state,
 template class Bins<1, true>;
 template class Bins<3, false>;
 
-const std::vector<Block*>& FreeSpans::List(std::vector<Block*>* spans) const {
-  spans->clear();
-  ForEach([&](Block* span) { spans->push_back(span); });
-  return *spans;
+std::vector<Block*> FreeSpans::List(std::size_t least) const {
+  std::vector<Block*> spans;
+  for (const Zone zone : {kSmallZone, kLargeZone}) {
+    ForEachOf(zone, least, [&](Block* span) { spans.push_back(span); });
+  }
+  return spans;
 }
 
-std::vector<Block*> FreeSpans::List() const {
-  std::vector<Block*> spans;
-  List(&spans);
-  return spans;
+std::size_t FreeSpans::CountUpTo(std::size_t most) const {
+  std::size_t count = 0;
+  bins_.ForEachBin([&](unsigned bin) {
+    for (Block* span = bins_.Newest(bin); span != nullptr && count < most;
+         span = bins_.Older(bin, span)) {
+      ++count;
+    }
+  });
+  return count;
+}
+
+bool FreeSpans::HasFewerThan(const FreeSpans& other) const {
+  for (std::size_t most = 16;; most *= 4) {
+    const std::size_t ours = CountUpTo(most);
+    const std::size_t theirs = other.CountUpTo(std::min(most, ours + 1));
+    if (ours < most || theirs < most) return ours < theirs;
+  }
+}
+
+std::size_t FreeSpans::SelfCheck() const {
+  std::size_t stamped = 0;
+  ForEach([&](const Block* span) {
+    Require(span->list == this, "a span knows its list");
+    stamped += span->stamp != 0;
+  });
+  ForEachRecent([&](const Block* span) { stamped -= span->stamp != 0; });
+  Require(stamped == 0, "only recent spans have stamps");
+  return bins_.SelfCheck(Block::kFree);
 }
 
 void PointerTable::Clear() {
@@ -105,8 +129,7 @@ void PointerTable::SelfCheck() const {
   for (Block* block : slots_) {
     for (; block != nullptr; block = block->chain, ++count) {
       Require(Find(block->address) == block, "the table finds each block");
-      Require(block->live() || block->state == Block::kCached,
-              "the table has only live and cached blocks");
+      Require(block->state < Block::kFree, "the table has no span");
     }
   }
   Require(count == this->count(), "the table's count is right");

@@ -242,6 +242,34 @@ Status Timeline::Wait(std::uint64_t stamp) {
   return status;
 }
 
+Status Timeline::WaitTogether(const Dependencies& all,
+                              const std::function<void()>& count) {
+  Status first = Status::kSuccess;
+  std::vector<std::pair<Timeline*, std::uint64_t>> covered;
+  for (const Dependency& work : all) {
+    if (work.finished()) continue;
+    Timeline& timeline = *work.timeline;
+    covered.clear();
+    const bool unmarked =
+        timeline.MarkLate(work.stamp) == Status::kNotSupported;
+    for (auto other = all.begin(); unmarked && other != all.end(); ++other) {
+      Timeline& each = *other->timeline;
+      if (each.device_ != timeline.device_ || &each == &timeline) continue;
+      const std::lock_guard lock(each.mutex_);
+      covered.emplace_back(&each, each.Advance());
+    }
+    count();
+    const Status status =
+        unmarked ? timeline.WaitForDevice() : timeline.Wait(work.stamp);
+    if (status == Status::kSuccess) {
+      for (const auto& [each, stamp] : covered) each->Finish(stamp);
+    } else if (first == Status::kSuccess) {
+      first = status;
+    }
+  }
+  return first;
+}
+
 Status Timeline::WaitForDevice() {
   const CaptureGate::Pass pass(device_);
   if (!pass) return Status::kCaptureUnsupported;

@@ -13,6 +13,8 @@
 
 namespace cucache::detail {
 
+struct Dependency;
+
 // Memory is stamped with now() when it is freed, which costs no CUDA call. A
 // mark is an event that follows all work up to some stamp. Marks are made late,
 // when another user wants the memory, except on raw streams. A stamp that no
@@ -68,6 +70,10 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   Status Fence(std::uint64_t* stamp, int device, StreamHandle stream);
   // Makes the host wait. kCaptureUnsupported if that could harm a capture.
   Status Wait(std::uint64_t stamp);
+  // The same for all of this work, with one wait for all that needs its device
+  // waited for. It calls `count` at each wait, and returns the first failure.
+  static Status WaitTogether(const std::vector<Dependency>& all,
+                             const std::function<void()>& count);
   // Runs `wait`, and if that gives true, takes it that the device was waited
   // for.
   bool WaitWith(const std::function<bool()>& wait);

@@ -20,8 +20,9 @@ namespace cucache::detail {
 
 // What one stream's cache may keep at a miss. It is not bounded in Free, so
 // that Free takes constant time and a hot block hits however large it is.
-inline std::size_t CacheBudget(const Policy& policy, std::size_t peak) {
-  return peak / policy.cache_share;
+inline std::size_t CacheBudget(const Policy& policy, const Accounts& accounts) {
+  return accounts.peak / (policy.stitches ? MappedTuning(accounts).cache_share
+                                          : tuning::kCacheShare);
 }
 
 // What is left of `cached` bytes by a round that must evict `bytes`.
@@ -63,7 +64,8 @@ double EvictFrom(MruCache& cache, std::uint64_t now, double bar, Evict evict) {
 // `budget`. Returns whether that was enough.
 template <typename Evict>
 bool EvictBulky(MruCache& cache, std::size_t budget, Evict evict) {
-  const unsigned bulky = BinFrom(budget / tuning::kBulkyShare);
+  const unsigned bulky =
+      BinFrom(budget / std::max<std::size_t>(tuning::kBulkyShare, 1));
   for (unsigned bin = 0; (bin = cache.TopBin()) >= bulky;) {
     Block* block = cache.Oldest(bin);
     cache.Remove(block);
@@ -76,9 +78,10 @@ bool EvictBulky(MruCache& cache, std::size_t budget, Evict evict) {
 // A round by size x age, which leaves the cache well under `budget`. It returns
 // the bar at which it stopped; passed back as `last_bar`, that saves a pass.
 template <typename Evict>
-double EvictRound(const Policy& policy, std::size_t peak, MruCache& cache,
-                  std::uint64_t now, double last_bar, Evict evict) {
-  const std::size_t target = CacheBudget(policy, peak) / tuning::kKeptShare;
+double EvictRound(const Policy& policy, std::size_t peak, std::size_t budget,
+                  MruCache& cache, std::uint64_t now, double last_bar,
+                  Evict evict) {
+  const std::size_t target = budget / tuning::kKeptShare;
   const std::size_t keep =
       KeptByRound(policy, peak, cache.bytes(), Minus(cache.bytes(), target));
   for (double bar = 2 * last_bar; cache.bytes() > keep;) {

@@ -1,4 +1,5 @@
-// Growth: how much a pool may hold, and how much it asks of the driver at once.
+// Growth: how much a pool asks of the driver at once. The steps of `segments`
+// are in growth_segments.cc, and those of `mapped` in growth_mapped.cc.
 #pragma once
 
 #include "policy/policy.h"
@@ -9,17 +10,25 @@ namespace cucache::detail {
 // A request that nothing at hand can serve.
 struct Shortage {
   std::size_t size = 0;
+  Zone zone = kLargeZone;
+  // Other streams' work in flight, if waiting for it has been stalling them.
+  std::size_t in_flight = 0;
+  // The free bytes that the asking stream or graph has already, in pieces.
+  std::size_t fragments = 0;
+  bool for_graph = false;
+
+  // For `segments`, of the memory that the request may use: the ends of
+  // segments that are in use, and the free segments that are too small.
+  std::size_t ends = 0;
+  std::size_t outgrown = 0;
+
   // For `mapped`: the hole that needs the least mapped, given the free memory
   // beside it, and how much that is. The hole is empty if none will do. For a
   // request that is to be stitched, it is only what the view still lacks.
   Range hole{};
   std::size_t to_map = RoundUp(size, tuning::kPage);
   bool stitch = false;
-  // Other streams' work in flight, if waiting for it has been stalling them.
-  std::size_t in_flight = 0;
-  // The free bytes that the asking stream or graph has already, in pieces.
-  std::size_t fragments = 0;
-  bool for_graph = false;
+  bool views_are_dear = false;  // Too many have been made of late.
 };
 
 // One step of growth.
@@ -31,19 +40,31 @@ struct Growth {
   Address at = 0;
 };
 
-// The pool's present climb ends when the bytes in use fall below this.
-inline std::size_t DipBelow(const Accounts& accounts) {
-  return Scale(accounts.peak, MappedTuning(accounts.factor).dip);
+// The most that the factor lets the pool hold once the request is live.
+inline std::size_t Allowance(const Accounts& accounts,
+                             const Shortage& shortage) {
+  return accounts.budget.Allowance(accounts.PeakWith(shortage.size)) +
+         shortage.in_flight;
 }
 
-// The most that the factor lets the pool hold once the request is live.
-std::size_t Allowance(const Accounts& accounts, const Shortage& shortage);
+// A frugal step is the smallest that serves the request. The usual one leaves
+// room for later requests too.
+Growth SegmentStep(const Policy& policy, const Accounts& accounts,
+                   const Shortage& shortage, bool frugal);
+Growth MappedStep(const Policy& policy, const Accounts& accounts,
+                  const Shortage& shortage, bool frugal);
+inline Growth Step(const Policy& policy, const Accounts& accounts,
+                   const Shortage& shortage, bool frugal) {
+  return (policy.maps() ? MappedStep : SegmentStep)(policy, accounts, shortage,
+                                                    frugal);
+}
 
-// The smallest step that serves the request.
-Growth LeastGrowth(const Policy& policy, const Accounts& accounts,
-                   const Shortage& shortage);
-// The usual step, which leaves room for later requests too.
-Growth AmpleGrowth(const Policy& policy, const Accounts& accounts,
-                   const Shortage& shortage);
+// A mapped pool's present climb ends when the bytes in use fall below this.
+inline std::size_t DipBelow(const Accounts& accounts) {
+  return Scale(accounts.peak, MappedTuning(accounts).dip);
+}
+
+// How much a mapped pool holds before it makes views in place of growing.
+std::size_t HeldBeforeViews(const Accounts& accounts, const Shortage& shortage);
 
 }  // namespace cucache::detail

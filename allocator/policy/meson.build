@@ -1,1 +1,1 @@
-policy_sources = files('growth.cc', 'policy.cc', 'stitching.cc')
+policy_sources = files('growth_mapped.cc', 'growth_segments.cc', 'policy.cc', 'stitching.cc')

@@ -5,108 +5,135 @@
 #include <algorithm>
 
 #include "core/arena.h"
-#include "core/mru_cache.h"
 #include "policy/policy.h"
 #include "policy/tuning.h"
 
 namespace cucache::detail {
 
-// The closest fit. A large request avoids the open spans, which are whole
-// segments and the end of what is mapped, unless nothing else fits or a whole
-// segment fits much better.
+// The largest request of the small zone. Small blocks outlive large ones, and
+// one of them keeps a whole segment or chunk from the driver, so they have
+// regions of their own. Where it fails: what one zone has free is of no use to
+// the other, which counts in a small pool that could have stitched it.
+inline std::size_t SmallLimit(const Policy& policy, const Accounts& accounts) {
+  // A reservation is one region, which small requests must share.
+  if (accounts.budget.reservation() != 0) return 0;
+  return policy.stitches ? std::min(tuning::kSmallRequest,
+                                    accounts.peak / tuning::kSmallRequestShare)
+                         : tuning::kSmallRequest;
+}
+
+// One block keeps its whole segment from the driver. Where the device is
+// crowded, these two bounds keep it from stranding much. They cost driver
+// calls, and do not help against lasting blocks that are themselves large.
+struct Crowding {
+  // A block lies in a segment of at most this many times its size.
+  std::size_t spread = kMaxRequest;
+  // A free segment of which more than this would be left over is not cut, but
+  // exchanged for a closer fit.
+  std::size_t most_left_over = kMaxRequest;
+
+  std::size_t LargestSegment(std::size_t size) const {
+    std::size_t largest = 0;
+    if (__builtin_mul_overflow(size, spread, &largest)) return kUnlimited;
+    return std::max(largest, tuning::kModestSegment) + tuning::kPage;
+  }
+  // An exchanged segment may need room to be aligned, and must still be the
+  // smaller.
+  bool TooLargeToCut(const Block& span, std::size_t size,
+                     std::size_t alignment) const {
+    return Arena::IsWholeRegion(&span) &&
+           span.size - size > std::max(alignment, most_left_over);
+  }
+};
+
+// `size` is that of a request which is not yet live.
+inline Crowding CrowdingOf(const Policy& policy, const Accounts& accounts,
+                           std::size_t size = 0) {
+  // A reservation is there to be cut.
+  if (policy.source != Source::kSegments || policy.overlaps ||
+      accounts.budget.reservation() != 0) {
+    return {};
+  }
+  const std::size_t capacity = accounts.budget.capacity();
+  const std::size_t peak = accounts.PeakWith(size);
+  return {.spread = peak > Scale(capacity, tuning::kCrowded)
+                        ? tuning::kCrowdedSpread
+                        : kMaxRequest,
+          .most_left_over =
+              std::clamp(Minus(capacity, peak) / tuning::kStrandedShare,
+                         tuning::kModestSegment, kMaxRequest)};
+}
+
+// The closest fit. A large request avoids the end of what is mapped, unless
+// nothing else fits.
 template <int kDepth>
 [[gnu::always_inline]] inline Block* ChooseSpan(const FreeSpans& spans,
                                                 Zone zone, std::size_t size,
-                                                std::size_t alignment) {
+                                                std::size_t alignment,
+                                                std::size_t largest) {
   if (zone == kSmallZone) {
     return spans.Fit<kDepth>(FreeSpans::kSmall, size, alignment);
   }
-  Block* span = spans.Fit<kDepth>(FreeSpans::kLarge, size, alignment);
-  const std::size_t snug = size + size / tuning::kSnugShare;
-  if (span != nullptr && span->size <= snug) return span;
-  Block* open = spans.Fit<kDepth>(FreeSpans::kOpen, size, alignment);
-  if (span == nullptr) return open;
-  const bool closer =
-      open != nullptr && open->right == nullptr &&
-      open->size <= std::max(snug, span->size / tuning::kMuchCloser);
-  return closer ? open : span;
+  Block* span = spans.Fit<kDepth>(FreeSpans::kLarge, size, alignment, largest);
+  if (span != nullptr) return span;
+  return spans.Fit<kDepth>(FreeSpans::kOpen, size, alignment, largest);
 }
 
-// The most of a wholly free segment that a request of `size` may leave over.
-inline std::size_t MostLeftOver(const Policy& policy, const Accounts& accounts,
-                                std::size_t size) {
-  // A reservation is there to be cut.
-  if (!policy.exchanges || accounts.reservation != 0) return kMaxRequest;
-  const std::size_t headroom =
-      Minus(accounts.capacity(), accounts.PeakWith(size));
-  return std::clamp(headroom / tuning::kStrandedShare, tuning::kModestSegment,
-                    kMaxRequest);
-}
+// What a refill will accept for a request.
+struct Want {
+  std::size_t size = 0;
+  std::size_t alignment = kMinAlignment;
+  Zone zone = kLargeZone;
+  bool any_zone = false;
+  Crowding crowding{};
+  // If not 0, only a whole segment of at most this size, which is not cut.
+  std::size_t whole_up_to = 0;
 
-// Whether `span`, which fits, is a segment that should go back to the driver in
-// exchange for a smaller one. That may need room to be aligned, and must still
-// be the smaller.
-inline bool TooLargeToCut(const Policy& policy, const Accounts& accounts,
-                          const Block& span, std::size_t size,
-                          std::size_t alignment) {
-  return Arena::IsWholeRegion(&span) &&
-         span.size - size >
-             std::max(alignment, MostLeftOver(policy, accounts, size));
-}
-
-// The largest block that may serve `size` where blocks are not split. It is
-// within the factor, so that live blocks alone never pass that.
-inline std::size_t LargestFor(const Accounts& accounts, std::size_t size) {
-  return size + Scale(size, std::min(accounts.factor - 1, tuning::kMostSlack));
-}
-
-// The cached block that serves a request as it is, or null: where blocks are
-// split, and where they are not.
-inline Block* ChooseExact(const MruCache& cache, std::size_t size,
-                          std::size_t alignment) {
-  return cache.FindExact(size, alignment, tuning::kExactDepth);
-}
-inline Block* ChooseNear(const Accounts& accounts, const MruCache& cache,
-                         std::size_t size, std::size_t alignment) {
-  return cache.FindNear(size, LargestFor(accounts, size), alignment,
-                        tuning::kNearDepth);
-}
-
-// How particular the slow path is about a span.
-enum class Reach {
-  kFitting,  // Of the request's zone, and not too large to cut.
-  kOwnZone,  // Of the request's zone.
-  kAny,      // Whatever can hold the request.
+  std::size_t LargestRegion(Zone of) const {
+    if (whole_up_to != 0) return whole_up_to;
+    return of == kSmallZone
+               ? kUnlimited
+               : crowding.LargestSegment(size + alignment - kMinAlignment);
+  }
+  // Whether a free or pending block may serve.
+  bool Suits(const Block& block) const {
+    if (!block.Fits(size, alignment) || (block.zone != zone && !any_zone) ||
+        block.region > LargestRegion(block.zone)) {
+      return false;
+    }
+    return whole_up_to != 0
+               ? Arena::IsWholeRegion(&block) && block.Padding(alignment) == 0
+               : !crowding.TooLargeToCut(block, size, alignment);
+  }
+  // How much of such a block to take.
+  std::size_t BytesOf(const Block& block) const {
+    return whole_up_to != 0 ? block.size - block.Padding(alignment) : size;
+  }
 };
 
-// Whether a free or pending block may serve the request.
-inline bool Suits(const Policy& policy, const Accounts& accounts,
-                  const Block& block, std::size_t size, std::size_t alignment,
-                  Reach reach) {
-  if (!policy.reuses || !block.Fits(size, alignment)) return false;
-  if (!policy.splits) {
-    return Arena::IsWholeRegion(&block) && block.Padding(alignment) == 0 &&
-           block.size <= LargestFor(accounts, size);
-  }
-  if (reach == Reach::kAny) return true;
-  return block.zone == policy.ZoneOf(size) &&
-         (reach == Reach::kOwnZone ||
-          !TooLargeToCut(policy, accounts, block, size, alignment));
-}
-
-// The slow path's choice, which misses no span that suits.
-inline Block* SearchSpans(const Policy& policy, const Accounts& accounts,
-                          const FreeSpans& spans, std::size_t size,
-                          std::size_t alignment, Reach reach) {
-  const Zone own = policy.ZoneOf(size);
-  for (const Zone zone : {own, own == kSmallZone ? kLargeZone : kSmallZone}) {
-    Block* span = ChooseSpan<FreeSpans::kAll>(spans, zone, size, alignment);
-    if (span && Suits(policy, accounts, *span, size, alignment, reach)) {
-      return span;
+// The refill's choice, which looks through whole bins if it must.
+inline Block* SearchSpans(const FreeSpans& spans, const Want& want) {
+  if (spans.bytes() < want.size) return nullptr;
+  const Zone other = want.zone == kSmallZone ? kLargeZone : kSmallZone;
+  for (const Zone zone : {want.zone, other}) {
+    const std::size_t largest = want.LargestRegion(zone);
+    Block* span = ChooseSpan<tuning::kSearchDepth>(spans, zone, want.size,
+                                                   want.alignment, largest);
+    if (span == nullptr) {
+      span = ChooseSpan<FreeSpans::kAll>(spans, zone, want.size, want.alignment,
+                                         largest);
     }
-    if (policy.splits && reach != Reach::kAny) break;
+    if (span != nullptr && want.Suits(*span)) return span;
+    if (!want.any_zone) break;
   }
   return nullptr;
+}
+
+// The largest block that may serve `size` where blocks are not cut. It is
+// within the factor, so that live blocks alone never pass that.
+inline std::size_t LargestWhole(const Accounts& accounts, std::size_t size) {
+  return size + Scale(size, std::min(accounts.budget.factor() - 1,
+                                     tuning::kMostSlack));
 }
 
 }  // namespace cucache::detail

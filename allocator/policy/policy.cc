@@ -1,7 +1,5 @@
 #include "policy/policy.h"
 
-#include "policy/tuning.h"
-
 namespace cucache::detail {
 
 Source SourceFor(const CuAllocatorOptions& options, MemoryKind kind) {
@@ -12,28 +10,32 @@ Source SourceFor(const CuAllocatorOptions& options, MemoryKind kind) {
 
 Policy PolicyFor(const CuAllocatorOptions& options, MemoryKind kind,
                  Source source) {
-  const bool overlaps =
-      options.prefer == Prefer::kOverlap && options.cache_memory;
-  const bool stitches = source == Source::kMapped && options.stitch;
   return {
-      .reuses = options.cache_memory,
-      .splits = source != Source::kDirect,
-      .maps = source == Source::kMapped,
-      .stitches = stitches,
-      .overlaps = overlaps,
-      .exchanges = !overlaps && source == Source::kSegments &&
-                   kind == MemoryKind::kDevice,
-      .small_limit = stitches ? 0 : tuning::kSmallRequest,
-      .cache_share = stitches ? MappedTuning(options.memory_factor).cache_share
-                              : tuning::kCacheShare,
+      .source = source,
+      .stitches = source == Source::kMapped && options.stitch,
+      .overlaps = options.prefer == Prefer::kOverlap && options.cache_memory,
+      .keeps_to_stream = options.keep_to_stream && kind == MemoryKind::kDevice,
       .delete_factor = options.delete_factor,
   };
 }
 
-std::size_t LimitOf(const CuAllocatorOptions& options, MemoryKind kind) {
-  return kind == MemoryKind::kDevice   ? options.limit
-         : kind == MemoryKind::kPinned ? options.pinned_limit
-                                       : options.managed_limit;
+Budget BudgetFor(const CuAllocatorOptions& options, MemoryKind kind,
+                 std::size_t device_bytes) {
+  const auto cap = [](std::size_t bytes) { return bytes ? bytes : kUnlimited; };
+  if (kind != MemoryKind::kDevice) {
+    return Budget(options.memory_factor, kUnlimited,
+                  cap(kind == MemoryKind::kPinned ? options.pinned_limit
+                                                  : options.managed_limit));
+  }
+  const std::size_t limit = std::min(
+      cap(options.limit), cap(Scale(device_bytes, options.limit_share)));
+  const std::size_t reservation =
+      options.cache_memory
+          ? std::min(RoundUp(std::min(options.initial_reservation, kMaxRequest),
+                             tuning::kPage),
+                     RoundDown(limit, tuning::kPage))
+          : 0;
+  return Budget(options.memory_factor, device_bytes, limit, reservation);
 }
 
 }  // namespace cucache::detail

@@ -3,45 +3,40 @@
 
 #include <algorithm>
 
+#include "cucache/driver.h"
 #include "policy/growth.h"
 #include "policy/sharing.h"
 #include "policy/tuning.h"
 
 namespace cucache::detail {
 
-// How far the least growth would take the pool past its factor, its limit or
+// How far a step of `bytes` would take the pool past its factor, its limit or
 // its device. While this is above 0, busy memory is borrowed and unused memory
 // is released before the pool grows.
-inline std::size_t Excess(const Policy& policy, const Accounts& accounts,
-                          const Shortage& shortage) {
-  if (shortage.to_map == 0) return 0;
-  const std::size_t least = LeastGrowth(policy, accounts, shortage).bytes;
-  // The factor is on what was asked of the driver; the limit counts its
-  // rounding.
-  const std::size_t asked = policy.splits ? least : shortage.size;
+inline std::size_t Excess(const Accounts& accounts, const Shortage& shortage,
+                          std::size_t bytes) {
+  if (bytes == 0) return 0;
   // Work in flight is never a reason to run the device out of memory.
-  const std::size_t bound =
-      shortage.in_flight != 0 ? accounts.capacity() : accounts.limit;
+  const std::size_t bound = shortage.in_flight != 0 ? accounts.budget.capacity()
+                                                    : accounts.budget.limit();
+  // Otherwise the pool would release and grow again after every wait.
   const std::size_t held_back =
       accounts.defers ? Scale(HeldBackBudget(accounts), tuning::kHeldBackRoom)
                       : 0;
-  return std::max(Minus(accounts.obtained + asked,
+  // The factor is on what was asked of the driver; the limit counts its
+  // rounding.
+  return std::max(Minus(accounts.obtained + bytes,
                         Allowance(accounts, shortage) + held_back),
-                  Minus(accounts.held + least, bound));
+                  Minus(accounts.held + DriverFootprint(bytes), bound));
 }
 
-// Whether a pool that is in excess should grow all the same, `calls` after its
-// streams last stalled.
-inline bool TooSoonToStall(const Policy& policy, const Accounts& accounts,
-                           const Shortage& shortage, std::uint64_t calls) {
+// Whether a pool that is in excess should grow by `bytes` all the same, `calls`
+// after its streams last stalled. Their memory is then in fragments, which no
+// fence would mend.
+inline bool TooSoonToStall(const Accounts& accounts, const Shortage& shortage,
+                           std::size_t bytes, std::uint64_t calls) {
   return shortage.in_flight != 0 && calls < tuning::kStallSpacing &&
-         accounts.held + LeastGrowth(policy, accounts, shortage).bytes <=
-             accounts.capacity();
-}
-
-// memory_factor, once memory has run short.
-inline double LoweredFactor(const Accounts& accounts) {
-  return std::min(accounts.factor, tuning::kLoweredFactor);
+         bytes <= accounts.left();
 }
 
 }  // namespace cucache::detail

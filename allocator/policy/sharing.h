@@ -80,20 +80,12 @@ inline std::size_t HandedOverBudget(std::size_t peak) {
 
 // What deferred frees may hold back before the device is waited for. Until then
 // blocks are cut from whatever else is free, which spoils it for larger ones,
-// so the wait comes well before the factor would force it.
+// so the wait comes well before the factor would force it. A program whose
+// blocks are each larger than this waits at every free, as cudaFree does.
 inline std::size_t HeldBackBudget(const Accounts& accounts) {
-  return Scale(accounts.peak, (accounts.factor - 1) / tuning::kHeldBackShare);
-}
-inline bool WorthAWait(const Policy& policy, const Accounts& accounts,
-                       std::size_t held_back, std::size_t size = 0) {
-  return !policy.overlaps && held_back >= size &&
-         held_back > HeldBackBudget(accounts);
-}
-
-// How much to take of another stream's busy span of `span` bytes.
-inline std::size_t BytesToBorrow(std::size_t span, std::size_t size) {
-  return span / tuning::kRichSpan >= size ? RoundUp(span / 2, kMinAlignment)
-                                          : size;
+  const double room = accounts.budget.factor() - 1;
+  return std::max(Scale(accounts.peak, room / tuning::kHeldBackShare),
+                  tuning::kLeastHeldBack);
 }
 
 // The number of streams' lists at which the finished ones are next dropped,

@@ -105,11 +105,8 @@ bool ShouldStitch(const Accounts& accounts, const Shortage& shortage,
   if (stitching == Stitching::kNever || lacking >= shortage.to_map) {
     return false;
   }
-  const std::size_t close = Scale(accounts.PeakWith(shortage.size),
-                                  MappedTuning(accounts.factor).grow_within);
   return stitching == Stitching::kIfPossible ||
-         accounts.held + shortage.to_map >
-             std::min(close + shortage.in_flight, accounts.capacity());
+         accounts.held + shortage.to_map > HeldBeforeViews(accounts, shortage);
 }
 
 }  // namespace cucache::detail

@@ -20,7 +20,7 @@ inline constexpr std::size_t kPage = 2 * kMiB;
 // so at a miss it is cut to this share of the peak.
 inline constexpr std::size_t kCacheShare = 64;
 // A block over this share of the cache's budget goes first, whatever its age.
-inline constexpr std::size_t kBulkyShare = 4;
+inline constexpr std::size_t kBulkyShare = 0;
 // A round of eviction leaves this share of the budget, so that rounds are rare.
 inline constexpr std::size_t kKeptShare = 2;
 // Each pass of a round lowers its bar on size x age by this factor. A lower one
@@ -29,52 +29,57 @@ inline constexpr double kBarFall = 4;
 
 // ---- Placement ----
 
-// Requests up to this size have regions of their own, where they cannot pin or
-// divide a large segment.
+// Requests up to this size are of the small zone. In a pool that stitches they
+// are also at most this share of the peak.
 inline constexpr std::size_t kSmallRequest = kMiB;
+inline constexpr std::size_t kSmallRequestShare = 8192;
 // How many blocks of a bin are tried for an exact match before a span is cut.
-inline constexpr int kExactDepth = 4;
+inline constexpr int kExactDepth = 0;
 // The same for a near match, where the alternative is a driver call.
 inline constexpr int kNearDepth = 64;
 // How many spans of a bin are compared in a pool that stitches. Others try one.
 inline constexpr int kFitDepth = 8;
-// A span that leaves at most this share of the request over is a snug fit.
-inline constexpr std::size_t kSnugShare = 8;
-// A whole segment is cut in place of a used one if it is this many times
-// smaller.
-inline constexpr std::size_t kMuchCloser = 2;
+inline constexpr int kDeepFit = 0;
+inline constexpr int kBuySkipsFactor = 0;
+// The same in a refill.
+inline constexpr int kSearchDepth = 32;
+// How many of a lane's largest spans a refill tries to join with other lanes'.
+inline constexpr int kJoinCandidates = 32;
 // A block that cannot be cut may be this much larger than its request.
 inline constexpr double kMostSlack = 0.25;
-// One block keeps its whole segment from the driver. Where that would strand
-// more than this share of the device's headroom, the segment is exchanged for
-// a closer fit. So a nearly full device makes more driver calls, and fits more.
+// See Crowding. The first two apply once the peak is that much of the device,
+// and the third is a share of what the peak leaves of the device.
+inline constexpr double kCrowded = 0.5;
+inline constexpr std::size_t kCrowdedSpread = 16;
 inline constexpr std::size_t kStrandedShare = 4;
 
 // ---- Growth of `segments` ----
 
 // A segment is this share of what its zone holds, which keeps the number of
-// driver calls logarithmic.
-inline constexpr std::size_t kLargeStepShare = 16;
+// driver calls logarithmic. It is less where nothing can be released.
+inline constexpr std::size_t kLargeStepShare = 12;
+inline constexpr std::size_t kOverlapStepShare = 64;
 inline constexpr std::size_t kSmallStepShare = 32;
-// A block of a few pages gets a segment for this many, or rounding would be
-// most of it; but not beyond a size at which rounding wastes little anyway.
-inline constexpr std::size_t kBlocksPerSegment = 8;
-inline constexpr std::size_t kModestSegment = 8 * kPage;
+// It is at most this share of the device, and so is what a load strands.
+inline constexpr std::size_t kLargestStepShare = 100;
+// The segment that blocks of up to half its size share.
+inline constexpr std::size_t kModestSegment = 10 * kPage;
 // The unused end of a segment is what makes a nearly full device fail, so a
 // step takes at most this share of what is left.
 inline constexpr std::size_t kRemainingShare = 8;
 // A graph that has outgrown its free memory takes as much again, up to this
 // many times the request.
 inline constexpr double kGraphRoom = 2;
-// The same with prefer=overlap, once the pool holds this multiple of the peak.
-inline constexpr double kOverlapRoom = 0.5;
-inline constexpr double kTrailAbove = 1.1;
+// With prefer=overlap, a block has room to double once outgrown segments add up
+// to this many peaks. One that is short by under the share is not outgrown.
+inline constexpr double kOutgrownPeaks = 4;
+inline constexpr std::size_t kOutgrownShare = 64;
 
 // ---- Growth of `mapped` ----
 
 struct Mapped {
   // In place of kCacheShare. With stitching little free memory is lost between
-  // blocks, so all sizes share one zone, and the cache is most of the waste.
+  // blocks, so the cache is most of the waste.
   std::size_t cache_share;
   // A step is this share of what is held, or of what the pool has grown by in
   // its present climb if that is more. A climb ends when the bytes in use fall
@@ -111,6 +116,8 @@ inline constexpr Mapped kTight{
     .chunk_step_share = 8,
 };
 inline constexpr double kTightFactor = 1.04;
+// A step of the small zone is this share of it.
+inline constexpr std::size_t kSmallMappedStepShare = 4;
 // A pool doubles until it has this much.
 inline constexpr std::size_t kDoubleBelow = 64 * kMiB;
 // While this much of the device is left, a chunk is at most the first share of
@@ -118,20 +125,34 @@ inline constexpr std::size_t kDoubleBelow = 64 * kMiB;
 inline constexpr double kRoomyDevice = 0.8;
 inline constexpr std::size_t kLargestChunkShare = 512;
 inline constexpr std::size_t kSmallestChunkShare = 8192;
-// Views are kept for reuse, and all are searched when no span fits.
+// A request is not divided into more chunks than this for that reason.
+inline constexpr std::size_t kRequestChunks = 16;
+
+// ---- Views ----
+
+// So many are kept for reuse, and all are searched when no span fits. As many
+// again may wait to be unmapped before their work is waited for.
 inline constexpr std::size_t kViews = 64;
-// With prefer=overlap, views that have been let go stay mapped up to this many.
-inline constexpr std::size_t kSpentViews = 1024;
+// Spans under this share of a request are not looked at for its view.
+inline constexpr std::size_t kViewPieceShare = 1024;
+// A view costs about a millisecond. They are dear once there has been more than
+// one in this many calls, after a first burst, and stay so for the third
+// number.
+inline constexpr std::uint64_t kViewInterval = 10'000;
+inline constexpr std::uint64_t kViewBurst = 128;
+inline constexpr std::uint64_t kViewMemory = 100'000;
+// The pool then takes this many times the room that memory_factor gives.
+inline constexpr double kBuyRoom = 4;
 
 // ---- Release ----
 
 // A pool may pass the factor by this much of what deferred frees may hold back.
-// Otherwise it would release and grow again after every wait.
 inline constexpr double kHeldBackRoom = 0.75;
 // If streams would take a pool past even their work in flight, they stall at
-// most once in this many calls, and it grows meanwhile. Their memory is then in
-// fragments, which no fence would mend.
+// most once in this many calls, and it grows meanwhile.
 inline constexpr std::uint64_t kStallSpacing = 2500;
+// After this many releases at one peak, the factor's room has doubled.
+inline constexpr int kMostFutile = 8;
 // What memory_factor becomes once memory has run short.
 inline constexpr double kLoweredFactor = 1.1;
 
@@ -157,10 +178,9 @@ inline constexpr std::size_t kPoolWorthTurns = 32 * kMiB;
 // asked about. That is done once such blocks add up to this share of the peak.
 inline constexpr std::size_t kHandedOverShare = 64;
 // Deferred frees may hold back this share of the room that memory_factor gives.
-inline constexpr double kHeldBackShare = 2;
-// A fence that is needed anyway takes half of a span this many times the
-// request, so that a stream which starts beside a rich one needs few of them.
-inline constexpr std::size_t kRichSpan = 8;
+inline constexpr double kHeldBackShare = 3;
+// They may always hold back this much, since a pool holds a page anyway.
+inline constexpr std::size_t kLeastHeldBack = kPage;
 // A raw stream may be gone when its memory is wanted, so each Free records an
 // event, until this many have passed with no other stream asking. If that
 // proves wrong it costs a wait for the device, and the pool becomes that much

@@ -29,10 +29,12 @@ Lane* GraphPools::SharedBy(const Graphs& graphs) {
   return shared != branches_.end() ? &shared->second.lane : nullptr;
 }
 
-void GraphPools::Park(Pending pending, Graphs graphs, bool shareable) {
-  const std::size_t bytes = pending.block->size;
-  parked_.push_back({std::move(pending), std::move(graphs), shareable});
-  parked_bytes_ += bytes;
+void GraphPools::Park(const std::list<Pending>& blocks, const Graphs& graphs,
+                      bool shareable) {
+  std::list<Parked> more;
+  for (const Pending& each : blocks) more.push_back({each, graphs, shareable});
+  for (const Pending& each : blocks) parked_bytes_ += each.block->size;
+  parked_.splice(parked_.end(), more);
 }
 
 Dependencies GraphPools::WorkBefore(const GraphMemory& graph) const {
@@ -56,7 +58,7 @@ void GraphPools::Open(Arena& arena, const std::shared_ptr<GraphMemory>& graph) {
     Branch& shared = branches_[SharedKey(*graph)];
     shared.graphs = parked.graphs;
     parked_bytes_ -= parked.pending.block->size;
-    arena.Merge(shared.lane.spans, parked.pending.block, 0);
+    arena.Merge(*shared.lane.spans, parked.pending.block, 0);
     return true;
   });
 }
@@ -66,9 +68,9 @@ void GraphPools::Close(const GraphMemory& graph) {
     const auto branch = next++;
     auto& [lane, graphs] = branch->second;
     if (!Has(graphs, graph)) continue;
-    for (Block* span : lane.spans.List()) {
-      Park({span}, graphs, true);
-      lane.spans.Remove(span);
+    for (Block* span : lane.spans->List()) {
+      Park({Pending{span}}, graphs, true);
+      lane.spans->Remove(span);
     }
     branches_.erase(branch);
   }

@@ -22,9 +22,11 @@ class GraphPools {
   Lane& BranchOf(const Caller& caller, const Graphs& graphs);
   // What earlier captures of these graphs have left for this one, or null.
   Lane* SharedBy(const Graphs& graphs);
-  // Keeps a claimed block until all of `graphs` are released. If it is
-  // `shareable`, their later captures may have it sooner.
-  void Park(Pending pending, Graphs graphs, bool shareable);
+  // Keeps claimed blocks until all of `graphs` are released: all of them, or if
+  // it throws, none. If they are `shareable`, later captures of those graphs
+  // may have them sooner.
+  void Park(const std::list<Pending>& blocks, const Graphs& graphs,
+            bool shareable);
 
   // The work that keeps shareable blocks from the next capture of `graph`.
   Dependencies WorkBefore(const GraphMemory& graph) const;

@@ -2,11 +2,29 @@
 
 #include <utility>
 
+#include "pool/claims.h"
+#include "pool/put_away.h"
+
 namespace cucache::detail {
 namespace {
 
-void Ask(const Dependencies& dependencies) {
+// Returns whether all of it has finished.
+bool Ask(const Dependencies& dependencies) {
   for (const Dependency& work : dependencies) work.timeline->Poll(true);
+  return AllFinished(dependencies);
+}
+
+bool Follows(Holdings& held, const Caller& caller, const Dependency& work) {
+  return held.LaneOf(caller).Follows(*work.timeline, work.stamp);
+}
+
+void RememberFence(Holdings& held, const Caller& caller,
+                   const Dependency& work) {
+  // A record of old fences only saves new ones, so it need not be complete.
+  constexpr std::size_t kRemembered = 256;
+  auto& fenced = held.LaneOf(caller).fenced;
+  if (fenced.size() > kRemembered) fenced.clear();
+  fenced[work.timeline->key()] = work.stamp;
 }
 
 }  // namespace
@@ -14,11 +32,7 @@ void Ask(const Dependencies& dependencies) {
 bool Handoff::TakeTurn(StreamKey asker) {
   const std::uint64_t now = heap_.calls();
   if (collided_.exchange(false)) turns_.Collided(now);
-  if (std::exchange(whose_turn_, asker) != asker) {
-    turns_.Changed(now);
-    passed_before_last_turn_ =
-        std::exchange(passed_before_turn_, heap_.passed_between_threads());
-  }
+  if (std::exchange(whose_turn_, asker) != asker) turns_.Changed(now);
   return turns_.ShareOneArena(now);
 }
 
@@ -33,49 +47,69 @@ void Handoff::ResumeRawMarks(const Dependencies& wanted) {
   }
 }
 
-bool Handoff::Collect(const BlockRequest& request, Breadth breadth) {
+bool Handoff::Collect(const BlockRequest& request, Breadth breadth,
+                      Adoption adoption) {
+  const Caller& caller = request.caller;
   const StreamKey asker = request.asker();
-  const Outstanding outstanding =
-      heap_.FindOutstanding(breadth, asker, request.size);
-  if (outstanding.nothing) return false;
-  Ask(outstanding.others);
-  ResumeRawMarks(outstanding.others);
-  for (const Dependency& work : outstanding.overdue) Wait(work);
-  if (TakeTurn(asker) && !request.idle && heap_.policy().splits &&
-      ReadyToAdopt(request.caller, outstanding)) {
-    heap_.Adopt(request.caller, breadth, outstanding.others);
+  const Outstanding found = heap_.With(FindOutstanding, breadth, asker);
+  if (found.nothing) return false;
+  Ask(found.others);
+  ResumeRawMarks(found.others);
+
+  bool adopts =
+      TakeTurn(asker) && !request.idle && adoption != Adoption::kNever;
+  // Whatever merges with a busy stream's spans is busy too. So such a stream
+  // takes over memory only when it has run out, and not in passing.
+  if (adopts &&
+      (adoption == Adoption::kIfCalm || breadth != Breadth::kEverything)) {
+    adopts = std::all_of(found.others.begin(), found.others.end(),
+                         [&](const Dependency& work) {
+                           return heap_.With(Follows, caller, work);
+                         }) &&
+             (IsDefault(asker) || Ask(found.own));
+  }
+  if (adopts) {
+    heap_.With(Adopt, breadth, caller);
   } else {
-    heap_.Sweep(breadth, asker);
+    heap_.With(Sweep, breadth, asker);
   }
   return true;
 }
 
-bool Handoff::ReadyToAdopt(const Caller& caller,
-                           const Outstanding& outstanding) {
-  // Threads that pass blocks to each other have ordered their streams already,
-  // so a fence between them holds up nothing new, and lets them share it all.
-  if (caller.role() == Role::kThread && !heap_.policy().overlaps &&
-      heap_.passed_between_threads() != passed_before_last_turn_) {
-    for (const Dependency& work : outstanding.others) {
-      if (work.timeline.get() == caller.timeline) Fence(caller, work);
-    }
-  }
-  // Whatever merges with a busy stream's spans is busy too. So such a stream
-  // takes over memory only when it has run out, and not in passing.
-  if (IsDefault(caller.key) || !AllFinished(outstanding.others)) return true;
-  Ask(outstanding.own);
-  return AllFinished(outstanding.own);
+Status Handoff::WaitUncounted(Dependencies all) {
+  std::erase_if(all, [](const Dependency& work) { return work.finished(); });
+  return Timeline::WaitTogether(all, [&] { ++waits_; });
 }
 
-Status Handoff::Wait(const Dependency& work) {
-  if (work.finished()) return Status::kSuccess;
-  ++waits_;
+Status Handoff::Wait(const Dependencies& all) {
+  if (AllFinished(all)) return Status::kSuccess;
   CountStall();
-  return work.timeline->Wait(work.stamp);
+  return WaitUncounted(all);
+}
+
+Status Handoff::WaitForHeldBack() {
+  const auto [here, elsewhere] = heap_.With([](Holdings& held) {
+    ReturnHeldBack(held);
+    return std::pair(held.held_back.bytes(), held.deferred_bytes);
+  });
+  Status status = Status::kSuccess;
+  if (here != 0) {
+    ++waits_;
+    status = device_->Wait(device_->now());
+    heap_.With(ReturnHeldBack);
+  }
+  if (elsewhere == 0 || status != Status::kSuccess) return status;
+  status = WaitUncounted(heap_.With(FindDeferred));
+  heap_.With([&, bytes = elsewhere](Holdings& held) {
+    SweepWaiting(held);
+    if (status != Status::kSuccess) return;
+    held.deferred_bytes = Minus(held.deferred_bytes, bytes);
+  });
+  return status;
 }
 
 Status Handoff::Fence(const Caller& caller, Dependency work) {
-  if (heap_.Follows(caller, work)) return Status::kSuccess;
+  if (heap_.With(Follows, caller, work)) return Status::kSuccess;
   // Which default stream a thread uses is unknown. Both follow the legacy
   // stream, which has nothing to wait for if the mark is its own.
   StreamHandle stream = caller.role() != Role::kThread ? caller.handle
@@ -84,51 +118,57 @@ Status Handoff::Fence(const Caller& caller, Dependency work) {
                             : LegacyStream();
   const Status status =
       work.timeline->Fence(&work.stamp, caller.device, stream);
-  if (status == Status::kNotSupported) return Wait(work);
+  if (status == Status::kNotSupported) return Wait({work});
   if (status != Status::kSuccess) return status;
   ++fences_;
-  heap_.CountFence(caller, work);
+  heap_.With(RememberFence, caller, work);
   return status;
 }
 
-Block* Handoff::Borrow(const BlockRequest& request, Reach reach) {
-  const Caller& caller = request.caller;
-  const Pending claim = heap_.ClaimBusy(request, reach);
-  if (claim.block == nullptr) return nullptr;
+Block* Handoff::Borrow(const BlockRequest& request, const Want& want) {
+  Claims claims(heap_);
+  heap_.With(ClaimBusy, request, want, &claims);
+  if (claims.empty()) return nullptr;
   const std::uint64_t fences = fences_;
-  for (const Dependency& work : claim.after) {
-    if ((request.idle ? Wait(work) : Fence(caller, work)) != Status::kSuccess) {
-      heap_.Unclaim({claim});
-      return nullptr;
-    }
+  for (const Dependency& work : claims.front().after) {
+    const Status status = request.idle || request.unfenced
+                              ? Wait({work})
+                              : Fence(request.caller, work);
+    if (status != Status::kSuccess) return nullptr;
   }
   if (fences_ != fences) CountStall();
-  if (!heap_.policy().splits || claim.block->size == request.size) {
-    return claim.block;
-  }
-  // The surplus gets the caller's stamp, which must come after the fence.
-  if (caller.role() == Role::kRaw) caller.timeline->MarkRaw(caller.handle);
-  return heap_.KeepSurplus(claim.block, request);
+  Block* block = claims.front().block;
+  claims.clear();
+  return block;
 }
 
 Status Handoff::Settle(Breadth breadth, StreamKey asker) {
-  Status first = Status::kSuccess;
-  for (const Dependency& work : heap_.FindOutstanding(breadth, asker).others) {
-    const Status status = Wait(work);
-    if (first == Status::kSuccess) first = status;
-  }
-  heap_.Sweep(breadth, asker);
-  return first;
+  const Status status =
+      Wait(heap_.With(FindOutstanding, breadth, asker).others);
+  heap_.With(Sweep, breadth, asker);
+  return status;
+}
+
+Status Handoff::SettleAll() {
+  const Status deferred = WaitForHeldBack();
+  // A block that is kept to its stream waits for its readers, and then again.
+  if (keeps_to_stream_) Settle(Breadth::kHandedOver, kIdleKey);
+  heap_.With(MergeEveryCache);
+  const Status settled = Settle(Breadth::kEverything, kIdleKey);
+  return deferred != Status::kSuccess ? deferred : settled;
 }
 
 void Handoff::MarkAll() {
-  heap_.MergeCaches();
-  for (const Dependency& work :
-       heap_.FindOutstanding(Breadth::kEverything, kIdleKey).others) {
-    if (work.timeline->MarkLate(work.stamp) == Status::kNotSupported) {
-      Wait(work);
-    }
-  }
+  // PyTorch's own pool does not wait here, and gives a capture new memory.
+  if (keeps_to_stream_) return;
+  WaitForHeldBack();
+  heap_.With(MergeEveryCache);
+  Dependencies unmarked =
+      heap_.With(FindOutstanding, Breadth::kEverything, kIdleKey).others;
+  std::erase_if(unmarked, [](const Dependency& work) {
+    return work.timeline->MarkLate(work.stamp) != Status::kNotSupported;
+  });
+  Wait(unmarked);
 }
 
 void Handoff::FillStats(CuAllocatorStats* stats) const {

@@ -9,23 +9,36 @@
 
 #include "policy/sharing.h"
 #include "pool/heap.h"
+#include "pool/sweep.h"
 
 namespace cucache::detail {
 
+// What a stream does with the memory whose work it finds finished.
+enum class Adoption {
+  kNever,   // Leaves it idle.
+  kIfCalm,  // Takes it all, unless another stream is still busy.
+  kAlways,  // Takes it all, once it has run out.
+};
+
 class Handoff {
  public:
-  explicit Handoff(Heap& heap) : heap_(heap) {}
+  Handoff(Heap& heap, const Policy& policy, std::shared_ptr<Timeline> device)
+      : heap_(heap),
+        device_(std::move(device)),
+        overlaps_(policy.overlaps),
+        keeps_to_stream_(policy.keeps_to_stream) {}
 
-  // Asks, and makes what has finished idle or gives it to the request's stream.
-  // Returns false if there was nothing to ask about.
-  bool Collect(const BlockRequest& request, Breadth breadth);
+  // Asks, and sweeps. Returns false if there was nothing to ask about.
+  bool Collect(const BlockRequest& request, Breadth breadth, Adoption adoption);
   // Claims memory that other streams may still be using, and orders the request
   // after them. Null if there is none, or it cannot be ordered.
-  Block* Borrow(const BlockRequest& request, Reach reach);
-  // Waits on the host, and makes that memory idle, but for `asker`'s. Returns
-  // the first failure.
-  Status Settle(Breadth breadth, StreamKey asker = kIdleKey);
-  Status Wait(const Dependency& work);
+  Block* Borrow(const BlockRequest& request, const Want& want);
+  // Waits on the host, and makes that memory idle, but for `asker`'s.
+  Status Settle(Breadth breadth, StreamKey asker);
+  // The same for all that has been freed, cached and held-back blocks too.
+  Status SettleAll();
+  // Returns the first failure.
+  Status Wait(const Dependencies& all);
 
   // Marks every stream that has memory here, and waits for the work that no
   // mark can cover, while both are still allowed.
@@ -44,10 +57,12 @@ class Handoff {
 
   // Any thread may call the rest.
 
+  // Waits for what deferred frees hold back, and returns that to the cache.
+  Status WaitForHeldBack();
   // Whether a raw stream's Free should record an event.
   bool WantsRawMarks() const {
-    return heap_.policy().overlaps ||
-           raw_marks_left_.load(std::memory_order_relaxed) > 0;
+    return !keeps_to_stream_ &&
+           (overlaps_ || raw_marks_left_.load(std::memory_order_relaxed) > 0);
   }
   void CountRawMark() { --raw_marks_left_; }
   // A thread found another in the slow path.
@@ -59,13 +74,16 @@ class Handoff {
  private:
   // Whether the asker is to have the whole arena, if it is free to take.
   bool TakeTurn(StreamKey asker);
-  bool ReadyToAdopt(const Caller& caller, const Outstanding& outstanding);
   // If any of this is a raw stream's, their frees are to be marked again.
   void ResumeRawMarks(const Dependencies& wanted);
   Status Fence(const Caller& caller, Dependency work);
+  Status WaitUncounted(Dependencies all);
   void CountStall() { stalls_.Count(last_stall_ = heap_.calls()); }
 
   Heap& heap_;
+  const std::shared_ptr<Timeline> device_;
+  const bool overlaps_;
+  const bool keeps_to_stream_;
   std::atomic<std::uint64_t> fences_{0};
   std::atomic<std::uint64_t> waits_{0};
 
@@ -77,9 +95,6 @@ class Handoff {
   Turns turns_;
   std::atomic<bool> collided_{false};
   StreamKey whose_turn_ = 0;
-  // Heap::passed_between_threads() as this turn began, and as the last did.
-  std::uint64_t passed_before_turn_ = 0;
-  std::uint64_t passed_before_last_turn_ = 0;
 };
 
 }  // namespace cucache::detail

@@ -3,28 +3,42 @@
 #include <limits>
 
 #include "cucache/driver.h"
+#include "policy/growth.h"
+#include "policy/sharing.h"
 
 namespace cucache::detail {
 
 [[gnu::always_inline]] inline auto Inventory::Evictor(Lane& lane) {
-  return [this, &lane, stamp = lane.now()](Block* block) {
+  return [this, &spans = *lane.spans,
+          stamp = lane.Expect(lane.now())](Block* block) {
     cached_ -= block->size;
     ++evictions_[BucketOf(block->bin)];
     table_.Remove(block);
-    arena_.Merge(lane.spans, block, stamp);
+    arena_.Merge(spans, block, stamp);
   };
+}
+
+[[gnu::noinline]] void Inventory::Retune() {
+  constexpr std::size_t kLittleShare = 1024;
+  retune_at_ = accounts_.peak + accounts_.peak / kLittleShare;
+  cache_budget_ = CacheBudget(policy_, accounts_);
+  held_back_budget_ = HeldBackBudget(accounts_);
+  small_limit_ = SmallLimit(policy_, accounts_);
+  crowding_ = CrowdingOf(policy_, accounts_);
 }
 
 [[gnu::noinline, gnu::flatten]] void Inventory::BoundCache(Lane& lane) {
   // A dip fills the cache, so this is where growth hears of it most cheaply.
   if (accounts_.in_use < dip_) accounts_.before_climb = accounts_.held;
   const auto evict = Evictor(lane);
-  if (EvictBulky(lane.cache, cache_budget_, evict)) return;
-  last_bar_ =
-      EvictRound(policy_, accounts_.peak, lane.cache, frees_, last_bar_, evict);
+  if (tuning::kBulkyShare != 0 && EvictBulky(lane.cache, cache_budget_, evict))
+    return;
+  last_bar_ = EvictRound(policy_, accounts_.peak, cache_budget_, lane.cache,
+                         frees_, last_bar_, evict);
 }
 
 [[gnu::noinline, gnu::flatten]] void Inventory::MergeCache(Lane& lane) {
+  if (lane.cache.empty()) return;
   const auto evict = Evictor(lane);
   lane.cache.ForEachBin([&](unsigned bin) {
     lane.cache.ForEachIn(bin, [&](Block* block) {
@@ -34,9 +48,15 @@ namespace cucache::detail {
   });
 }
 
+Block* Inventory::FindWhole(const Lane& lane, std::size_t size,
+                            std::size_t alignment) const {
+  return lane.cache.FindNear(size, LargestWhole(accounts_, size), alignment,
+                             tuning::kNearDepth);
+}
+
 [[gnu::noinline]] Block* Inventory::TakeWhole(Lane& lane, std::size_t size,
                                               std::size_t alignment) {
-  Block* block = ChooseNear(accounts_, lane.cache, size, alignment);
+  Block* block = FindWhole(lane, size, alignment);
   return block != nullptr ? TakeCached(lane, block, size) : nullptr;
 }
 
@@ -47,41 +67,38 @@ namespace cucache::detail {
   return CutQuickly(lane, size, alignment);
 }
 
-void Inventory::Expose(Lane& lane, std::size_t size, std::size_t alignment) {
-  if (lane.cache.empty()) return;
-  if (policy_.splits) return MergeCache(lane);
-  if (Block* block = ChooseNear(accounts_, lane.cache, size, alignment)) {
+void Inventory::MergeNearest(Lane& lane, std::size_t size,
+                             std::size_t alignment) {
+  if (Block* block = FindWhole(lane, size, alignment)) {
     lane.cache.Remove(block);
     Evictor(lane)(block);
   }
 }
 
-void Inventory::Evict(const std::vector<Lane*>& lanes, std::size_t bytes) {
+void Inventory::Evict(Lanes& lanes, std::size_t bytes) {
   const std::size_t keep = KeptByRound(policy_, accounts_.peak, cached_, bytes);
   // Each block costs a driver call, so none goes before its exact turn.
   for (double bar = std::numeric_limits<double>::max(); cached_ > keep;) {
     double best = 0;
-    for (Lane* lane : lanes) {
-      best =
-          std::max(best, EvictFrom(lane->cache, frees_, bar, Evictor(*lane)));
-    }
+    lanes.ForEach([&](Lane& lane) {
+      if (lane.cache.empty()) return;
+      best = std::max(best, EvictFrom(lane.cache, frees_, bar, Evictor(lane)));
+    });
     bar = best;
   }
 }
 
-Block* Inventory::Claim(Lane& lane, Block* span, std::size_t size,
-                        std::size_t alignment) {
-  const std::size_t padding = span->Padding(alignment);
-  return arena_.Cut(lane.spans, span, padding,
-                    policy_.splits ? size : span->size - padding);
+void Inventory::FallBackToSegments() {
+  policy_.source = Source::kSegments;
+  policy_.stitches = false;
+  Retune();
 }
 
 void Inventory::CountObtained(const Block& fresh) {
   accounts_.obtained += fresh.size;
   accounts_.by_zone[fresh.zone] += fresh.size;
   accounts_.held += DriverFootprint(fresh.size);
-  accounts_.peak_held = std::max(accounts_.peak_held, accounts_.held);
-  accounts_.returned = Minus(accounts_.returned, fresh.size);
+  peak_held_ = std::max(peak_held_, accounts_.held);
   dip_ = DipBelow(accounts_);
 }
 
@@ -89,20 +106,21 @@ void Inventory::CountReturned(const Block& block) {
   accounts_.obtained -= block.size;
   accounts_.by_zone[block.zone] -= block.size;
   accounts_.held -= DriverFootprint(block.size);
-  accounts_.returned += block.size;
 }
 
 void Inventory::ForgetPeak() {
-  accounts_.peak = accounts_.returned = 0;
+  accounts_.peak = 0;
   accounts_.defers = false;
+  accounts_.budget.ForgetHistory();
   RaisePeaks();
+  Retune();
 }
 
 void Inventory::ResetPeakStats() {
   reported_peak_ = 0;
   RaisePeaks();
   peak_cached_ = cached_;
-  accounts_.peak_held = accounts_.held;
+  peak_held_ = accounts_.held;
 }
 
 void Inventory::Clear() {
@@ -117,14 +135,15 @@ void Inventory::Clear() {
 }
 
 void Inventory::FillStats(CuAllocatorStats* stats) const {
-  stats->memory_factor = accounts_.factor;
-  stats->limit = accounts_.limit == kUnlimited ? 0 : accounts_.limit;
+  stats->memory_factor = accounts_.budget.factor();
+  const std::size_t limit = accounts_.budget.limit();
+  stats->limit = limit == kUnlimited ? 0 : limit;
   stats->in_use_bytes = accounts_.in_use;
   stats->peak_in_use_bytes = reported_peak_;
   stats->cached_bytes = cached_;
   stats->peak_cached_bytes = peak_cached_;
   stats->held_bytes = accounts_.held;
-  stats->peak_held_bytes = accounts_.peak_held;
+  stats->peak_held_bytes = peak_held_;
   for (unsigned bucket = 0; bucket < kBuckets; ++bucket) {
     const BucketStats counts{kMinAlignment << bucket, hits_[bucket],
                              misses_[bucket], evictions_[bucket]};
@@ -140,9 +159,7 @@ void Inventory::FillStats(CuAllocatorStats* stats) const {
   stats->bookkeeping_bytes += arena_.host_bytes() + table_.host_bytes();
 }
 
-void Inventory::SelfCheck(std::size_t listed, std::size_t cached,
-                          std::size_t claimed,
-                          const std::vector<Block>& stitched) const {
+void Inventory::SelfCheck(const Listed& listed) const {
   arena_.SelfCheck();
   table_.SelfCheck();
   std::array<std::size_t, Block::kHole + 1> counts{};
@@ -158,22 +175,27 @@ void Inventory::SelfCheck(std::size_t listed, std::size_t cached,
             "a live block covers its request");
     Require(block.address % kMinAlignment == 0, "blocks are aligned");
   });
-  for (const Block& block : stitched) in_use += block.used;
+  for (const Block& block : listed.stitched) in_use += block.used;
   CuAllocatorStats stats;
   FillStats(&stats);
   const std::size_t live =
-      counts[Block::kLive] + counts[Block::kWatched] + stitched.size();
+      counts[Block::kLive] + counts[Block::kWatched] + listed.stitched.size();
   Require(live == stats.live_blocks, "calls and live blocks agree");
-  Require(live + counts[Block::kCached] == table_.count(),
-          "live and cached blocks are in the table");
-  Require(counts[Block::kCached] + counts[Block::kFree] == listed,
+  Require(live + counts[Block::kCached] + counts[Block::kHeldBack] ==
+              table_.count(),
+          "live, cached and held-back blocks are in the table");
+  Require(counts[Block::kCached] + counts[Block::kFree] == listed.blocks,
           "cached blocks and free spans are listed");
-  Require(bytes[Block::kClaimed] == claimed, "no claimed block is lost");
+  Require(
+      bytes[Block::kClaimed] + bytes[Block::kHeldBack] == listed.waiting_bytes,
+      "no claimed block is lost");
   Require(in_use == accounts_.in_use && in_use <= accounts_.peak,
           "bytes in use add up");
-  Require(cached == cached_, "bytes cached add up");
-  Require(backed == accounts_.obtained && accounts_.held <= accounts_.peak_held,
+  Require(listed.cached_bytes == cached_, "bytes cached add up");
+  Require(backed == accounts_.obtained && accounts_.held <= peak_held_,
           "bytes held add up");
+  Require(accounts_.held <= accounts_.budget.most_held(),
+          "the limit is not passed");
 }
 
 }  // namespace cucache::detail

@@ -1,13 +1,12 @@
 // A pool's blocks and its accounts: the steps by which a block goes from a free
 // span to the user, to a cache and back. It knows lanes, but nothing of the
-// order between them. Its heap's lock guards it.
+// order between them.
 #pragma once
 
 #include "core/arena.h"
 #include "core/pointer_table.h"
 #include "cucache/stats.h"
 #include "policy/eviction.h"
-#include "policy/growth.h"
 #include "policy/placement.h"
 #include "pool/lanes.h"
 
@@ -15,8 +14,10 @@ namespace cucache::detail {
 
 class Inventory {
  public:
-  Inventory(const Policy& policy, const Accounts& accounts)
-      : accounts_(accounts), policy_(policy) {}
+  Inventory(const Policy& policy, const Budget& budget)
+      : accounts_{budget}, policy_(policy) {
+    Retune();
+  }
 
   // ---- To the user: one of the first three, then Lend. ----
 
@@ -26,14 +27,14 @@ class Inventory {
     return block != nullptr ? TakeCached(lane, block, size) : nullptr;
   }
 
-  // The miss. Null if nothing in the lane is seen to fit, and then its cache
-  // has been merged with its spans.
+  // The miss. Null if nothing in the lane is seen to fit.
   [[gnu::always_inline]] Block* Take(Lane& lane, std::size_t size,
                                      std::size_t alignment) {
-    if (!policy_.splits) [[unlikely]] {
+    if (policy_.source == Source::kDirect) [[unlikely]] {
       return TakeWhole(lane, size, alignment);
     }
-    if (Block* block = ChooseExact(lane.cache, size, alignment)) {
+    if (Block* block =
+            lane.cache.FindExact(size, alignment, tuning::kExactDepth)) {
       return TakeCached(lane, block, size);
     }
     if (lane.cache.bytes() > cache_budget_) BoundCache(lane);
@@ -60,20 +61,13 @@ class Inventory {
 
   // ---- From the user: Reclaim, then one of the next two. ----
 
-  // The live or cached block at `pointer`, or null.
+  // The block at `pointer` if it is in the table, or null.
   Block* Find(const void* pointer) const {
     return table_.Find(AddressOf(pointer));
   }
   void Reclaim(Block* block) {
     accounts_.in_use -= block->used;
     ++frees_;
-  }
-  // Once a pool has views, its caches are merged whenever nothing is live. A
-  // program that starts again then places its blocks as it did the last time,
-  // and finds its views ready.
-  void MergeWhenEmpty() { merge_at_ = 0; }
-  bool IsLastToMerge(const Block& block) const {
-    return accounts_.in_use - block.used == merge_at_;
   }
   // The block's owner must be the lane's.
   void Cache(Lane& lane, Block* block) {
@@ -88,29 +82,51 @@ class Inventory {
     return block;
   }
 
-  // ---- From caches to spans. ----
+  // ---- To spans. ----
 
+  // A block that is in no list, and whose work is over at `stamp`.
+  Block* Merge(Lane& lane, Block* block, std::uint64_t stamp) {
+    return arena_.Merge(*lane.spans, block, lane.Expect(stamp));
+  }
   void MergeCache(Lane& lane);
-  // Puts the lane's memory where the slow path looks for it: the whole cache,
-  // or where blocks are not split, one that suits a request of `size`.
-  void Expose(Lane& lane, std::size_t size, std::size_t alignment);
+  // Only the cached block that could serve this request whole, if there is one.
+  void MergeNearest(Lane& lane, std::size_t size, std::size_t alignment);
   // Evicts `bytes` or more from these lanes, in exact order of size x age.
-  void Evict(const std::vector<Lane*>& lanes, std::size_t bytes);
+  void Evict(Lanes& lanes, std::size_t bytes);
 
   // Claims a request's part of a span that suits it.
-  Block* Claim(Lane& lane, Block* span, std::size_t size,
-               std::size_t alignment);
+  Block* Claim(Lane& lane, Block* span, const Want& want) {
+    return arena_.Cut(*lane.spans, span, span->Padding(want.alignment),
+                      want.BytesOf(*span));
+  }
 
   // ---- Accounts. ----
 
   Arena& arena() { return arena_; }
   const Arena& arena() const { return arena_; }
-  Accounts& accounts() { return accounts_; }
   const Accounts& accounts() const { return accounts_; }
+  const Policy& policy() const { return policy_; }
   std::size_t cached() const { return cached_; }
+  std::size_t cache_budget() const { return cache_budget_; }
+  std::size_t held_back_budget() const { return held_back_budget_; }
+  // The zone of a request, as the miss sees it.
+  Zone ZoneOf(std::size_t size) const {
+    return size > small_limit_ ? kLargeZone : kSmallZone;
+  }
   // Of Malloc and Free; those that live blocks have had are not counted.
   std::uint64_t calls() const { return 2 * frees_; }
 
+  // Runs `change` on the budget, and returns what it does.
+  template <typename Change>
+  auto Rebudget(Change change) {
+    struct Then {
+      Inventory& inventory;
+      ~Then() { inventory.Retune(); }
+    } then{*this};
+    return change(accounts_.budget);
+  }
+  void FallBackToSegments();
+  void CountDeferral() { accounts_.defers = true; }
   void CountObtained(const Block& fresh);
   void CountReturned(const Block& block);
   // Growth goes by what is in use now, as if there had been no earlier peak.
@@ -120,11 +136,14 @@ class Inventory {
   void Clear();
 
   void FillStats(CuAllocatorStats* stats) const;
-  // The lanes list `listed` blocks, of which `cached` bytes are in caches, and
-  // `claimed` bytes wait elsewhere. The live blocks of `stitched` are in no
-  // region.
-  void SelfCheck(std::size_t listed, std::size_t cached, std::size_t claimed,
-                 const std::vector<Block>& stitched) const;
+  // What the rest of the heap says that it has.
+  struct Listed {
+    std::size_t blocks = 0;         // In the lanes' lists.
+    std::size_t cached_bytes = 0;   // Of those.
+    std::size_t waiting_bytes = 0;  // Freed or stitched, and in no lane.
+    std::vector<Block> stitched;    // Live, and in no region.
+  };
+  void SelfCheck(const Listed& listed) const;
 
  private:
   Block* Admit(Block* block, unsigned bin, unsigned bin_of_request) {
@@ -143,28 +162,35 @@ class Inventory {
 
   [[gnu::always_inline]] Block* CutQuickly(Lane& lane, std::size_t size,
                                            std::size_t alignment) {
+    FreeSpans& spans = *lane.spans;
+    const Zone zone = ZoneOf(size);
+    const std::size_t largest = crowding_.LargestSegment(size);
     // Views are dear, so where they make up for a poor fit it pays to look
     // harder.
-    Block* span =
-        policy_.stitches
-            ? ChooseSpan<tuning::kFitDepth>(lane.spans, kLargeZone, size,
-                                            alignment)
-            : ChooseSpan<1>(lane.spans, policy_.ZoneOf(size), size, alignment);
-    if (span == nullptr ||
-        TooLargeToCut(policy_, accounts_, *span, size, alignment)) {
+    Block* span = policy_.stitches || tuning::kDeepFit
+                      ? ChooseSpan<tuning::kFitDepth>(spans, zone, size,
+                                                      alignment, largest)
+                      : ChooseSpan<1>(spans, zone, size, alignment, largest);
+    if (span == nullptr || crowding_.TooLargeToCut(*span, size, alignment)) {
       return nullptr;
     }
-    return Admit(arena_.Cut(lane.spans, span, span->Padding(alignment), size),
-                 BinOf(size), BinOf(size));
+    Block* block = arena_.Cut(spans, span, span->Padding(alignment), size);
+    block->owner = lane.key;
+    return Admit(block, BinOf(size), BinOf(size));
   }
 
   void RaisePeaks() {
     lower_peak_ = accounts_.in_use;
-    accounts_.peak = std::max(accounts_.peak, lower_peak_);
     reported_peak_ = std::max(reported_peak_, lower_peak_);
-    cache_budget_ = CacheBudget(policy_, accounts_.peak);
+    accounts_.peak = std::max(accounts_.peak, lower_peak_);
+    if (accounts_.peak > retune_at_) Retune();
   }
+  // Works out what the miss needs of the policies. That is done again when the
+  // peak has risen by a little.
+  void Retune();
 
+  Block* FindWhole(const Lane& lane, std::size_t size,
+                   std::size_t alignment) const;
   Block* TakeWhole(Lane& lane, std::size_t size, std::size_t alignment);
   Block* MergeAndCut(Lane& lane, std::size_t size, std::size_t alignment);
   void BoundCache(Lane& lane);
@@ -174,18 +200,22 @@ class Inventory {
   Accounts accounts_;
   std::size_t lower_peak_ = 0;  // Of the reported one and growth's.
   std::uint64_t frees_ = 0;     // Also the clock by which cached blocks age.
-  std::size_t merge_at_ = SIZE_MAX;  // Bytes in use.
   std::size_t cached_ = 0;
   std::size_t peak_cached_ = 0;
+  std::size_t retune_at_ = 0;
   std::size_t cache_budget_ = 0;
+  std::size_t held_back_budget_ = 0;
+  std::size_t small_limit_ = 0;
+  Crowding crowding_;
   std::size_t dip_ = 0;  // DipBelow, as of the last growth.
   PointerTable table_;
   Arena arena_;
-  const Policy policy_;
+  Policy policy_;
   std::array<std::uint64_t, kBuckets> hits_{};
   std::array<std::uint64_t, kBuckets> misses_{};
   std::array<std::uint64_t, kBuckets> evictions_{};
   std::size_t reported_peak_ = 0;
+  std::size_t peak_held_ = 0;
   std::uint64_t forgotten_ = 0;  // Live blocks that Clear dropped.
   double last_bar_ = 0x1p62;     // The score at which eviction last stopped.
 };

@@ -4,15 +4,19 @@ namespace cucache::detail {
 
 bool Lane::Follows(const Timeline& other, std::uint64_t stamp) const {
   if (other.Finished(stamp)) return true;
-  // Threads share a timeline, but perhaps not a stream.
-  if (&other == timeline.get() && RoleOf(key()) != Role::kThread) return true;
+  // Threads share a timeline, but perhaps not a stream, and so may all the
+  // streams of a device.
+  if (&other == timeline.get() && RoleOf(key) != Role::kThread &&
+      other.role() != Role::kDevice) {
+    return true;
+  }
   const auto fence = fenced.find(other.key());
   return fence != fenced.end() && stamp <= fence->second;
 }
 
 Lane* Lanes::Search(StreamKey key) {
   if (key == kIdleKey) return &idle_;
-  if (searched_ != nullptr && searched_->key() == key) return searched_;
+  if (searched_ != nullptr && searched_->key == key) return searched_;
   const auto found = by_key_.find(key);
   return searched_ = found != by_key_.end() ? found->second.lane : nullptr;
 }
@@ -25,7 +29,9 @@ Lane& Lanes::Make(StreamKey key, Timeline* timeline) {
 
   Lane& lane = *of_streams_.emplace_back(std::move(spares_.back()));
   spares_.pop_back();
-  lane.spans.owner = key;
+  lane.key = key;
+  lane.earliest = UINT64_MAX;
+  lane.latest = 0;
   lane.timeline = timeline->shared_from_this();
   return lane;
 }
@@ -33,8 +39,8 @@ Lane& Lanes::Make(StreamKey key, Timeline* timeline) {
 void Lanes::DropEmpty(StreamKey keep) {
   spares_.reserve(kSpares);
   for (std::unique_ptr<Lane>& lane : of_streams_) {
-    if (lane->bytes() != 0 || lane->key() == keep) continue;
-    Slot& slot = slots_[SlotOf(by_key_.extract(lane->key()).mapped().name)];
+    if (lane->bytes() != 0 || lane->key == keep) continue;
+    Slot& slot = slots_[SlotOf(by_key_.extract(lane->key).mapped().name)];
     if (slot.lane == lane.get()) slot = {};
     last_ = {};
     searched_ = nullptr;
@@ -48,7 +54,7 @@ void Lanes::DropEmpty(StreamKey keep) {
 
 void Lanes::Publish(StreamKey name, Lane& lane) {
   Slot& slot = slots_[SlotOf(name)];
-  if (&lane != &idle_) by_key_.at(lane.key()).name = name;
+  if (&lane != &idle_) by_key_.at(lane.key).name = name;
   last_ = slot = {name, &lane};
 }
 
@@ -58,7 +64,8 @@ void Lanes::UnpublishAll() {
 }
 
 std::size_t Lanes::host_bytes() const {
-  return (of_streams_.size() + spares_.size()) * sizeof(Lane);
+  return (of_streams_.size() + spares_.size()) *
+         (sizeof(Lane) + sizeof(FreeSpans));
 }
 
 }  // namespace cucache::detail

@@ -1,6 +1,7 @@
 // The free memory of a pool, divided among the streams that may use it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <unordered_map>
@@ -14,19 +15,30 @@ namespace cucache::detail {
 
 // The memory that one stream freed, and so may use again with no CUDA call.
 struct Lane {
-  explicit Lane(StreamKey key) : spans(key) {}
+  explicit Lane(StreamKey its_key) : key(its_key) {}
 
-  StreamKey key() const { return spans.owner; }
-  std::size_t bytes() const { return cache.bytes() + spans.bytes(); }
+  std::size_t bytes() const { return cache.bytes() + spans->bytes(); }
   // The stamp for what its stream has freed so far.
   std::uint64_t now() const { return timeline ? timeline->now() : 0; }
   // Whether its stream's next work is sure to come after that of `other` up to
   // `stamp`.
   bool Follows(const Timeline& other, std::uint64_t stamp) const;
+  // Returns `stamp`, which spans are about to be given.
+  std::uint64_t Expect(std::uint64_t stamp) {
+    earliest = std::min(earliest, stamp);
+    latest = std::max(latest, stamp);
+    return stamp;
+  }
 
   MruCache cache;
-  FreeSpans spans;
-  std::shared_ptr<Timeline> timeline;  // Null if no work uses its memory.
+  StreamKey key;
+  // Apart, so that two lanes can exchange them all at once.
+  std::unique_ptr<FreeSpans> spans = std::make_unique<FreeSpans>();
+  // On which its spans are stamped. Null if no work uses its memory.
+  std::shared_ptr<Timeline> timeline;
+  // Bounds on those stamps, which spare a sweep from looking at them.
+  std::uint64_t earliest = UINT64_MAX;
+  std::uint64_t latest = 0;
   // By timeline, the stamp that its stream has been made to wait for.
   std::unordered_map<StreamKey, std::uint64_t> fenced;
 };
@@ -43,11 +55,18 @@ class Lanes {
     return of_streams_;
   }
 
+  // The idle lane, and then those.
+  template <typename Visit>
+  void ForEach(Visit visit) {
+    visit(idle_);
+    for (const auto& lane : of_streams_) visit(*lane);
+  }
+
   Lane* Find(StreamKey key) {
     // Most lanes are named by their key. But a raw stream's name is CUDA's id,
     // which may happen to be another's key.
     Lane* lane = Named(key);
-    return lane != nullptr && lane->key() == key ? lane : Search(key);
+    return lane != nullptr && lane->key == key ? lane : Search(key);
   }
   // Makes it if there is none.
   Lane& Of(StreamKey key, Timeline* timeline) {

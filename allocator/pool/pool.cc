@@ -2,22 +2,11 @@
 
 #include <bit>
 
+#include "base/messages.h"
 #include "order/capture_gate.h"
 
 namespace cucache::detail {
 namespace {
-
-std::unique_ptr<MemorySource> MakeSource(const SourceSettings& settings,
-                                         const CuAllocatorOptions& options) {
-  switch (SourceFor(options, settings.kind)) {
-    case Source::kMapped:
-      return MakeMappedSource(settings);
-    case Source::kDirect:
-      return MakeDirectSource(settings, !options.cache_memory);
-    default:
-      return MakeSegmentSource(settings);
-  }
-}
 
 DeviceInfo InfoOf(const SourceSettings& settings) {
   DeviceInfo info;
@@ -26,45 +15,42 @@ DeviceInfo InfoOf(const SourceSettings& settings) {
   return info;
 }
 
-Accounts FirstAccounts(const SourceSettings& settings,
-                       const CuAllocatorOptions& options) {
-  Accounts accounts;
-  accounts.factor = options.memory_factor;
-  if (settings.kind == MemoryKind::kDevice) {
-    accounts.device = InfoOf(settings).total_bytes;
-    if (options.cache_memory) {
-      accounts.reservation = options.initial_reservation;
-    }
-  }
-  if (const std::size_t limit = LimitOf(options, settings.kind)) {
-    accounts.limit = limit;
-  }
-  if (settings.kind == MemoryKind::kDevice && options.limit_share != 0) {
-    accounts.limit =
-        std::min(accounts.limit, Scale(accounts.device, options.limit_share));
-  }
-  return accounts;
+std::size_t DeviceBytes(const SourceSettings& settings) {
+  return settings.kind == MemoryKind::kDevice ? InfoOf(settings).total_bytes
+                                              : kUnlimited;
+}
+
+// The largest request whose DriverFootprint is at most `room`.
+std::size_t LargestWithin(std::size_t room) {
+  return room >= tuning::kPage
+             ? RoundDown(room, tuning::kPage)
+             : std::min(RoundDown(room, DriverFootprint(1)), tuning::kPage / 2);
 }
 
 }  // namespace
 
-Pool::Pool(const SourceSettings& settings, const CuAllocatorOptions& options,
-           const DeviceTimelines& timelines)
-    : Pool(settings, options, timelines, MakeSource(settings, options)) {}
+BlockRequest Padded(BlockRequest request) {
+  request.size += request.alignment - kMinAlignment;
+  request.shape = {request.size};
+  return request;
+}
 
 Pool::Pool(const SourceSettings& settings, const CuAllocatorOptions& options,
            const DeviceTimelines& timelines,
            std::unique_ptr<MemorySource> source)
-    : heap_(PolicyFor(options, settings.kind, source->kind()),
-            FirstAccounts(settings, options), timelines),
-      settings_(settings),
-      source_(std::move(source)) {}
+    : settings_(settings),
+      source_(std::move(source)),
+      policy_(PolicyFor(options, settings.kind, source_->kind())),
+      heap_(policy_, BudgetFor(options, settings.kind, DeviceBytes(settings)),
+            timelines),
+      handoff_(heap_, policy_, timelines.whole) {}
 
 void* Pool::Take(const BlockRequest& request) {
-  if (heap_.MustCollect(request.asker())) {
+  if (const std::optional<Breadth> due = heap_.With(
+          [&](Holdings& held) { return held.sweeps.Due(request.asker()); })) {
     // If another thread is at it, this one need not wait.
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
-      handoff_.Collect(request, heap_.BreadthDue(request.asker()));
+      Collect(request, *due);
     } else {
       handoff_.CountCollision();
     }
@@ -76,16 +62,88 @@ void* Pool::Supply(const BlockRequest& request) {
   // Nothing is given back for what can never fit.
   if (!CouldEverSupply(request.size)) return nullptr;
   const std::lock_guard lock(mutex_);
-  Block* block = refill_.Supply(request);
+  if (const Accounts accounts = heap_.accounts(); accounts.over_limit()) {
+    ReleaseAboveLimit();
+    if (accounts.in_use + request.size > accounts.budget.limit()) {
+      return nullptr;
+    }
+  }
+  Block* block = Refill(request);
   return block != nullptr ? heap_.Lend(block, request) : nullptr;
 }
 
-bool Pool::CouldEverSupply(std::size_t size) const {
-  return size <= heap_.accounts().capacity();
+void Pool::CheckContext() const {
+  settings_.driver.Check(settings_.driver.CheckContext(), "allocate memory");
 }
 
-bool Pool::CouldSupply(std::size_t size, std::size_t others, bool scoped) {
-  if (!CouldEverSupply(size)) return false;
+Block* Pool::Grow(const Growth& growth, const BlockRequest& request,
+                  Shape shape, const Want& want, bool* ran_out) {
+  const Accounts accounts = heap_.accounts();
+  *ran_out = growth.bytes > Minus(accounts.budget.limit(), accounts.held);
+  if (*ran_out) return nullptr;
+  Obtained got;
+  const Status status = source_->Obtain(growth, shape, &got);
+  if (status == Status::kOutOfMemory) {
+    *ran_out = driver_ran_out_ = true;
+    heap_.With([&](Holdings& held) {
+      held.inventory.Rebudget(
+          [&](Budget& budget) { budget.CountRefusal(accounts.held); });
+    });
+    return nullptr;
+  }
+  settings_.driver.Check(status, "allocate memory");
+
+  bool entered = false;
+  try {
+    Block* block = heap_.With([&](Holdings& held) -> Block* {
+      // What is left over is the stream's, since a lane merges only its own
+      // spans. Others may have it with no CUDA call while it is untouched.
+      Lane& lane = request.graphs ? held.lanes.idle() : held.HomeOf(request);
+      Block* span = Enter(held, got, growth.zone, lane);
+      entered = true;
+      if (want.size == 0) return nullptr;
+      Block* joined = got.chunk_size != 0 ? held.UsableBy(request).ClaimJoined(
+                                                held.arena(), want)
+                                          : nullptr;
+      return joined != nullptr || !span->Fits(want.size, want.alignment)
+                 ? joined
+                 : held.inventory.Claim(lane, span, want);
+    });
+    handoff_.CountGrowth();
+    return block;
+  } catch (...) {
+    if (!entered) source_->Return(got.memory);
+    throw;
+  }
+}
+
+Block* Pool::AfterLastResort(Block* block, Status settled, Status released) {
+  ++retries_;
+  if (block == nullptr) {
+    releaser_.Check(settled, "wait for freed memory");
+    releaser_.Check(released, "release unused memory");
+  }
+  const auto lower = [](Holdings& held) {
+    return held.inventory.Rebudget(std::mem_fn(&Budget::LowerFactor));
+  };
+  if ((block == nullptr || driver_ran_out_) && heap_.With(lower)) {
+    try {
+      Warn(std::string(Name(kind())) + " memory ran short on device " +
+           std::to_string(device()) +
+           "; released the cache and lowered memory_factor to " +
+           FormatNumber(tuning::kLoweredFactor, 1));
+    } catch (const std::bad_alloc&) {
+      return block;  // The block matters more than the warning.
+    }
+  }
+  return block;
+}
+
+bool Pool::CouldEverSupply(std::size_t size) {
+  return size <= heap_.accounts().budget.capacity();
+}
+
+std::size_t Pool::Available(std::size_t size, std::size_t others, bool scoped) {
   std::size_t available = kMaxRequest;
   if (kind() == MemoryKind::kDevice) {
     std::size_t total = 0;
@@ -94,13 +152,18 @@ bool Pool::CouldSupply(std::size_t size, std::size_t others, bool scoped) {
         "query the device's free memory");
   }
   const std::lock_guard lock(mutex_);
-  const Unused unused = heap_.Survey(size, CaptureGate::IsShut(), scoped);
+  std::size_t releasable = 0;
+  const std::size_t unused = LargestUnused(size, scoped, &releasable);
   const Accounts accounts = heap_.accounts();
-  if (accounts.in_use + size > accounts.limit) return false;
-  const std::size_t room =
-      std::min(available + others + unused.releasable,
-               Minus(accounts.limit, accounts.held - unused.releasable));
-  return unused.fits || DriverFootprint(size) <= room;
+  const std::size_t limit = accounts.budget.limit();
+  const std::size_t room = std::min(available + others + releasable,
+                                    Minus(limit, accounts.held - releasable));
+  return std::min({std::max(unused, LargestWithin(room)),
+                   Minus(limit, accounts.in_use), accounts.budget.capacity()});
+}
+
+std::size_t Pool::Releasable() {
+  return heap_.With(Survey, 0, false, false).releasable;
 }
 
 std::size_t Pool::PitchAlignment() {
@@ -112,7 +175,7 @@ std::size_t Pool::PitchAlignment() {
   // stall.
   std::size_t pitch = 0;
   if (const CaptureGate::Pass pass;
-      pass && !heap_.policy().overlaps &&
+      pass && !policy_.overlaps &&
       CheckDeviceNotCapturing(settings_.driver, device()) == Status::kSuccess) {
     const Status status = source_->ProbePitch(&pitch);
     if (status == Status::kOutOfMemory) {
@@ -127,55 +190,81 @@ std::size_t Pool::PitchAlignment() {
   return pitch_alignment_ = pitch;
 }
 
+std::size_t Pool::ReleaseDownTo(std::size_t floor) {
+  const std::size_t before = heap_.With([&](Holdings& held) {
+    held.inventory.Rebudget([&](Budget& budget) { budget.KeepAtMost(floor); });
+    return held.accounts().held;
+  });
+  if (before <= floor) return 0;
+  const Status settled = handoff_.SettleAll();
+  const Status released = releaser_.Release({.floor = floor});
+  releaser_.UnmapSpentViews(kUnlimited, true);
+  releaser_.Check(settled, "wait for freed memory");
+  releaser_.Check(released, "release memory");
+  return before - heap_.accounts().held;
+}
+
 std::size_t Pool::Trim(std::size_t floor) {
   const std::lock_guard lock(mutex_);
-  const std::size_t bytes = refill_.Trim(floor);
-  heap_.ForgetPeak();
+  const std::size_t bytes = ReleaseDownTo(floor);
+  heap_.With([](Holdings& held) { held.inventory.ForgetPeak(); });
   handoff_.ForgetStalls();
   return bytes;
 }
 
 std::size_t Pool::GiveBackUnused() {
   const std::lock_guard lock(mutex_);
-  return refill_.Trim(0);
+  return ReleaseDownTo(0);
+}
+
+void Pool::ReleaseAboveLimit() {
+  const Accounts accounts = heap_.With([](Holdings& held) {
+    MergeEveryCache(held);
+    return held.accounts();
+  });
+  releaser_.Release({.enough = Minus(accounts.held, accounts.budget.limit())});
 }
 
 void Pool::SetLimit(std::size_t bytes) {
   const std::lock_guard lock(mutex_);
-  heap_.SetLimit(bytes != 0 ? bytes : kUnlimited);
-  if (bytes == 0 || heap_.accounts().held <= bytes) return;
-  heap_.MergeCaches();
-  handoff_.Settle(Breadth::kEverything);
-  refill_.ShrinkToLimit();
+  const bool over = heap_.With([&](Holdings& held) {
+    held.inventory.Rebudget([&](Budget& budget) {
+      budget.SetLimit(bytes != 0 ? bytes : kUnlimited, held.accounts().held);
+    });
+    held.lanes.UnpublishAll();
+    return held.accounts().over_limit();
+  });
+  if (!over) return;
+  handoff_.SettleAll();
+  ReleaseAboveLimit();
 }
 
-void Pool::AfterDeviceWait() {
-  // A refill may be waiting for a device that waits for this thread. The next
-  // one sweeps anyway.
-  const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (lock) heap_.Sweep(Breadth::kHandedOver, kDefaultsKey);
+bool Pool::empty() {
+  return heap_.With(
+      [](Holdings& held) { return held.arena().regions().empty(); });
 }
 
 Status Pool::Reset() {
   const std::lock_guard lock(mutex_);
-  return heap_.empty() ? Status::kSuccess : refill_.ReleaseAll();
+  return empty() ? Status::kSuccess : releaser_.ReleaseAll();
 }
 
 void Pool::BeforeScopeOpens(const std::shared_ptr<GraphMemory>& graph) {
   const std::lock_guard lock(mutex_);
   handoff_.MarkAll();
-  for (const Dependency& work : heap_.WorkBefore(*graph)) {
-    work.timeline->Poll(true);
-    handoff_.Wait(work);
-  }
-  heap_.OpenGraph(graph);
+  const Dependencies before = heap_.With(
+      [&](Holdings& held) { return held.graphs.WorkBefore(*graph); });
+  for (const Dependency& work : before) work.timeline->Poll(true);
+  handoff_.Wait(before);
+  heap_.With([&](Holdings& held) { held.graphs.Open(held.arena(), graph); });
 }
 
-CuAllocatorStats Pool::Stats() const {
+CuAllocatorStats Pool::Stats() {
   CuAllocatorStats stats;
   stats.device = device();
   stats.kind = kind();
-  heap_.FillStats(&stats);
+  stats.retries = retries_;
+  heap_.With(FillHeapStats, &stats);
   source_->FillStats(&stats);
   handoff_.FillStats(&stats);
   return stats;
@@ -183,7 +272,7 @@ CuAllocatorStats Pool::Stats() const {
 
 void Pool::SelfCheck() {
   const std::lock_guard lock(mutex_);
-  heap_.SelfCheck();
+  heap_.With(CheckHeap);
 }
 
 }  // namespace cucache::detail

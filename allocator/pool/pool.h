@@ -1,4 +1,5 @@
-// One kind of memory on one device. Thread-safe.
+// One kind of memory on one device. Thread-safe. ArenaPool and DirectPool are
+// the two ways to refill one.
 //
 // The heap has its own short lock. Whatever may call the driver runs under the
 // pool's mutex instead, so a thread inside the driver holds up no hit.
@@ -7,32 +8,35 @@
 #include <atomic>
 #include <mutex>
 
+#include "pool/census.h"
 #include "pool/handoff.h"
 #include "pool/heap.h"
-#include "pool/refill.h"
+#include "pool/releaser.h"
 
 namespace cucache::detail {
 
 class Pool {
  public:
-  // Throws DriverError.
-  Pool(const SourceSettings& settings, const CuAllocatorOptions& options,
-       const DeviceTimelines& timelines);
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  virtual ~Pool() = default;
 
   int device() const { return settings_.device; }
   MemoryKind kind() const { return settings_.kind; }
   Heap& heap() { return heap_; }
 
   // From memory at hand; null if there is none.
-  void* Take(const BlockRequest& request);
+  virtual void* Take(const BlockRequest& request);
   // From wherever it can be had; null if there is not enough. Throws
   // DriverError.
   void* Supply(const BlockRequest& request);
-  // Whether Supply would probably succeed now, if other pools gave back
-  // `others` bytes; and whether it ever could. `scoped` is for a thread in a
-  // GraphScope.
-  bool CouldSupply(std::size_t size, std::size_t others, bool scoped);
-  bool CouldEverSupply(std::size_t size) const;
+  bool CouldEverSupply(std::size_t size);
+  // The largest request that Supply would probably serve now, if other pools
+  // gave back `others` bytes. Where blocks are not cut that is exact only for
+  // `size`. `scoped` is for a thread in a GraphScope.
+  std::size_t Available(std::size_t size, std::size_t others, bool scoped);
+  // What GiveBackUnused would return.
+  std::size_t Releasable();
 
   // The multiple to which rows are padded. The first form may probe the device;
   // the second gives 0 until that has been done.
@@ -47,8 +51,11 @@ class Pool {
   std::size_t GiveBackUnused();
   // 0 is no limit.
   void SetLimit(std::size_t bytes);
+  // For a deferred free that was told Freed::kWaitIsDue. It takes no mutex: a
+  // refill may be waiting for a device that waits for this thread.
+  Status WaitForHeldBack() { return handoff_.WaitForHeldBack(); }
   // The program has waited for the device.
-  void AfterDeviceWait();
+  void AfterDeviceWait() { heap_.With(SweepWaiting); }
   // Forgets everything, and gives it back. All work must have finished.
   Status Reset();
   // Events cannot be recorded late while a scope is open, and memory that none
@@ -58,21 +65,54 @@ class Pool {
   bool WantsRawMarks() const { return handoff_.WantsRawMarks(); }
   void CountRawMark() { handoff_.CountRawMark(); }
   void CountWait() { handoff_.CountWait(); }
-  CuAllocatorStats Stats() const;
+
+  // Whether it has neither memory nor addresses.
+  bool empty();
+  CuAllocatorStats Stats();
   void SelfCheck();
 
- private:
+ protected:
+  // Throws DriverError.
   Pool(const SourceSettings& settings, const CuAllocatorOptions& options,
        const DeviceTimelines& timelines, std::unique_ptr<MemorySource> source);
 
-  Heap heap_;  // First, where the hit finds its lock with no offset.
-  std::atomic<std::size_t> pitch_alignment_{0};
+  // All of these run under the mutex.
+
+  // A claimed block for the request, or null if there is not enough memory.
+  virtual Block* Refill(const BlockRequest& request) = 0;
+  // Looks for other streams' finished work. False if there was none to look at.
+  virtual bool Collect(const BlockRequest& request, Breadth breadth) = 0;
+  // The largest request that the pool's unused memory could serve as it is.
+  virtual std::size_t LargestUnused(std::size_t size, bool scoped,
+                                    std::size_t* releasable) = 0;
+
+  // Takes a step of growth, and gives the request's part of it if that fits.
+  // `*ran_out` is set if the limit or the driver refused.
+  Block* Grow(const Growth& growth, const BlockRequest& request, Shape shape,
+              const Want& want, bool* ran_out);
+  // Throws DriverError if the thread's context is not one that may allocate.
+  void CheckContext() const;
+  // Ends a last resort, which gave `block` and met these failures.
+  Block* AfterLastResort(Block* block, Status settled, Status released);
+
   const SourceSettings settings_;
   const std::unique_ptr<MemorySource> source_;
+  Policy policy_;  // Under the mutex, like the source and the next two.
+  Heap heap_;
+  Handoff handoff_;
+  Releaser releaser_{heap_, handoff_, *source_, settings_};
 
-  std::mutex mutex_;  // Guards the source and these.
-  Handoff handoff_{heap_};
-  Refill refill_{heap_, handoff_, *source_, settings_};
+ private:
+  std::size_t ReleaseDownTo(std::size_t floor);
+  void ReleaseAboveLimit();
+
+  std::atomic<std::size_t> pitch_alignment_{0};
+  std::mutex mutex_;
+  bool driver_ran_out_ = false;
+  std::atomic<std::uint64_t> retries_{0};
 };
+
+// The request with room to be aligned wherever the driver puts it.
+BlockRequest Padded(BlockRequest request);
 
 }  // namespace cucache::detail

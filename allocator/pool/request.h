@@ -63,6 +63,8 @@ struct BlockRequest {
   Shape shape{};
   // Stream order will not do: no work may be using the block.
   bool idle = false;
+  // No other stream's work may be using it, even behind a fence.
+  bool unfenced = false;
   // The hit may serve this caller from now on, under this name; or 0.
   StreamKey hit_name = 0;
   // Whose memory it may reuse, if it is made within a capture.
@@ -109,12 +111,24 @@ struct Destination {
   enum class Reuse { kNone, kThisBranch, kLaterGraphs } reuse = Reuse::kNone;
   StreamKey hit_name = 0;
   HeapObserver* observer = nullptr;
+
+  // Whether it is to be held back until its device has been waited for.
+  bool deferred() const { return caller.key == kDeviceKey; }
+};
+
+// What a heap did with a pointer.
+enum class Freed {
+  kNo,
+  kYes,
+  kWaitIsDue,  // Yes, and the caller is to call Pool::WaitForHeldBack.
 };
 
 // A block that is no one's until some work has finished.
 struct Pending {
   Block* block = nullptr;
   Dependencies after{};
+  StreamKey home = 0;     // If not 0, the one stream that may have it then.
+  bool deferred = false;  // Only Free, or a pool in need, waits for it.
 };
 
 }  // namespace cucache::detail

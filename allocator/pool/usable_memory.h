@@ -3,9 +3,9 @@
 #pragma once
 
 #include <array>
-#include <optional>
 
 #include "core/arena.h"
+#include "policy/placement.h"
 #include "pool/lanes.h"
 
 namespace cucache::detail {
@@ -32,21 +32,17 @@ class UsableMemory {
     while (LaneOf(block->right) != nullptr) block = block->right;
     return block;
   }
-  // Visits the first and the last span of each such run.
+  // Visits the large zone's spans of about `least` bytes and more.
   template <typename Visit>
-  void ForEachRun(Visit visit) const {
+  void ForEachLarge(std::size_t least, Visit visit) const {
     for (const Lane* lane : lanes_) {
-      if (lane == nullptr) continue;
-      lane->spans.ForEach([&](Block* span) {
-        if (LaneOf(span->left) == nullptr) visit(span, RunEnd(span));
-      });
+      if (lane != nullptr) lane->spans->ForEachOf(kLargeZone, least, visit);
     }
   }
 
   // Claims a block that is made of several lanes' spans, and takes as little
   // idle memory as it can. Null if there is none.
-  Block* ClaimJoined(Arena& arena, std::optional<Zone> zone, std::size_t size,
-                     std::size_t alignment) const;
+  Block* ClaimJoined(Arena& arena, const Want& want) const;
   // Claims `range` as one block. It lies in the run of spans from `first`.
   Block* Claim(Arena& arena, Block* first, Range range) const;
 
@@ -55,7 +51,7 @@ class UsableMemory {
   Lane* LaneOf(const Block* block) const {
     if (block == nullptr || block->state != Block::kFree) return nullptr;
     for (Lane* lane : lanes_) {
-      if (lane != nullptr && lane->key() == block->owner) return lane;
+      if (lane != nullptr && lane->spans.get() == block->list) return lane;
     }
     return nullptr;
   }

@@ -6,9 +6,41 @@
 
 namespace cucache::detail {
 
-void Views::Add(const ViewAddresses& addresses, std::vector<Range> runs) {
-  views_.push_back(
-      {.addresses = addresses, .runs = std::move(runs), .last_used = ++clock_});
+void Views::ChooseHole(const UsableMemory& usable, std::size_t alignment,
+                       Shortage* shortage) const {
+  for (const auto& [address, hole] : chunks_.holes()) {
+    const Address end =
+        RoundUp(usable.RunStart(hole)->address, alignment) + shortage->size;
+    if (hole->zone != shortage->zone || end > usable.RunEnd(hole)->end()) {
+      continue;
+    }
+    const std::size_t to_map = std::clamp(
+        RoundUp(Minus(end, address), tuning::kPage), tuning::kPage, hole->size);
+    if (shortage->hole.size == 0 || to_map < shortage->to_map) {
+      shortage->hole = hole->range();
+      shortage->to_map = to_map;
+    }
+  }
+}
+
+void Views::Assess(const Accounts& accounts, const UsableMemory& usable,
+                   std::size_t alignment, Stitching stitching,
+                   std::uint64_t now, Shortage* shortage) {
+  ChooseHole(usable, alignment, shortage);
+  shortage->views_are_dear = made_.High(now);
+  // The first is the quicker to tell, and mostly enough.
+  if (!ShouldStitch(accounts, *shortage, usable.bytes(), stitching)) return;
+  const std::size_t bytes =
+      Plan(usable, shortage->size, alignment, stitching).bytes;
+  if (!ShouldStitch(accounts, *shortage, bytes, stitching)) return;
+  shortage->stitch = true;
+  shortage->to_map = RoundUp(Minus(shortage->size, bytes), tuning::kPage);
+}
+
+void Views::Add(std::list<View>* fresh, std::uint64_t now) {
+  made_.Count(now);
+  views_.splice(views_.end(), *fresh);
+  views_.back().last_used = ++clock_;
   View* oldest = &views_.back();
   std::size_t count = 0;
   for (View& view : views_) {
@@ -21,17 +53,22 @@ void Views::Add(const ViewAddresses& addresses, std::vector<Range> runs) {
   }
 }
 
-void Views::ListFree(const UsableMemory& usable) {
+void Views::ListFree(const UsableMemory& usable, std::size_t size,
+                     Stitching stitching) {
   firsts_.clear();
   free_.clear();
-  usable.ForEachRun([&](Block* first, const Block* last) {
+  const std::size_t least =
+      stitching == Stitching::kIfPossible ? 0 : size / tuning::kViewPieceShare;
+  usable.ForEachLarge(least, [&](Block* span) {
+    Block* first = usable.RunStart(span);
     // Only what reaches the end of a chunk can be in a view.
-    if (RoundUp(first->address, tuning::kPage) <= last->end()) {
+    if (RoundUp(first->address, tuning::kPage) <= usable.RunEnd(span)->end()) {
       firsts_.push_back(first);
     }
   });
   std::sort(firsts_.begin(), firsts_.end(),
             [](Block* a, Block* b) { return a->address < b->address; });
+  firsts_.erase(std::unique(firsts_.begin(), firsts_.end()), firsts_.end());
   for (Block* first : firsts_) {
     free_.push_back(
         {first->address, usable.RunEnd(first)->end() - first->address});
@@ -47,21 +84,21 @@ Block* Views::FirstSpanAt(Address address) const {
   return firsts_[range - free_.begin()];
 }
 
-ViewPlan Views::Plan(const Chunks& chunks, const UsableMemory& usable,
-                     std::size_t size, std::size_t alignment) {
+ViewPlan Views::Plan(const UsableMemory& usable, std::size_t size,
+                     std::size_t alignment, Stitching stitching) {
   if (alignment > tuning::kPage) return {};
-  ListFree(usable);
-  return PlanView(chunks, free_, size, alignment);
+  ListFree(usable, size, stitching);
+  return PlanView(chunks_, free_, size, alignment);
 }
 
 Block* Views::Claim(Arena& arena, const UsableMemory& usable, std::size_t size,
-                    std::size_t alignment) {
+                    std::size_t alignment, Stitching stitching) {
   if (views_.empty() || alignment > tuning::kPage || usable.bytes() < size) {
     return nullptr;
   }
-  ListFree(usable);
+  ListFree(usable, size, stitching);
   for (View& view : views_) {
-    if (view.retired || view.addresses.range.size < size) continue;
+    if (view.retired || view.addresses.size < size) continue;
     const std::optional<std::size_t> offset =
         FindInView(view.runs, free_, size, alignment);
     if (!offset) continue;
@@ -72,7 +109,7 @@ Block* Views::Claim(Arena& arena, const UsableMemory& usable, std::size_t size,
     arena.ExpectSplits(2 * view.runs.size() + 2);
     blocks_.splice(blocks_.begin(), spares_, spares_.begin());
     StitchedBlock& block = blocks_.front();
-    block.address = view.addresses.range.address + *offset;
+    block.address = view.addresses.address + *offset;
     block.size = size;
     block.zone = kViewZone;
     block.view = &view;
@@ -95,16 +132,24 @@ Block* Views::Claim(Arena& arena, const UsableMemory& usable, std::size_t size,
   return nullptr;
 }
 
-void Views::Dissolve(StitchedBlock* block, const Destination& destination) {
-  View& view = *block->view;
+void Views::AddUsers(const StitchedBlock& block, Timeline* freer,
+                     const Destination& destination) {
+  View& view = *block.view;
+  // A view may serve for ever, so it forgets those who have done with it.
+  std::erase_if(view.graphs, [&](const auto& graph) {
+    return DependOnReleased(&view.after, {graph});
+  });
   std::erase_if(view.after,
                 [](const Dependency& work) { return work.finished(); });
   for (const Dependency& work : destination.after) {
     Depend(&view.after, *work.timeline, work.stamp);
   }
-  if (Timeline* own = destination.caller.timeline) Depend(&view.after, *own);
+  if (freer != nullptr) Depend(&view.after, *freer);
   Unite(&view.graphs, destination.graphs);
-  --view.live;
+}
+
+void Views::Dissolve(StitchedBlock* block) {
+  --block->view->live;
   block->pieces.clear();
   spares_.splice(spares_.begin(), blocks_, block->self);
 }
@@ -118,21 +163,19 @@ void Views::Retire(Range memory) {
   }
 }
 
-std::list<View> Views::TakeSpent() {
-  std::list<View> spent;
+void Views::TakeSpent(std::list<View>* spent) {
   for (auto next = views_.begin(); next != views_.end();) {
     const auto view = next++;
     if (view->retired && view->live == 0 &&
         DependOnReleased(&view->after, view->graphs)) {
-      spent.splice(spent.end(), views_, view);
+      spent->splice(spent->end(), views_, view);
     }
   }
-  return spent;
 }
 
 const View* Views::At(Address address) const {
   for (const View& view : views_) {
-    const Range range = view.addresses.range;
+    const Range range = view.addresses;
     if (address - range.address < range.size) return &view;
   }
   return nullptr;

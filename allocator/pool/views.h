@@ -1,12 +1,12 @@
-// A pool's views, and the stitched blocks that lie in them: policy/stitching.h
-// says what those are. The arena alone records which bytes are free, so a
-// stitched block is a list of claimed pieces of it. Its heap's lock guards
-// this.
+// A mapped pool's chunks, its views of them, and the stitched blocks that lie
+// in those: policy/stitching.h says what they are. The arena alone records
+// which bytes are free, so a stitched block is a list of claimed pieces of it.
 #pragma once
 
 #include <list>
 #include <vector>
 
+#include "policy/sharing.h"
 #include "policy/stitching.h"
 #include "pool/request.h"
 #include "pool/usable_memory.h"
@@ -14,7 +14,7 @@
 namespace cucache::detail {
 
 struct View {
-  ViewAddresses addresses;
+  Range addresses;          // A reservation of its own.
   std::vector<Range> runs;  // The arena's memory behind them, in order.
   // Who has used these addresses. It may be unmapped only after them.
   Dependencies after{};
@@ -33,30 +33,46 @@ struct StitchedBlock : Block {
 
 class Views {
  public:
-  // The least recently used goes, if there are then too many.
-  void Add(const ViewAddresses& addresses, std::vector<Range> runs);
+  Chunks& chunks() { return chunks_; }
+  const Chunks& chunks() const { return chunks_; }
+
+  // Works out how little must be mapped for a request: beside the free memory
+  // at a hole, or in addition to a view. `now` is the pool's count of calls.
+  void Assess(const Accounts& accounts, const UsableMemory& usable,
+              std::size_t alignment, Stitching stitching, std::uint64_t now,
+              Shortage* shortage);
+  ViewPlan Plan(const UsableMemory& usable, std::size_t size,
+                std::size_t alignment, Stitching stitching);
+  // Takes over the one view in `fresh`. The least recently used is retired, if
+  // there are then too many.
+  void Add(std::list<View>* fresh, std::uint64_t now);
 
   // A claimed block in the oldest view that has room for it, or null.
   Block* Claim(Arena& arena, const UsableMemory& usable, std::size_t size,
-               std::size_t alignment);
-  ViewPlan Plan(const Chunks& chunks, const UsableMemory& usable,
-                std::size_t size, std::size_t alignment);
-  // Ends a stitched block whose pieces have gone to `destination`.
-  void Dissolve(StitchedBlock* block, const Destination& destination);
+               std::size_t alignment, Stitching stitching);
+  // Notes who has used a stitched block that is about to be freed.
+  static void AddUsers(const StitchedBlock& block, Timeline* freer,
+                       const Destination& destination);
+  // Ends one whose pieces have been put away.
+  void Dissolve(StitchedBlock* block);
 
   // Retires the views that have any of this memory.
   void Retire(Range memory);
-  // Takes out the retired views that no live block and no graph is using.
-  std::list<View> TakeSpent();
+  // Moves out the retired views that no live block and no graph is using.
+  void TakeSpent(std::list<View>* spent);
 
   const View* At(Address address) const;
   const std::list<StitchedBlock>& blocks() const { return blocks_; }
 
  private:
-  // Fills firsts_ and free_.
-  void ListFree(const UsableMemory& usable);
+  void ChooseHole(const UsableMemory& usable, std::size_t alignment,
+                  Shortage* shortage) const;
+  // Fills firsts_ and free_, for a request of `size`.
+  void ListFree(const UsableMemory& usable, std::size_t size,
+                Stitching stitching);
   Block* FirstSpanAt(Address address) const;
 
+  Chunks chunks_;
   std::vector<Block*> firsts_;  // The first span of each free range.
   std::vector<Range> free_;
 
@@ -64,6 +80,7 @@ class Views {
   std::list<StitchedBlock> blocks_;
   std::list<StitchedBlock> spares_;  // Whose vectors have room already.
   std::uint64_t clock_ = 0;
+  Rate made_{tuning::kViewInterval, tuning::kViewBurst, tuning::kViewMemory};
 };
 
 }  // namespace cucache::detail

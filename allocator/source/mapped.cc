@@ -1,6 +1,7 @@
 #include "source/mapped.h"
 
 #include <algorithm>
+#include <new>
 
 #include "policy/tuning.h"
 
@@ -15,12 +16,12 @@ MappedSource::MappedSource(const SourceSettings& settings)
     status = settings.driver.MappingGranularity(settings.device, &granularity);
   }
   if (status == Status::kNotSupported) {
-    FallBack("the virtual memory API is not available", status);
+    StopMapping("the virtual memory API is not available", status);
     return;
   }
   settings.driver.Check(status, "start mapping memory");
   if (granularity > tuning::kPage) {
-    FallBack("the device's pages are over 2 MiB", Status::kNotSupported);
+    StopMapping("the device's pages are over 2 MiB", Status::kNotSupported);
   }
   // Twice the device, so that holes too small to use seldom matter.
   reservation_size_ = RoundUp(2 * info.total_bytes, tuning::kPage);
@@ -31,31 +32,45 @@ void MappedSource::SetNote(std::string note) {
   note_ = std::move(note);
 }
 
-void MappedSource::FallBack(const char* what, Status status) {
-  SetNote(std::string("using segments, as ") + what + ": " +
-          settings_.driver.Describe(status));
+void MappedSource::StopMapping(const char* what, Status refusal) {
   mapping_ = false;
+  try {
+    SetNote(std::string("using segments, as ") + what + ": " +
+            settings_.driver.Describe(refusal));
+  } catch (const std::bad_alloc&) {
+    return;  // The report then says only which source is in effect.
+  }
 }
 
-Status MappedSource::Reserve(std::size_t least, Range* reservation) {
-  void* pointer = nullptr;
-  const std::size_t wanted = std::max(reservation_size_, least);
-  std::size_t size = wanted;
-  for (;;) {
+Status MappedSource::FallBack(const char* what, Status refusal,
+                              const Growth& growth, Obtained* got) {
+  // A segment shows whether it is mapping that is refused, or the device that
+  // is full or has failed.
+  const Status status = Allocate({growth.bytes}, got);
+  if (status == Status::kSuccess) StopMapping(what, refusal);
+  return status;
+}
+
+Status MappedSource::Reserve(std::size_t size, Range* reservation) {
+  return Recorded(reservations_, [&](Address& address, std::size_t& bytes) {
+    void* pointer = nullptr;
     const Status status = Call(&Driver::ReserveAddresses, size, &pointer);
-    if (status == Status::kSuccess) break;
-    if (size == least) return status;
+    if (status != Status::kSuccess) return status;
+    *reservation = {address = AddressOf(pointer), bytes = size};
+    Announce(*reservation);
+    return status;
+  });
+}
+
+Status MappedSource::ReserveArena(std::size_t least, Range* reservation) {
+  for (std::size_t size = std::max(reservation_size_, least);;) {
+    const Status status = Reserve(size, reservation);
+    if (status == Status::kSuccess || size == least) return status;
     size = std::max(RoundDown(size / 4, tuning::kPage), least);
-  }
-  if (size < wanted) {
     reservation_size_ = size;
     SetNote("a large reservation of addresses was refused; reserving " +
             FormatBytes(size) + " at a time");
   }
-  *reservation = {AddressOf(pointer), size};
-  reservations_[reservation->address] = size;
-  Announce(*reservation);
-  return Status::kSuccess;
 }
 
 void MappedSource::Unreserve(Range reservation) {
@@ -67,81 +82,92 @@ void MappedSource::Unreserve(Range reservation) {
 
 Status MappedSource::Obtain(const Growth& growth, Shape /*shape*/,
                             Obtained* got) {
-  if (growth.chunk_size == 0 || (growth.at == 0 && !mapping_)) {
-    return Allocate({growth.bytes}, got);
+  if (growth.chunk_size == 0) return Allocate({growth.bytes}, got);
+  if (const Status status = DropChunks(undropped_);
+      status != Status::kSuccess) {
+    return status;
   }
+  undropped_ = {};
+
   *got = {{growth.at, growth.bytes}, growth.chunk_size};
   if (growth.at == 0) {
-    const Status status = Reserve(growth.bytes, &got->reservation);
+    const Status status = ReserveArena(growth.bytes, &got->reservation);
     if (status != Status::kSuccess) {
-      // A segment shows whether it was addresses that were refused, or the
-      // device that has failed.
-      const Status instead = Allocate({growth.bytes}, got);
-      if (instead == Status::kSuccess) {
-        FallBack("addresses could not be reserved", status);
-      }
-      return instead;
+      return FallBack("addresses could not be reserved", status, growth, got);
     }
     got->memory.address = got->reservation.address;
   }
-  const Status status = MapChunks(got->memory, growth.chunk_size);
-  if (status != Status::kSuccess && growth.at == 0) Unreserve(got->reservation);
-  return status;
-}
-
-Status MappedSource::MapChunks(Range range, std::size_t chunk_size) {
-  Status status = Status::kSuccess;
-  Range mapped{range.address, 0};
-  while (mapped.size < range.size && status == Status::kSuccess) {
-    Chunk chunk{std::min(chunk_size, range.size - mapped.size), 0};
-    status = Call(&Driver::CreatePhysical, chunk.size, &chunk.handle);
-    if (status != Status::kSuccess) break;
-    status =
-        Call(&Driver::Map, PointerTo(mapped.end()), chunk.size, chunk.handle);
-    if (status == Status::kSuccess) {
-      chunks_[mapped.end()] = chunk;
-      mapped.size += chunk.size;
-    } else {
-      Undo(&Driver::ReleasePhysical, chunk.handle);
+  const auto undo = [&] {
+    if (DropChunks(got->memory) != Status::kSuccess) {
+      undropped_ = got->memory;
+    } else if (growth.at == 0) {
+      Unreserve(got->reservation);
     }
+  };
+  bool refused = false;
+  Status status = Status::kSuccess;
+  try {
+    status = MapChunks(got->memory, growth.chunk_size, &refused);
+  } catch (...) {
+    undo();
+    throw;
   }
-  if (status == Status::kSuccess) {
-    status = Call(&Driver::GrantAccess, PointerTo(range.address), range.size);
-  }
-  if (status != Status::kSuccess && mapped.size > 0) {
-    Undo(&Driver::Unmap, PointerTo(mapped.address), mapped.size);
-    ReleaseChunks(mapped);
-  }
+  if (status == Status::kSuccess) return status;
+  undo();
   return status;
 }
 
-void MappedSource::ReleaseChunks(Range range) {
-  auto chunk = chunks_.lower_bound(range.address);
-  while (chunk != chunks_.end() && chunk->first < range.end()) {
-    Undo(&Driver::ReleasePhysical, chunk->second.handle);
-    chunk = chunks_.erase(chunk);
+Status MappedSource::MapChunks(Range range, std::size_t chunk_size,
+                               bool* grant_failed) {
+  for (Address at = range.address; at < range.end(); at += chunk_size) {
+    const Status mapped = Recorded(chunks_, [&](Address& start, Chunk& chunk) {
+      start = at;
+      chunk.size = std::min(chunk_size, range.end() - at);
+      Status status = Call(&Driver::CreatePhysical, chunk.size, &chunk.handle);
+      if (status != Status::kSuccess) return status;
+      status = Call(&Driver::Map, PointerTo(at), chunk.size, chunk.handle);
+      if (status != Status::kSuccess) {
+        Undo(&Driver::ReleasePhysical, chunk.handle);
+      }
+      return status;
+    });
+    if (mapped != Status::kSuccess) return mapped;
   }
+  const Status status =
+      Call(&Driver::GrantAccess, PointerTo(range.address), range.size);
+  *grant_failed = status != Status::kSuccess;
+  return status;
+}
+
+Status MappedSource::DropChunks(Range range) {
+  const auto first = chunks_.lower_bound(range.address);
+  const auto end = chunks_.lower_bound(range.end());
+  if (first == end) return Status::kSuccess;
+  const auto& [last, chunk] = *std::prev(end);
+  const Status status = Undo(&Driver::Unmap, PointerTo(first->first),
+                             last + chunk.size - first->first);
+  if (status != Status::kSuccess) return status;
+  for (auto each = first; each != end; each = chunks_.erase(each)) {
+    Undo(&Driver::ReleasePhysical, each->second.handle);
+  }
+  return status;
 }
 
 Status MappedSource::Return(Range range) {
   if (IsSegment(range.address)) return SegmentSource::Return(range);
-  Status status = UnmapAliasesOf(range);
-  if (status == Status::kSuccess) {
-    status = Undo(&Driver::Unmap, PointerTo(range.address), range.size);
-  }
-  if (status == Status::kSuccess) ReleaseChunks(range);
-  return status;
+  const Status status = UnmapAliasesOf(range);
+  return status == Status::kSuccess ? DropChunks(range) : status;
 }
 
 void MappedSource::ReturnAll() {
   UnmapAliasesOf({0, SIZE_MAX});
   aliases_.clear();
-  views_.clear();
-  view_room_ = {};
   for (const auto& [address, chunk] : chunks_) {
     Undo(&Driver::Unmap, PointerTo(address), chunk.size);
+    Undo(&Driver::ReleasePhysical, chunk.handle);
   }
-  ReleaseChunks({0, SIZE_MAX});
+  chunks_.clear();
+  undropped_ = {};
   while (!reservations_.empty()) {
     const auto [address, size] = *reservations_.begin();
     Unreserve({address, size});

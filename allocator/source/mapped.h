@@ -20,8 +20,8 @@ class MappedSource : public SegmentSource {
   Status Obtain(const Growth& growth, Shape shape, Obtained* got) override;
   Status Return(Range range) override;
   void ReturnAll() override;
-  Status MapView(std::span<const Range> runs, ViewAddresses* view) override;
-  Status UnmapView(const ViewAddresses& view) override;
+  Status MapView(std::span<const Range> runs, Range* view) override;
+  Status UnmapView(Range view) override;
   void FillStats(CuAllocatorStats* stats) const override;
 
  private:
@@ -35,25 +35,35 @@ class MappedSource : public SegmentSource {
   Status Undo(Member member, Args... args) {
     return TryTwice([&] { return Call(member, args...); });
   }
-  Status Reserve(std::size_t least, Range* reservation);
+  // Runs `make`, which fills in a key and a value, and on success records them.
+  // The record is made first, so that nothing is lost if there is no memory.
+  template <typename Map, typename Make>
+  static Status Recorded(Map& records, Make make) {
+    auto record = Map{typename Map::value_type{}}.extract(0);
+    const Status status = make(record.key(), record.mapped());
+    if (status == Status::kSuccess) records.insert(std::move(record));
+    return status;
+  }
+
+  Status Reserve(std::size_t size, Range* reservation);
+  Status ReserveArena(std::size_t least, Range* reservation);
   void Unreserve(Range reservation);
-  Status MapChunks(Range range, std::size_t chunk_size);
-  void ReleaseChunks(Range range);
-  // The next three are in mapped_views.cc.
+  Status MapChunks(Range range, std::size_t chunk_size, bool* grant_failed);
+  // Undoes whatever has been done for the chunks in `range`.
+  Status DropChunks(Range range);
   Status UnmapAliasesIn(Range addresses);
   Status UnmapAliasesOf(Range memory);
-  void ForgetView(Address reservation);
-  void FallBack(const char* what, Status status);
+  // Gives a segment, and if the driver does give one, stops mapping.
+  Status FallBack(const char* what, Status refusal, const Growth& growth,
+                  Obtained* got);
+  void StopMapping(const char* what, Status refusal);
   void SetNote(std::string note);
 
   std::size_t reservation_size_ = 0;
   std::map<Address, std::size_t> reservations_;
   std::map<Address, Chunk> chunks_;
-  // Views are laid end to end in reservations of their own, and their addresses
-  // are not used again.
-  ViewAddresses view_room_;               // What is left of the latest.
-  std::map<Address, std::size_t> views_;  // How many each has.
-  std::map<Address, Range> aliases_;      // The chunk behind each mapping.
+  std::map<Address, Range> aliases_;  // The chunk behind each view's mapping.
+  Range undropped_;  // What a failed step has left mapped, to be tried again.
   std::atomic<bool> mapping_{true};
   mutable Lock note_lock_;
   std::string note_ CUCACHE_GUARDED_BY(note_lock_);

@@ -3,53 +3,43 @@
 
 namespace cucache::detail {
 
-Status MappedSource::MapView(std::span<const Range> runs, ViewAddresses* view) {
+Status MappedSource::MapView(std::span<const Range> runs, Range* view) {
   std::size_t size = 0;
   for (const Range& run : runs) size += run.size;
-  if (view_room_.range.size < size) {
-    Range reservation;
-    // Without addresses the pool can still grow.
-    if (Reserve(size, &reservation) != Status::kSuccess) {
-      return Status::kNotSupported;
-    }
-    if (view_room_.reservation != 0) ForgetView(view_room_.reservation);
-    view_room_ = {reservation, reservation.address};
-    views_[reservation.address] = 1;  // The room counts as one.
-  }
-  *view = {{view_room_.range.address, size}, view_room_.reservation};
-  view_room_.range = {view->range.end(), view_room_.range.size - size};
-  ++views_[view->reservation];
+  // Without addresses the pool can still grow.
+  if (Reserve(size, view) != Status::kSuccess) return Status::kNotSupported;
 
   Status status = Status::kSuccess;
-  Address at = view->range.address;
-  for (const Range& run : runs) {
-    for (auto chunk = chunks_.find(run.address);
-         chunk != chunks_.end() && chunk->first < run.end() &&
-         status == Status::kSuccess;
-         ++chunk) {
-      const auto [bytes, handle] = chunk->second;
-      status = Call(&Driver::Map, PointerTo(at), bytes, handle);
-      if (status == Status::kSuccess) aliases_[at] = {chunk->first, bytes};
-      at += bytes;
+  Address at = view->address;
+  try {
+    for (const Range& run : runs) {
+      for (auto chunk = chunks_.find(run.address);
+           chunk != chunks_.end() && chunk->first < run.end() &&
+           status == Status::kSuccess;
+           at += chunk++->second.size) {
+        status = Recorded(aliases_, [&](Address& alias, Range& behind) {
+          alias = at;
+          behind = {chunk->first, chunk->second.size};
+          return Call(&Driver::Map, PointerTo(at), behind.size,
+                      chunk->second.handle);
+        });
+      }
     }
+  } catch (...) {
+    UnmapView(*view);
+    throw;
   }
   if (status == Status::kSuccess) {
-    status = Call(&Driver::GrantAccess, PointerTo(view->range.address), size);
+    status = Call(&Driver::GrantAccess, PointerTo(view->address), size);
   }
   if (status != Status::kSuccess) UnmapView(*view);
   return status;
 }
 
-Status MappedSource::UnmapView(const ViewAddresses& view) {
-  const Status status = UnmapAliasesIn(view.range);
-  if (status == Status::kSuccess) ForgetView(view.reservation);
+Status MappedSource::UnmapView(Range view) {
+  const Status status = UnmapAliasesIn(view);
+  if (status == Status::kSuccess) Unreserve(view);
   return status;
-}
-
-void MappedSource::ForgetView(Address reservation) {
-  if (--views_[reservation] > 0) return;
-  views_.erase(reservation);
-  Unreserve({reservation, reservations_.at(reservation)});
 }
 
 Status MappedSource::UnmapAliasesIn(Range addresses) {

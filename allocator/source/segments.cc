@@ -10,6 +10,7 @@ Status SegmentSource::Obtain(const Growth& growth, Shape /*shape*/,
 }
 
 Status SegmentSource::Allocate(Shape shape, Obtained* got) {
+  auto record = std::set<Address>{0}.extract(0);  // In case there is no memory.
   void* pointer = nullptr;
   std::size_t pitch = shape.row_bytes;
   const Status status =
@@ -18,7 +19,8 @@ Status SegmentSource::Allocate(Shape shape, Obtained* got) {
                              shape.rows, &pointer, &pitch);
   if (status != Status::kSuccess) return status;
   const Range segment{AddressOf(pointer), pitch * shape.rows};
-  segments_.insert(segment.address);
+  record.value() = segment.address;
+  segments_.insert(std::move(record));
   Announce(segment);
   *got = {{segment.address, RoundUp(segment.size, kMinAlignment)}};
   return status;

@@ -25,36 +25,27 @@ struct Obtained {
   Range reservation{};         // The new addresses that it starts, if any.
 };
 
-// Where a view is.
-struct ViewAddresses {
-  Range range{};
-  Address reservation = 0;  // The start of the one that it lies in.
-};
-
 // One thread at a time may use a source, apart from FillStats.
 class MemorySource {
  public:
   virtual ~MemorySource() = default;
 
-  // The source in effect when the pool starts.
+  // The source in effect.
   virtual Source kind() const = 0;
-  // On failure nothing is kept.
+  // On failure, or if it throws, nothing is kept.
   virtual Status Obtain(const Growth& growth, Shape shape, Obtained* got) = 0;
   // A whole segment, or whole chunks, that no work is using. Chunks leave every
   // view that has them too. On failure the memory stays.
   virtual Status Return(Range range) = 0;
   // Everything, live or not.
   virtual void ReturnAll() = 0;
-  // Maps runs of whole chunks again, one after another at new addresses. On
-  // failure nothing is kept.
-  virtual Status MapView(std::span<const Range> /*runs*/,
-                         ViewAddresses* /*view*/) {
+  // Maps runs of whole chunks again, one after another in a reservation of
+  // their own. On failure nothing is kept.
+  virtual Status MapView(std::span<const Range> /*runs*/, Range* /*view*/) {
     return Status::kNotSupported;
   }
   // No work may be using those addresses.
-  virtual Status UnmapView(const ViewAddresses& /*view*/) {
-    return Status::kNotSupported;
-  }
+  virtual Status UnmapView(Range /*view*/) { return Status::kNotSupported; }
   // The pitch that cudaMallocPitch gives the shortest row. Ends in a cudaFree.
   virtual Status ProbePitch(std::size_t* pitch) = 0;
   // The source in effect, its note and its calls.

@@ -71,7 +71,7 @@ TEST_CASE("the cache gives its newest block, and is bounded only at a miss") {
   CHECK(rig.stats().evictions == 0);
 
   const std::uint64_t calls = rig.sim->TotalCalls();
-  rig->Malloc(1000);
+  rig->Malloc(10000);
   CHECK(rig.stats().cached_bytes < 16 * MiB / 2);
   CHECK(rig.sim->TotalCalls() == calls);
 }
@@ -226,7 +226,7 @@ TEST_CASE("on a full device the allocator") {
   SECTION("then asks for less") {
     rig.sim->SetExternalUse(0, 122 * MiB);
     rig->Malloc(4 * MiB);
-    CHECK(rig.sim->log == "refuse 16.00 MiB; take 4.00 MiB; ");
+    CHECK(rig.sim->log == "refuse 12.00 MiB; take 4.00 MiB; ");
   }
   SECTION("gives nothing back for a request that could never fit") {
     rig.Free(rig.Take(1, 8 * MiB));

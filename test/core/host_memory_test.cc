@@ -41,7 +41,7 @@ TEST_CASE("a cut for whose records the host has no memory changes nothing") {
   const std::size_t offset = GENERATE(0, 256);
   const bool odd = GENERATE(false, true);
   detail::Arena arena;
-  detail::FreeSpans spans(1);
+  detail::FreeSpans spans;
   detail::Block* first = arena.AddRegion(GiB, GiB, detail::kLargeZone);
   spans.Add(odd ? arena.Split(first, 256) : first);
   const auto cut = [&] {

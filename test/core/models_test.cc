@@ -89,13 +89,13 @@ TEST_CASE("the MRU cache agrees with a list") {
     REQUIRE(cache.bytes() == bytes);
     REQUIRE(cache.Largest() == largest);
     REQUIRE(cache.NextBin(BinOf(size)) == next);
-    REQUIRE(cache.SelfCheck(Block::kCached, 0) == model.size());
+    REQUIRE(cache.SelfCheck(Block::kCached) == model.size());
   }
   CHECK(hits > 100);
 
   cache.Put(NewBlock(store, 0, 256), 0);
   store.back().size = 512;
-  CHECK_THROWS_WITH(cache.SelfCheck(Block::kCached, 0), Says("size's bin"));
+  CHECK_THROWS_WITH(cache.SelfCheck(Block::kCached), Says("size's bin"));
 }
 
 TEST_CASE("the pointer table agrees with a map as it grows") {
@@ -123,7 +123,7 @@ TEST_CASE("the pointer table agrees with a map as it grows") {
   CHECK(table.host_bytes() > at_first);
 
   model.begin()->second->state = Block::kFree;
-  CHECK_THROWS_WITH(table.SelfCheck(), Says("only live and cached"));
+  CHECK_THROWS_WITH(table.SelfCheck(), Says("has no span"));
 }
 
 TEST_CASE("the arena's free spans are the gaps between its blocks") {
@@ -132,7 +132,7 @@ TEST_CASE("the arena's free spans are the gaps between its blocks") {
   const std::size_t region = zone == detail::kSmallZone ? MiB : 64 * MiB;
   constexpr std::size_t kRegions = 3;
   detail::Arena arena;
-  detail::FreeSpans spans(7);
+  detail::FreeSpans spans;
   // The regions touch, and each end is a block of no bytes in the model.
   std::set<std::pair<Address, Address>> model{{GiB, GiB}};
   for (Address start = GiB; model.size() <= kRegions; start += region) {
@@ -175,16 +175,16 @@ TEST_CASE("the arena's free spans are the gaps between its blocks") {
         zone == detail::kSmallZone ? random.Size(20) : MiB + random.Size(26),
         256);
     const std::size_t alignment = 256 << random.Below(8);
-    Block* best = detail::ChooseSpan<detail::FreeSpans::kAll>(spans, zone, size,
-                                                              alignment);
+    Block* best = detail::ChooseSpan<detail::FreeSpans::kAll>(
+        spans, zone, size, alignment, SIZE_MAX);
     REQUIRE((best != nullptr) ==
             std::any_of(expected.begin(), expected.end(), [&](const auto& gap) {
               return RoundUp(gap.first, alignment) + size <= gap.second;
             }));
     refusals += best == nullptr;
-    Block* span = step % 2 == 0
-                      ? best
-                      : detail::ChooseSpan<1>(spans, zone, size, alignment);
+    Block* span = step % 2 == 0 ? best
+                                : detail::ChooseSpan<1>(spans, zone, size,
+                                                        alignment, SIZE_MAX);
     if (span == nullptr) continue;
     Block* block = taken.emplace_back(
         arena.Cut(spans, span, span->Padding(alignment), size));
@@ -227,7 +227,7 @@ TEST_CASE("EvictFrom takes the greatest size x age first") {
     }
     REQUIRE(evicted == due);
     REQUIRE(best == static_cast<double>(scores.empty() ? 0 : *scores.rbegin()));
-    REQUIRE(cache.SelfCheck(Block::kCached, 0) == scores.size());
+    REQUIRE(cache.SelfCheck(Block::kCached) == scores.size());
     bar = best * share;
   }
 }

@@ -24,14 +24,14 @@ Policy PolicyOf(Source source, Prefer prefer = Prefer::kMemory) {
 }
 
 // A pool of large blocks on a device of 80 GiB, with a factor of 1.25.
-Accounts PoolOf(std::size_t in_use, std::size_t peak, std::size_t held) {
-  return {.in_use = in_use,
+Accounts PoolOf(std::size_t in_use, std::size_t peak, std::size_t held,
+                std::size_t limit = SIZE_MAX, std::size_t reservation = 0) {
+  return {.budget = detail::Budget(1.25, 80 * GiB, limit, reservation),
+          .in_use = in_use,
           .peak = peak,
           .obtained = held,
           .held = held,
-          .by_zone = {0, held},
-          .factor = 1.25,
-          .device = 80 * GiB};
+          .by_zone = {0, held}};
 }
 
 TEST_CASE("the options and the kind of memory choose the policy") {
@@ -44,16 +44,17 @@ TEST_CASE("the options and the kind of memory choose the policy") {
   };
   constexpr MemoryKind kDevice = MemoryKind::kDevice;
   for (const Row& row : std::vector<Row>{
-           {"segments", "stitch", "1", kDevice, "reuses splits exchanges "},
-           {"segments", "prefer", "overlap", kDevice,
-            "reuses splits overlaps "},
-           {"mapped", "stitch", "1", kDevice, "reuses splits maps stitches "},
-           {"mapped", "stitch", "0", kDevice, "reuses splits maps "},
-           {"mapped", "stitch", "1", MemoryKind::kPinned, "reuses splits "},
-           {"direct", "stitch", "1", kDevice, "reuses "},
-           {"direct", "stitch", "1", MemoryKind::kManaged, "reuses splits "},
-           {"mapped", "cache_memory", "0", kDevice, ""},
-           {"mapped", "cache_memory", "0", MemoryKind::kPinned, ""},
+           {"segments", "stitch", "1", kDevice, "segments"},
+           {"segments", "prefer", "overlap", kDevice, "segments overlaps"},
+           {"segments", "keep_to_stream", "1", kDevice, "segments keeps"},
+           {"segments", "keep_to_stream", "1", MemoryKind::kPinned, "segments"},
+           {"mapped", "stitch", "1", kDevice, "mapped stitches"},
+           {"mapped", "stitch", "0", kDevice, "mapped"},
+           {"mapped", "stitch", "1", MemoryKind::kPinned, "segments"},
+           {"direct", "stitch", "1", kDevice, "direct"},
+           {"direct", "stitch", "1", MemoryKind::kManaged, "segments"},
+           {"mapped", "cache_memory", "0", kDevice, "direct"},
+           {"mapped", "cache_memory", "0", MemoryKind::kPinned, "direct"},
        }) {
     CAPTURE(row.source, row.option, row.value, row.kind);
     CuAllocatorOptions options;
@@ -61,13 +62,10 @@ TEST_CASE("the options and the kind of memory choose the policy") {
     options.Set(row.option, row.value);
     const Policy policy = detail::PolicyFor(
         options, row.kind, detail::SourceFor(options, row.kind));
-    std::string traits;
-    for (const auto& [has, name] : {std::pair{policy.reuses, "reuses "},
-                                    {policy.splits, "splits "},
-                                    {policy.maps, "maps "},
-                                    {policy.stitches, "stitches "},
-                                    {policy.overlaps, "overlaps "},
-                                    {policy.exchanges, "exchanges "}}) {
+    std::string traits = Name(policy.source);
+    for (const auto& [has, name] : {std::pair{policy.stitches, " stitches"},
+                                    {policy.overlaps, " overlaps"},
+                                    {policy.keeps_to_stream, " keeps"}}) {
       if (has) traits += name;
     }
     CHECK(traits == row.traits);
@@ -90,17 +88,27 @@ TEST_CASE("the excess is how far growth would pass the factor or the limit") {
            {400, 800, 900, 200, 500, 1000, 0, 1500, 100},
        }) {
     CAPTURE(row.in_use, row.held, row.size, row.in_flight, row.limit);
-    Accounts pool = PoolOf(row.in_use * MiB, row.peak * MiB, row.held * MiB);
-    pool.limit = row.limit * MiB;
-    pool.reservation = row.reservation * MiB;
+    const Accounts pool =
+        PoolOf(row.in_use * MiB, row.peak * MiB, row.held * MiB,
+               row.limit * MiB, row.reservation * MiB);
     const Shortage shortage{.size = row.size * MiB,
                             .in_flight = row.in_flight * MiB};
     CHECK(Allowance(pool, shortage) == row.allowance * MiB);
-    for (const Source source :
-         {Source::kSegments, Source::kMapped, Source::kDirect}) {
-      CHECK(Excess(PolicyOf(source), pool, shortage) == row.excess * MiB);
-    }
+    CHECK(Excess(pool, shortage, shortage.size) == row.excess * MiB);
   }
+}
+
+TEST_CASE("releases at one peak ease the factor, up to twice its room") {
+  detail::Budget budget(1.25);
+  budget.CountRelease(4 * GiB);
+  CHECK(budget.Allowance(4 * GiB) == 5 * GiB);
+  budget.CountRelease(4 * GiB);
+  CHECK(budget.Allowance(4 * GiB) > 5 * GiB);
+  for (int i = 0; i < 100; ++i) budget.CountRelease(4 * GiB);
+  CHECK(budget.Allowance(4 * GiB) == 6 * GiB);
+  SECTION("until there is a new peak") { budget.CountRelease(5 * GiB); }
+  SECTION("or a Trim") { budget.ForgetHistory(); }
+  CHECK(budget.Allowance(4 * GiB) == 5 * GiB);
 }
 
 TEST_CASE("streams that have just stalled grow instead, while there is room") {
@@ -117,56 +125,45 @@ TEST_CASE("streams that have just stalled grow instead, while there is room") {
            {200, 1599, 0, false},
        }) {
     CAPTURE(row.in_flight, row.limit, row.calls);
-    Accounts pool = PoolOf(500 * MiB, 1000 * MiB, 1500 * MiB);
-    pool.limit = row.limit * MiB;
-    CHECK(TooSoonToStall(PolicyOf(Source::kSegments), pool,
+    const Accounts pool =
+        PoolOf(500 * MiB, 1000 * MiB, 1500 * MiB, row.limit * MiB);
+    CHECK(TooSoonToStall(pool,
                          {.size = 100 * MiB, .in_flight = row.in_flight * MiB},
-                         row.calls) == row.grows);
+                         100 * MiB, row.calls) == row.grows);
   }
 }
 
-TEST_CASE("what busy streams gave back returns as one segment") {
-  const Policy policy = PolicyOf(Source::kSegments);
-  Accounts pool = PoolOf(0, 80 * MiB, 200 * MiB);
-  pool.returned = 120 * MiB;
-  const auto step = [&](std::size_t in_flight) {
-    return AmpleGrowth(policy, pool, {.size = 20 * MiB, .in_flight = in_flight})
-        .bytes;
-  };
-  CHECK(step(GiB) == 120 * MiB);
-  CHECK(step(160 * MiB) == 60 * MiB);  // No more than the allowance.
-  CHECK(step(0) == 20 * MiB);
-}
-
 TEST_CASE("a step serves its request, and any more is within the bounds") {
-  const Policy policy = PolicyOf(EachSource());
+  const Policy policy = PolicyOf(EachSplittingSource());
   int ample_steps = 0;
   for (const std::size_t live : {0 * GiB, 10 * MiB, GiB, 40 * GiB, 78 * GiB}) {
     for (const std::size_t size : {KiB, MiB, 3 * MiB, 50 * MiB, GiB}) {
       for (const std::size_t room : {GiB, 2 * GiB, 100 * GiB}) {
-        CAPTURE(policy.splits, policy.maps, live, size, room);
-        Accounts pool = PoolOf(live, live, live);
-        pool.limit = live + room;
-        const auto least = LeastGrowth(policy, pool, {size});
-        const auto ample = AmpleGrowth(policy, pool, {size});
+        CAPTURE(policy.maps(), live, size, room);
+        const Accounts pool = PoolOf(live, live, live, live + room);
+        const Shortage shortage{
+            size, size > MiB ? detail::kLargeZone : detail::kSmallZone};
+        const auto least = Step(policy, pool, shortage, true);
+        const auto ample = Step(policy, pool, shortage, false);
         CHECK(least.bytes >= size);
         CHECK(least.bytes <= DriverFootprint(size));
         CHECK(ample.bytes >= least.bytes);
-        CHECK(live + ample.bytes <= pool.capacity());
-        CHECK(live + ample.bytes <= Allowance(pool, {size}) + tuning::kPage);
-        CHECK(ample.zone == policy.ZoneOf(size));
+        CHECK(ample.bytes <= pool.left());
+        CHECK(live + ample.bytes <=
+              Allowance(pool, shortage) + tuning::kModestSegment);
+        CHECK(ample.zone == shortage.zone);
         CHECK(ample.chunk_size % tuning::kPage == 0);
-        CHECK((ample.chunk_size != 0) == policy.maps);
+        CHECK((ample.chunk_size != 0) == policy.maps());
         ample_steps += ample.bytes > least.bytes;
       }
     }
   }
-  CHECK((ample_steps > 0) == policy.splits);
+  CHECK(ample_steps > 0);
 }
 
 TEST_CASE("steps grow with the pool, and shrink as the device fills") {
   const auto step = [](Source source, std::size_t held, std::size_t size) {
-    return AmpleGrowth(PolicyOf(source), PoolOf(held, held, held), {size});
+    return Step(PolicyOf(source), PoolOf(held, held, held), {size}, false);
   };
   for (const Source source : {Source::kSegments, Source::kMapped}) {
     const std::size_t midway = step(source, 20 * GiB, 4 * MiB).bytes;
@@ -177,14 +174,37 @@ TEST_CASE("steps grow with the pool, and shrink as the device fills") {
         step(Source::kMapped, GiB, GiB).chunk_size);
 }
 
+TEST_CASE("a segment is whole blocks, less the ends that are free already") {
+  const Policy policy = PolicyOf(Source::kSegments);
+  const Accounts pool = PoolOf(30 * GiB, 30 * GiB, 30 * GiB);
+  const auto step = [&](std::size_t size, std::size_t ends) {
+    return Step(policy, pool, {.size = size, .ends = ends}, false).bytes;
+  };
+  CHECK(step(GiB, 0) == GiB);
+  CHECK(step(100 * MiB, 0) > 100 * MiB);
+  CHECK(step(100 * MiB, 0) % (100 * MiB) == 0);
+  CHECK(step(100 * MiB, GiB) == 100 * MiB);
+}
+
+TEST_CASE("with overlap a block has room to grow only on evidence") {
+  const Policy policy = PolicyOf(Source::kSegments, Prefer::kOverlap);
+  const Accounts pool = PoolOf(0, 2 * GiB, 4 * GiB);
+  const auto step = [&](std::size_t outgrown) {
+    return Step(policy, pool, {.size = GiB, .outgrown = outgrown}, false).bytes;
+  };
+  CHECK(step(0) == GiB);
+  CHECK(step(2 * GiB) > GiB);
+  CHECK(step(50 * GiB) == 2 * GiB);
+}
+
 TEST_CASE("a mapped step goes into the hole that was chosen, and no further") {
   const Shortage shortage{
       .size = 100 * MiB, .hole = {GiB, 8 * MiB}, .to_map = 4 * MiB};
   const Policy policy = PolicyOf(Source::kMapped);
   const Accounts pool = PoolOf(20 * GiB, 20 * GiB, 20 * GiB);
-  CHECK(LeastGrowth(policy, pool, shortage).bytes == 4 * MiB);
-  CHECK(AmpleGrowth(policy, pool, shortage).bytes == 8 * MiB);
-  CHECK(AmpleGrowth(policy, pool, shortage).at == GiB);
+  CHECK(Step(policy, pool, shortage, true).bytes == 4 * MiB);
+  CHECK(Step(policy, pool, shortage, false).bytes == 8 * MiB);
+  CHECK(Step(policy, pool, shortage, false).at == GiB);
 }
 
 TEST_CASE("a view is made if it saves memory that the pool cannot spare") {
@@ -210,7 +230,7 @@ TEST_CASE("a view is made if it saves memory that the pool cannot spare") {
   }
 }
 
-TEST_CASE("a request takes the closest fit, but spares a whole segment") {
+TEST_CASE("a request takes the closest fit") {
   struct Row {                      // In MiB. The request is of 100.
     std::vector<std::size_t> used;  // Spans beside a live block.
     std::vector<std::size_t> whole;
@@ -220,14 +240,14 @@ TEST_CASE("a request takes the closest fit, but spares a whole segment") {
            {{90, 400, 200}, {}, 200},
            {{90}, {90}, 0},
            {{90}, {400, 200}, 200},
-           {{101}, {100}, 101},
-           {{200}, {190}, 200},
+           {{101}, {100}, 100},
+           {{190}, {200}, 190},
            {{200}, {100}, 100},
            {{4000}, {200}, 200},
        }) {
     CAPTURE(row.used, row.whole);
     detail::Arena arena;
-    detail::FreeSpans spans(1);
+    detail::FreeSpans spans;
     const auto region = [&](std::size_t size) {
       return arena.AddRegion((1 + arena.regions().size()) * 8 * GiB, size * MiB,
                              detail::kLargeZone);
@@ -237,45 +257,56 @@ TEST_CASE("a request takes the closest fit, but spares a whole segment") {
       spans.Add(arena.Split(region(size + 2), 2 * MiB));
     }
     const detail::Block* span = detail::ChooseSpan<detail::FreeSpans::kAll>(
-        spans, detail::kLargeZone, 100 * MiB, kMinAlignment);
+        spans, detail::kLargeZone, 100 * MiB, kMinAlignment, SIZE_MAX);
     CHECK((span != nullptr ? span->size : 0) == row.chosen * MiB);
   }
 }
 
-TEST_CASE("how far a request reaches decides which free segments suit it") {
-  using enum detail::Reach;
-  struct Row {  // The segment is of 1 GiB, and of the large zone.
+TEST_CASE("a crowded device keeps small blocks out of large segments") {
+  struct Row {  // The segment is of 1 GiB, wholly free, and of the large zone.
     Source source;
-    std::size_t size, limit;
-    detail::Reach reach;
+    std::size_t size, peak, limit;
     bool suits;
   };
   for (const Row& row : std::vector<Row>{
-           {Source::kSegments, 2 * GiB, 80 * GiB, kAny, false},
-           {Source::kSegments, 8 * MiB, 80 * GiB, kFitting, true},
-           {Source::kSegments, 8 * MiB, GiB, kFitting, false},
-           {Source::kSegments, 8 * MiB, GiB, kOwnZone, true},
-           {Source::kSegments, GiB - MiB, GiB, kFitting, true},
-           {Source::kSegments, KiB, 80 * GiB, kOwnZone, false},
-           {Source::kSegments, KiB, 80 * GiB, kAny, true},
-           {Source::kMapped, KiB, GiB, kFitting, true},
-           {Source::kDirect, GiB - MiB, 80 * GiB, kFitting, true},
-           {Source::kDirect, GiB / 2, 80 * GiB, kAny, false},
+           {Source::kSegments, 2 * GiB, GiB, 80 * GiB, false},
+           {Source::kSegments, 8 * MiB, GiB, 80 * GiB, true},
+           {Source::kSegments, 8 * MiB, 60 * GiB, 80 * GiB, false},
+           {Source::kSegments, 256 * MiB, 60 * GiB, 80 * GiB, true},
+           {Source::kSegments, 256 * MiB, GiB, GiB, false},
+           {Source::kSegments, GiB - MiB, GiB, GiB, true},
+           {Source::kMapped, 8 * MiB, GiB, GiB, true},
        }) {
-    CAPTURE(Name(row.source), row.size, row.limit, row.reach);
+    CAPTURE(Name(row.source), row.size, row.peak, row.limit);
     detail::Arena arena;
-    Accounts pool = PoolOf(0, GiB, GiB);
-    pool.limit = row.limit;
-    CHECK(Suits(PolicyOf(row.source), pool,
-                *arena.AddRegion(GiB, GiB, detail::kLargeZone), row.size,
-                kMinAlignment, row.reach) == row.suits);
+    const detail::Want want{
+        .size = row.size,
+        .crowding = CrowdingOf(PolicyOf(row.source),
+                               PoolOf(0, row.peak, row.peak, row.limit))};
+    CHECK(want.Suits(*arena.AddRegion(GiB, GiB, detail::kLargeZone)) ==
+          row.suits);
+  }
+}
+
+TEST_CASE("a zone, or a size for whole blocks, narrows what suits") {
+  detail::Arena arena;
+  const detail::Block& segment = *arena.AddRegion(GiB, GiB, detail::kLargeZone);
+  detail::Want small{.size = KiB, .zone = detail::kSmallZone};
+  CHECK_FALSE(small.Suits(segment));
+  small.any_zone = true;
+  CHECK(small.Suits(segment));
+  for (const std::size_t size : {GiB - MiB, GiB / 2}) {
+    const detail::Want whole{
+        .size = size, .whole_up_to = LargestWhole(PoolOf(0, 0, 0), size)};
+    CHECK(whole.Suits(segment) == (size > GiB / 2));
+    CHECK(whole.BytesOf(segment) == GiB);
   }
 }
 
 TEST_CASE("eviction brings a cache within its budget, the bulky blocks first") {
   const Policy policy = PolicyOf(EachSplittingSource());
-  const std::size_t peak = 64 * MiB * policy.cache_share;
-  REQUIRE(CacheBudget(policy, peak) == 64 * MiB);
+  const std::size_t peak = 4 * GiB;
+  CHECK(CacheBudget(policy, PoolOf(0, peak, peak)) <= 64 * MiB);
   std::deque<detail::Block> blocks;
   detail::MruCache cache;
   const auto put = [&](std::size_t size) {
@@ -295,7 +326,7 @@ TEST_CASE("eviction brings a cache within its budget, the bulky blocks first") {
   evicted.clear();
   for (int i = 0; i < 10; ++i) put(MiB);
   CHECK_FALSE(EvictBulky(cache, 64 * MiB, evict));
-  EvictRound(policy, peak, cache, blocks.size(), 1e12, evict);
+  EvictRound(policy, peak, 64 * MiB, cache, blocks.size(), 1e12, evict);
   CHECK(cache.bytes() < 64 * MiB);
   CHECK(cache.bytes() > 0);
   CHECK(evicted.at(0) == &blocks.front());
@@ -352,12 +383,10 @@ TEST_CASE("streams share one arena if turns are long, or the pool unsettled") {
   }
 }
 
-TEST_CASE("deferred frees are worth a wait before they pass the factor") {
-  const Accounts pool = PoolOf(GiB, 4 * GiB, 4 * GiB);
-  CHECK_FALSE(WorthAWait(PolicyOf(Source::kSegments), pool, MiB));
-  CHECK(WorthAWait(PolicyOf(Source::kSegments), pool, GiB));
-  CHECK_FALSE(
-      WorthAWait(PolicyOf(Source::kSegments, Prefer::kOverlap), pool, GiB));
+TEST_CASE("deferred frees hold back less than the factor's room, or a page") {
+  const std::size_t budget = HeldBackBudget(PoolOf(GiB, 4 * GiB, 4 * GiB));
+  CHECK((64 * MiB < budget && budget < GiB));
+  CHECK(HeldBackBudget(PoolOf(0, KiB, 2 * MiB)) == 2 * MiB);
 }
 
 }  // namespace

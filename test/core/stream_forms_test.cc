@@ -132,7 +132,7 @@ TEST_CASE("a deferred block is reused only after a wait that covers it") {
   }
   CHECK_FALSE(reused(block));
   CHECK(rig->ObserveDeviceWait(wait));
-  CHECK(reused(block));
+  CHECK(rig->Malloc(4 * MiB, StreamRef::Deferred()) == block);
   CHECK(rig.stats().waits == 0);
 }
 

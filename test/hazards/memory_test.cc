@@ -37,7 +37,7 @@ TEST_CASE("A segment is exchanged only for a smaller one", "[memory]") {
     rig->Free(rig->Malloc(4 * kGiB - 64 * kMiB));
     rig->Trim();
     rig->Malloc(2 * kGiB);
-    rig->Free(rig->Malloc(70 * kMiB));
+    rig->Free(rig->Malloc(72 * kMiB));
     rig.sim.ResetCounts();
     for (int i = 0; i < 10; ++i) {
       rig->Free(rig->Malloc((i % 2 == 0 ? 72 : 70) * kMiB));

@@ -39,7 +39,8 @@
   X(double, driver_seconds)     /* The time spent in the driver calls. */      \
   X(double, memory_factor)      /* In effect; exhaustion lowers it. */         \
   X(size_t, streams)            /* Threads and streams that are on record. */  \
-  X(size_t, bookkeeping_bytes)  /* Host memory for blocks and records. */
+  X(size_t, bookkeeping_bytes)  /* Host memory for blocks and records. */ \
+  X(uint64_t, retries)          /* Requests that needed the cache emptied. */
 /* clang-format on */
 
 #define CUCACHE_FIGURES(X) CUCACHE_BASIC_FIGURES(X) CUCACHE_MORE_FIGURES(X)

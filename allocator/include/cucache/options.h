@@ -74,6 +74,9 @@ struct CUCACHE_API CuAllocatorOptions {
   bool stitch = true;
   // How many frames of each allocation's call stack go into the trace.
   int stacks = 0;
+  // PyTorch's rule: a freed block serves only the stream that allocated it,
+  // until a wait for the whole device has covered it.
+  bool keep_to_stream = false;
 
   // The defaults, changed by whichever variables are set. Throws
   // InvalidArgument, naming the variable.

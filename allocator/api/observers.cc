@@ -130,7 +130,7 @@ void Observers::NoteReset(Pool& pool) {
   if (!has_recorder_) return;
   const Recorder::Origin origin(pool.device(), pool.kind(), {},
                                 StreamRef::Synchronous());
-  for (const Block& block : pool.heap().Blocks(/*live_only=*/true)) {
+  for (const Block& block : pool.heap().With(ListBlocks, /*live_only=*/true)) {
     Recorder::Entry(*recorder_, "free", origin).Saw(block.address);
   }
   Note({"trim", 0, 0});

@@ -1,6 +1,5 @@
 report_sources = files(
   'call_stacks.cc',
-  'quiet_file.cc',
   'recorder.cc',
   'symbols.cc',
   'trace_file.cc',

@@ -123,7 +123,10 @@ void cucacheGraphScopeClose(cucacheGraphScope_t scope) {
   if (scope != nullptr) scope->scope.Close();
 }
 
-void cucacheGraphScopeRelease(cucacheGraphScope_t scope) { delete scope; }
+void cucacheGraphScopeRelease(cucacheGraphScope_t scope) {
+  if (scope != nullptr) scope->scope.Release();
+  delete scope;
+}
 
 cucacheError_t cucacheMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   return Guarded([&] {

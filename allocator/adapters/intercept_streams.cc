@@ -6,9 +6,9 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <list>
 #include <mutex>
 #include <thread>
-#include <vector>
 
 #include "adapters/error_codes.h"
 #include "adapters/intercepted.h"
@@ -24,26 +24,23 @@ namespace {
 class WatchedCaptures {
  public:
   void Add(cudaStream_t stream, int device) {
-    {
-      const std::lock_guard lock(mutex_);
-      origins_.push_back(OriginOf(stream));
-    }
-    CaptureGate::Shut(device);
+    std::list<Capture> added;  // The gate shuts and reopens without the lock.
+    added.emplace_back(OriginOf(stream), device);
+    const std::lock_guard lock(mutex_);
+    captures_.splice(captures_.end(), added);
   }
 
   bool Contains(cudaStream_t stream) {
     const std::lock_guard lock(mutex_);
-    return std::ranges::count(origins_, OriginOf(stream)) > 0;
+    return Find(stream) != captures_.end();
   }
 
   void Remove(cudaStream_t stream) {
-    {
-      const std::lock_guard lock(mutex_);
-      const auto found = std::ranges::find(origins_, OriginOf(stream));
-      if (found == origins_.end()) return;
-      origins_.erase(found);
+    std::list<Capture> removed;
+    const std::lock_guard lock(mutex_);
+    if (const auto found = Find(stream); found != captures_.end()) {
+      removed.splice(removed.end(), captures_, found);
     }
-    CaptureGate::Reopen();
   }
 
  private:
@@ -54,8 +51,13 @@ class WatchedCaptures {
                                                   : std::thread::id()};
   }
 
+  using Capture = std::pair<Origin, CaptureGate::Closure>;
+  std::list<Capture>::iterator Find(cudaStream_t stream) {
+    return std::ranges::find(captures_, OriginOf(stream), &Capture::first);
+  }
+
   std::mutex mutex_;
-  std::vector<Origin> origins_;
+  std::list<Capture> captures_;
 };
 
 WatchedCaptures& Watched() { return OfThisProcess<WatchedCaptures>(); }

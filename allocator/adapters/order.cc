@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "api/state.h"
 #include "order/peers.h"
 
 namespace cucache {
@@ -28,8 +29,22 @@ StreamRef KaldiOrder() {
 
 void* DropInMalloc(std::size_t bytes) { return MallocLikeCuda(bytes); }
 
+void FreeLikeCuda(void* pointer) {
+  if (pointer == nullptr) return;
+  CuMemoryAllocator& allocator = DefaultAllocator();
+  const StreamRef order = OrderLikeCuda();
+  if (order.any_stream()) {
+    AllocatorState::Of(allocator).ThrowIfCaptureRefuses("free");
+  }
+  allocator.Free(pointer, order);
+}
+
 void DropInFree(void* pointer) noexcept {
-  FreeNoThrow(pointer, OrderOf(KnownFreeMode(), StreamRef::Synchronous()));
+  const FreeMode mode = KnownFreeMode();
+  if (pointer != nullptr && mode != kUnreadMode && mode != FreeMode::kAsync) {
+    AllocatorState::Of(DefaultAllocator()).WarnIfCaptureRefuses("free");
+  }
+  FreeNoThrow(pointer, OrderOf(mode, StreamRef::Synchronous()));
 }
 
 void* DropInKaldiMalloc(std::size_t bytes) {

@@ -21,6 +21,7 @@ inline void* MallocLikeCuda(std::size_t bytes) {
   return Malloc(bytes, OrderLikeCuda());
 }
 
-inline void FreeLikeCuda(void* pointer) { Free(pointer, OrderLikeCuda()); }
+// If a capture refuses it, the block stays live.
+void FreeLikeCuda(void* pointer);
 
 }  // namespace cucache::detail

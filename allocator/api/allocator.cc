@@ -31,14 +31,15 @@ CuMemoryAllocator::~CuMemoryAllocator() {
 
 void CuMemoryAllocator::SetOptions(const CuAllocatorOptions& options) {
   state_->CheckNotForked();
+  state_->CatchUp();
   bool used = state_->scopes.any();
   for (const CuAllocatorStats& pool : GetAllStats()) {
     used |= pool.live_blocks > 0 || pool.graph_bytes > 0;
   }
   if (used) {
     throw InvalidArgument(
-        "cannot change the allocator's options while it has live blocks or a "
-        "GraphScope; set them before the first allocation");
+        "cannot change the allocator's options while it has live blocks, a "
+        "graph's memory or a GraphScope; set them before the first allocation");
   }
   auto next = detail::MakeState(detail::OptionsFor(*this, options));
   next->pressure.swap(state_->pressure);
@@ -51,12 +52,17 @@ std::size_t CuMemoryAllocator::Trim(std::size_t floor) {
   std::size_t bytes = 0;
   if (state_->forked) return bytes;
   state_->observers.Note({"trim", 0, floor});
-  state_->pools.ForEach([&](Pool& pool) { bytes += pool.Trim(floor); });
+  state_->CatchUp();
+  state_->pools.ForEach([&](Pool& pool) {
+    state_->AwaitGraphs(pool);
+    bytes += pool.Trim(floor);
+  });
   return bytes;
 }
 
 void CuMemoryAllocator::SetLimit(std::size_t bytes, int device) {
   state_->CheckNotForked();
+  state_->CatchUp();
   device = state_->devices.Choose(device);
   state_->pools.Of(device, MemoryKind::kDevice).SetLimit(bytes);
   state_->observers.Note({"limit", 0, bytes}, device);

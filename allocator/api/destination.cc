@@ -1,7 +1,8 @@
 #include "api/destination.h"
 
+#include "base/messages.h"
+#include "base/retry.h"
 #include "order/capture_gate.h"
-#include "order/peers.h"
 
 namespace cucache::detail {
 namespace {
@@ -28,18 +29,32 @@ void DependOnTaker(AllocatorState& state, const Pool& pool, StreamKey taker,
   }
 }
 
+// Adds the graphs that keep a block which the caller frees or records.
+void KeepFor(AllocatorState& state, const Caller& caller, const Pool& pool,
+             Graphs* graphs) {
+  if (state.captures.Keep(caller, pool.device(), graphs)) return;
+  Warn(
+      "CUDA refused to tell when a graph is destroyed, so a block that was "
+      "used "
+      "in its capture will not be reused");
+}
+
 // A stream from RecordStream. Returns whether it is capturing.
-bool DependOnReader(AllocatorState& state, const BlockUsers::Reader& reader,
-                    Dependencies* work) {
+bool DependOnReader(AllocatorState& state, const Pool& pool,
+                    const BlockUsers::Reader& reader,
+                    Destination* destination) {
+  Dependencies* work = &destination->after;
   Timeline& timeline = *reader.timeline;
   if (reader.raw != nullptr) {
     // Another thread may be about to capture this stream.
-    const CaptureGate::Pass pass;
-    const Status status =
-        CheckNotCapturing(*timeline.driver(), timeline.device(), reader.raw);
-    if (!pass || status != Status::kSuccess) {
-      Depend(work, *state.devices.Timelines(timeline.device()).whole);
-      return status == Status::kCaptureUnsupported;
+    const CaptureGate::Pass pass(timeline.device());
+    Caller user{.handle = reader.raw, .device = timeline.device()};
+    const Status status = timeline.driver()->QueryCapture(
+        user.device, user.handle, &user.capture);
+    if (!pass || status != Status::kSuccess || user.capture.capturing) {
+      Depend(work, *state.devices.Timelines(user.device).whole);
+      KeepFor(state, user, pool, &destination->graphs);
+      return user.capture.capturing;
     }
     timeline.MarkRaw(reader.raw);
   }
@@ -51,13 +66,7 @@ bool DependOnReader(AllocatorState& state, const BlockUsers::Reader& reader,
 std::vector<std::shared_ptr<Timeline>> DevicesOf(AllocatorState& state,
                                                  const Pool& pool) {
   if (pool.kind() != MemoryKind::kDevice) return state.devices.InUse();
-  const int owner = pool.device();
-  if (!Peers::Any(owner)) return {state.devices.Timelines(owner).whole};
-  auto devices = state.devices.InUse();
-  std::erase_if(devices, [&](const auto& each) {
-    return each->device() != owner && !Peers::Uses(each->device(), owner);
-  });
-  return devices;
+  return {state.devices.Timelines(pool.device()).whole};
 }
 
 // Work on `device` needs no entry of its own once the whole device has one.
@@ -76,8 +85,8 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
   Caller& caller = destination.caller;
   Dependencies& others = destination.after;
   try {
-    caller =
-        state.streams.Resolve(stream, pool.device(), state.scopes.any(), name);
+    caller = state.streams.Resolve(stream, pool.device(),
+                                   state.captures.expected(), name);
     // The thread's default stream may be another device's than the block's.
     if (IsDefault(caller.key) &&
         (IsDefaultHandle(stream) || pool.kind() != MemoryKind::kDevice)) {
@@ -93,13 +102,12 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
   if (block.taker != caller.key) {
     DependOnTaker(state, pool, block.taker, stream, &others);
   }
+  KeepFor(state, caller, pool, &destination.graphs);
   for (const BlockUsers::Reader& reader : block.users.readers) {
     if (reader.timeline->key() != caller.key) {
-      caller.capture.capturing |= DependOnReader(state, reader, &others);
+      caller.capture.capturing |=
+          DependOnReader(state, pool, reader, &destination);
     }
-  }
-  if (state.scopes.any() || caller.capture.capturing) {
-    state.scopes.Keep(caller.capture.capturing, &destination.graphs);
   }
 
   if (block.users.capture != 0) {
@@ -127,7 +135,8 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
   }
   // Stream order is of no use to host memory. In a cache it would be stamped
   // late, and so would always look busy.
-  const bool unaskable = IsDefault(caller.key) && CaptureGate::IsShut();
+  const bool unaskable =
+      IsDefault(caller.key) && CaptureGate::IsShut(pool.device());
   if ((!own || (host && !unaskable)) && caller.timeline != nullptr) {
     Depend(&others, *caller.timeline);
   }
@@ -141,39 +150,48 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
   return destination;
 }
 
-bool WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
-                  bool everything) {
+Status WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
+                    bool everything) {
   Dependencies& after = destination->after;
   if (Timeline* timeline = destination->caller.timeline) {
     Depend(&after, *timeline);
   }
   const auto wait = [&](Timeline& timeline, std::uint64_t stamp) {
     pool.CountWait();
-    return timeline.Wait(stamp) == Status::kSuccess;
+    return TryTwice([&] { return timeline.Wait(stamp); });
   };
-  bool waited = true;
+  Status first = Status::kSuccess;
   for (const auto& device : DevicesOf(state, pool)) {
-    if (wait(*device, device->now())) {
+    const Status status = wait(*device, device->now());
+    if (status == Status::kSuccess) {
       DropWorkOn(device->device(), &after);
-    } else {
-      Depend(&after, *device);
-      waited = false;
+      continue;
+    }
+    Depend(&after, *device);
+    if (first == Status::kSuccess || first == Status::kCaptureUnsupported) {
+      first = status;
     }
   }
-  if (waited && everything) {
+  if (first == Status::kSuccess && everything) {
     std::erase_if(after, [&](const Dependency& work) {
-      return wait(*work.timeline, work.stamp);
+      return wait(*work.timeline, work.stamp) == Status::kSuccess;
     });
   }
+  // Beside another thread's capture, this is as much as can be waited for.
+  if (first == Status::kCaptureUnsupported && destination->graphs.empty()) {
+    if (const auto own = state.streams.MarkThisThread(pool.device())) {
+      if (own->Marked(own->now())) wait(*own, own->now());
+    }
+  }
   destination->caller = {.device = -1};
-  return after.empty() && destination->graphs.empty();
+  return first;
 }
 
 BlockUsers UsersOn(AllocatorState& state, const Pool& pool, StreamRef stream,
                    Caller* caller) {
   BlockUsers users;
   try {
-    *caller = state.streams.Resolve(stream, pool.device(), state.scopes.any());
+    *caller = state.streams.Resolve(stream, pool.device(), true);
     if (IsDefault(caller->key)) {
       if (Timeline* other = state.devices.OtherDefaults(pool.device())) {
         users.readers.push_back({other->shared_from_this(), nullptr});
@@ -191,7 +209,7 @@ BlockUsers UsersOn(AllocatorState& state, const Pool& pool, StreamRef stream,
       users.readers.push_back({device, nullptr});
     }
   }
-  state.scopes.Keep(caller->capture.capturing, &users.graphs);
+  KeepFor(state, *caller, pool, &users.graphs);
   return users;
 }
 

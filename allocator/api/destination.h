@@ -15,9 +15,9 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
 
 // Waits for the block's device, or with host memory for all of them; and with
 // `everything`, for its other users too. What could not be waited for is left
-// in the destination. Returns whether the block is now idle.
-bool WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
-                  bool everything);
+// in the destination. Returns why a device could not be, if one could not.
+Status WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
+                    bool everything);
 
 // The users that RecordStream adds.
 BlockUsers UsersOn(AllocatorState& state, const Pool& pool, StreamRef stream,

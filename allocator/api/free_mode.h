@@ -26,4 +26,10 @@ constexpr StreamRef OrderOf(FreeMode mode, StreamRef by_default) {
                                        : by_default;
 }
 
+// For the hit, which serves a call with no stream in that one mode.
+inline StreamRef InOrderIfAsync() {
+  return KnownFreeMode() == FreeMode::kAsync ? StreamRef::ThreadDefault()
+                                             : StreamRef();
+}
+
 }  // namespace cucache::detail

@@ -5,22 +5,26 @@
 namespace cucache {
 namespace detail {
 
-// The right to a graph's memory, which is released when the last holder has
-// gone.
+// A GraphPool's or a GraphScope's right to a graph's memory.
 class GraphLease {
  public:
-  explicit GraphLease(CuMemoryAllocator& allocator) : allocator_(allocator) {}
+  explicit GraphLease(CuMemoryAllocator& allocator) : allocator_(allocator) {
+    ++memory->owners;
+    memory->leased = true;
+  }
   GraphLease(const GraphLease&) = delete;
   GraphLease& operator=(const GraphLease&) = delete;
   ~GraphLease() {
     if (state().forked) return;
     state().observers.NoteRelease(*memory);
-    memory->devices = state().devices.InUse();
-    memory->released = true;
-    state().pools.ForEach([](Pool& pool) {
-      pool.heap().With(
-          [](Holdings& held) { held.graphs.Unpark(&held.pending); });
-    });
+    try {
+      memory->devices = state().devices.InUse();
+    } catch (const std::bad_alloc&) {
+      return;  // Its launches could not be followed, so it stays.
+    }
+    memory->leased = false;
+    state().captures.Disown(*memory);
+    state().captures.Collect();
   }
 
   AllocatorState& state() const { return AllocatorState::Of(allocator_); }
@@ -34,10 +38,17 @@ class GraphLease {
 class OpenScope {
  public:
   explicit OpenScope(std::shared_ptr<GraphLease> lease)
-      : lease_(std::move(lease)), scope_{ThisThreadKey(), lease_->memory} {
-    lease_->state().CheckNotForked();
-    lease_->state().observers.NoteOpen(*scope_.memory);
-    lease_->state().scopes.Open(scope_);
+      : lease_(std::move(lease)), scope_{NewKey(Role::kGraph), lease_->memory} {
+    AllocatorState& state = lease_->state();
+    state.CheckNotForked();
+    const int current = state.devices.Current();
+    state.CatchUp();
+    // PyTorch's own pool does not wait here.
+    if (!state.options.keep_to_stream) {
+      state.pools.ForEach([&](Pool& pool) { state.AwaitGraphs(pool); });
+    }
+    state.observers.NoteOpen(*scope_.memory);
+    state.scopes.Open(scope_, current);
   }
   OpenScope(const OpenScope&) = delete;
   OpenScope& operator=(const OpenScope&) = delete;
@@ -49,10 +60,14 @@ class OpenScope {
     state.observers.NoteClose(*scope_.memory);
     state.scopes.Close(scope_);
   }
+  void Renounce() {
+    Close();
+    if (!lease_->state().forked) lease_->state().captures.Renounce(scope_);
+  }
 
  private:
   const std::shared_ptr<GraphLease> lease_;
-  const Scopes::Scope scope_;
+  const Scope scope_;
   bool closed_ = false;
 };
 
@@ -88,6 +103,9 @@ void GraphScope::Close() noexcept {
   if (scope_ != nullptr) scope_->Close();
 }
 
-void GraphScope::Release() noexcept { scope_.reset(); }
+void GraphScope::Release() noexcept {
+  if (scope_ != nullptr) scope_->Renounce();
+  scope_.reset();
+}
 
 }  // namespace cucache

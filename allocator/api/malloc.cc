@@ -1,6 +1,7 @@
 // Malloc, MallocPitch and Allocate: the hit, and the one slow function that
 // serves whatever the hit does not.
 #include <algorithm>
+#include <optional>
 
 #include "api/state.h"
 #include "order/capture_gate.h"
@@ -16,7 +17,12 @@ bool IsAlignment(std::size_t value) {
   return (value & (value - 1)) == 0 && value <= kMaxAlignment;
 }
 
-[[noreturn]] void ThrowOverflow(const Request& request) {
+[[noreturn, gnu::noinline]] void ThrowMisaligned(const Request& request) {
+  throw InvalidArgument("the alignment " + std::to_string(request.alignment) +
+                        " is not a power of two up to 1 GiB");
+}
+
+[[noreturn, gnu::noinline]] void ThrowOverflow(const Request& request) {
   throw SizeOverflow(
       "cannot allocate " +
       (request.rows == 1 ? "" : std::to_string(request.rows) + " rows of ") +
@@ -25,25 +31,15 @@ bool IsAlignment(std::size_t value) {
       FormatBytes(kMaxRequest) + " (was it a negative number?)");
 }
 
-[[noreturn]] void ThrowCapturing() {
-  throw DriverError(
-      Status::kCaptureUnsupported,
-      "cannot allocate on a stream that is capturing a graph, which would keep "
-      "the address after Free; open a cucache::GraphScope before the capture");
-}
-
 // Everything that can be refused without asking the device.
-void Check(const Request& request) {
+[[gnu::always_inline]] inline void Check(const Request& request) {
   std::size_t total = 0;
   if (__builtin_mul_overflow(request.bytes, request.rows, &total) ||
       total >= kMaxRequest) {
     ThrowOverflow(request);
   }
-  if (!IsAlignment(request.alignment)) {
-    throw InvalidArgument("the alignment " + std::to_string(request.alignment) +
-                          " is not a power of two up to 1 GiB");
-  }
-  CheckKind(request.kind);
+  if (!IsAlignment(request.alignment)) ThrowMisaligned(request);
+  if (request.kind != MemoryKind::kDevice) CheckKind(request.kind);
 }
 
 // A request's rows, padded to a multiple of `unit`.
@@ -89,7 +85,7 @@ bool AskRivals(AllocatorState& state, Pool& pool, std::size_t size) {
 std::size_t RoomFor(AllocatorState& state, const CuAllocatorStats& pool) {
   std::size_t available = 0;
   std::size_t total = 0;
-  if (pool.kind != MemoryKind::kDevice || CaptureGate::IsShut() ||
+  if (pool.kind != MemoryKind::kDevice || CaptureGate::IsShut(pool.device) ||
       state.devices.driver()->MemoryInfo(pool.device, &available, &total) !=
           Status::kSuccess) {
     return 0;
@@ -99,20 +95,15 @@ std::size_t RoomFor(AllocatorState& state, const CuAllocatorStats& pool) {
 
 // From the pool, and failing that from whoever can free memory.
 void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
-             bool scoped, std::optional<Recorder::Entry>& entry) {
+             std::optional<Recorder::Entry>& entry) {
   if (void* pointer = pool.Take(request)) return pointer;
-
-  // Now that CUDA calls are coming anyway, a capture can be noticed.
-  const Caller& caller = request.caller;
-  if (!scoped &&
-      (caller.role() == Role::kThread || caller.role() == Role::kStream) &&
-      state.streams.CaptureOf(caller.device, caller.handle).capturing) {
-    ThrowCapturing();
-  }
   const auto supply = [&] { return pool.Supply(request); };
   void* pointer = supply();
   const bool hopeless =
       pointer == nullptr && !pool.CouldEverSupply(request.size);
+  if (pointer == nullptr && !hopeless && state.AwaitGraphs(pool)) {
+    pointer = supply();
+  }
   if (pointer == nullptr && !hopeless && AskRivals(state, pool, request.size)) {
     pointer = supply();
   }
@@ -126,7 +117,7 @@ void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
   if (entry)
     entry->Failed(stats.held_bytes, RoomFor(state, stats), stats.limit);
   throw OutOfMemory(DescribeExhaustion(request.used, stats, state.Blocks(true),
-                                       CaptureGate::IsShut()));
+                                       CaptureGate::IsShut(pool.held_up())));
 }
 
 // A default handle means the current device's stream, even where the block is
@@ -147,8 +138,7 @@ void AddOtherDevice(AllocatorState& state, const Request& request,
          IsAlignment(request.alignment);
 }
 
-// Most calls that are no hit only found the lock taken, or had to ask CUDA
-// which stream they mean.
+// Most calls that are no hit only found the lock taken.
 void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
   if (!Serves(shortcut, request)) return nullptr;
   const Layout layout = LayOut(request, shortcut.pool->known_pitch_alignment());
@@ -159,34 +149,44 @@ void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
   return pointer;
 }
 
+// The stream behind a request, and the device that is to serve it.
+std::pair<Caller, int> ResolveRequest(AllocatorState& state,
+                                      const Request& request, StreamKey name) {
+  const StreamRef stream = state.Effective(request.stream);
+  const bool ask = !stream.any_stream() || state.scopes.any();
+  for (;;) {
+    Caller caller = state.streams.Resolve(stream, request.device, ask, name);
+    const int device = request.device == -1
+                           ? caller.device
+                           : state.devices.Choose(request.device);
+    if (!state.NoticeReset(device)) return {std::move(caller), device};
+  }
+}
+
 // Resolves the stream, sizes the request, takes a block and tells the
 // observers.
 [[gnu::noinline]] void* AllocateSlowly(CuMemoryAllocator& allocator,
                                        const Request& request,
-                                       std::size_t* pitch) {
+                                       std::size_t* pitch, Shortcut shortcut) {
   AllocatorState& state = AllocatorState::Of(allocator);
-  Check(request);
-  if (request.bytes == 0 || request.rows == 0) {
-    if (pitch != nullptr) *pitch = 0;
-    return nullptr;
-  }
-  state.CheckNotForked();
-  const StreamRef stream = state.Effective(request.stream);
-  const Shortcut shortcut =
-      state.shortcuts.Ask<Shortcuts::Call::kMalloc>(stream, state.devices);
   if (void* pointer = TryAgain(shortcut, request, pitch)) return pointer;
 
-  const Caller caller = state.streams.Resolve(
-      stream, request.device, state.scopes.any(), shortcut.name);
-  BlockUsers users{.graphs = state.scopes.Keeping(caller.capture.capturing)};
-  const bool scoped = !users.graphs.empty();
-  if (caller.capture.capturing && !scoped) ThrowCapturing();
-  const int device = request.device == -1
-                         ? caller.device
-                         : state.devices.Choose(request.device);
+  const std::pair resolved = ResolveRequest(state, request, shortcut.name);
+  const Caller& caller = resolved.first;
+  const int device = resolved.second;
+  state.captures.Collect();
+  // Nothing else may know of this capture.
+  std::optional<CaptureGate::Closure> guard;
+  if (caller.capture.capturing) guard.emplace(caller.device);
+  BlockUsers users;
+  if (!state.captures.Keep(caller, device, &users.graphs)) {
+    throw DriverError(Status::kCaptureUnsupported,
+                      "cannot allocate in a capture: CUDA refused to tell when "
+                      "the graph is destroyed");
+  }
   Pool& pool = state.pools.Of(device, request.kind);
   AddOtherDevice(state, request, &users);
-  const bool shared = scoped || !users.readers.empty();
+  const bool shared = !users.graphs.empty() || !users.readers.empty();
 
   const Layout layout = LayOut(
       request,
@@ -212,7 +212,8 @@ void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
   if (wanted.idle == (caller.role() == Role::kIdle)) {
     wanted.hit_name = state.OpenShortcut(pool, caller);
   }
-  if (caller.branch() != 0 && request.kind == MemoryKind::kDevice) {
+  if (caller.branch() != 0 && !users.graphs.empty() &&
+      request.kind == MemoryKind::kDevice) {
     users.capture = caller.capture.id;
     wanted.graphs = &users.graphs;
   }
@@ -220,11 +221,15 @@ void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
   std::optional<Recorder::Entry> entry;
   if (Recorder* recorder = state.observers.RecorderFor(pool)) {
     wanted.observer = &entry.emplace(
-        *recorder, Recorder::Origin(device, request.kind, caller, stream),
+        *recorder,
+        Recorder::Origin(device, request.kind, caller,
+                         state.Effective(request.stream)),
         Shape{request.bytes, request.rows}, request.alignment, wanted.tag);
   }
-  void* pointer = Obtain(state, pool, wanted, scoped, entry);
+  void* pointer = Obtain(state, pool, wanted, entry);
   try {
+    // The first growth may have made the device's context.
+    if (state.devices.ContextOf(device) == 0) state.NoticeReset(device);
     if (state.observers.any() &&
         state.observers.Allocated(pool, pointer, layout.bytes)) {
       users.checked_bytes = layout.bytes;
@@ -233,20 +238,11 @@ void* TryAgain(Shortcut shortcut, const Request& request, std::size_t* pitch) {
       pool.heap().AddUsers(pointer, users);
     }
   } catch (...) {
-    allocator.Free(pointer, StreamRef::Synchronous());
+    allocator.FreeNoThrow(pointer, StreamRef::Synchronous());
     throw;
   }
   if (pitch != nullptr) *pitch = layout.pitch;
   return pointer;
-}
-
-// The slow function with its arguments in registers, so that the hit can jump
-// to it.
-[[gnu::noinline]] void* MallocSlowly(CuMemoryAllocator& allocator,
-                                     std::size_t bytes, std::size_t rows,
-                                     std::size_t* pitch, StreamRef stream) {
-  return AllocateSlowly(
-      allocator, {bytes, rows, 0, MemoryKind::kDevice, -1, stream}, pitch);
 }
 
 [[gnu::always_inline]] inline Shortcut ShortcutOf(CuMemoryAllocator& allocator,
@@ -297,6 +293,42 @@ template <typename Slowly>
   return pointer;
 }
 
+// The hit of a call that must first ask CUDA about its stream.
+//
+// A pair of calls that name no stream asks about captures once, and in Free,
+// where the harm would be done. But Synchronous() and Deferred() are asked
+// here, since their Free serves garbage collectors, and must never ruin a
+// capture.
+[[gnu::noinline, gnu::flatten]] void* AllocateAsking(
+    CuMemoryAllocator& allocator, const Request& request, std::size_t* pitch) {
+  AllocatorState& state = AllocatorState::Of(allocator);
+  Check(request);
+  if (request.bytes == 0 || request.rows == 0) {
+    if (pitch != nullptr) *pitch = 0;
+    return nullptr;
+  }
+  state.CheckNotForked();
+  if (request.stream.any_stream()) {
+    state.devices.count();
+    state.ThrowIfCaptureRefuses("allocate");
+  }
+  const Shortcut shortcut = state.shortcuts.Ask<Shortcuts::Call::kMalloc>(
+      state.Effective(request.stream), state.devices);
+  const auto slowly = [&] {
+    return AllocateSlowly(allocator, request, pitch, shortcut);
+  };
+  return Serves(shortcut, request) ? HitRows(shortcut, request, pitch, slowly)
+                                   : slowly();
+}
+
+// The same with its arguments in registers, so that the hit can jump to it.
+[[gnu::noinline]] void* MallocAsking(CuMemoryAllocator& allocator,
+                                     std::size_t bytes, std::size_t rows,
+                                     std::size_t* pitch, StreamRef stream) {
+  return AllocateAsking(
+      allocator, {bytes, rows, 0, MemoryKind::kDevice, -1, stream}, pitch);
+}
+
 [[noreturn, gnu::noinline]] void ThrowNoPitch() {
   throw InvalidArgument("MallocPitch's `pitch` is null");
 }
@@ -312,19 +344,19 @@ std::size_t* Given(std::size_t* pitch) {
 using detail::Given;
 using detail::HitBytes;
 using detail::HitRows;
-using detail::MallocSlowly;
+using detail::MallocAsking;
 using detail::Serves;
 using detail::ShortcutOf;
 
 void* CuMemoryAllocator::Malloc(std::size_t bytes) {
-  return HitBytes(ShortcutOf(*this, state_->Effective({})), bytes, [=, this] {
-    return MallocSlowly(*this, bytes, 1, nullptr, {});
-  });
+  return HitBytes(
+      ShortcutOf(*this, detail::InOrderIfAsync()), bytes,
+      [=, this] { return MallocAsking(*this, bytes, 1, nullptr, {}); });
 }
 
 void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
   return HitBytes(ShortcutOf(*this, stream), bytes, [=, this] {
-    return MallocSlowly(*this, bytes, 1, nullptr, stream);
+    return MallocAsking(*this, bytes, 1, nullptr, stream);
   });
 }
 
@@ -332,9 +364,9 @@ void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
                                                       std::size_t rows,
                                                       std::size_t* pitch) {
   return HitRows(
-      ShortcutOf(*this, state_->Effective({})),
+      ShortcutOf(*this, detail::InOrderIfAsync()),
       {.bytes = row_bytes, .rows = rows, .stream = {}}, Given(pitch),
-      [=, this] { return MallocSlowly(*this, row_bytes, rows, pitch, {}); });
+      [=, this] { return MallocAsking(*this, row_bytes, rows, pitch, {}); });
 }
 
 [[gnu::flatten]] void* CuMemoryAllocator::MallocPitch(std::size_t row_bytes,
@@ -344,7 +376,7 @@ void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
   return HitRows(ShortcutOf(*this, stream),
                  {.bytes = row_bytes, .rows = rows, .stream = {}}, Given(pitch),
                  [=, this] {
-                   return MallocSlowly(*this, row_bytes, rows, pitch, stream);
+                   return MallocAsking(*this, row_bytes, rows, pitch, stream);
                  });
 }
 
@@ -352,7 +384,7 @@ void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
                                                    std::size_t* pitch) {
   const detail::Shortcut shortcut = ShortcutOf(*this, request.stream);
   const auto slowly = [&] {
-    return detail::AllocateSlowly(*this, request, pitch);
+    return detail::AllocateAsking(*this, request, pitch);
   };
   return Serves(shortcut, request) ? HitRows(shortcut, request, pitch, slowly)
                                    : slowly();

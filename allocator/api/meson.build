@@ -1,5 +1,6 @@
 api_sources = files(
   'allocator.cc',
+  'captures.cc',
   'default_allocator.cc',
   'destination.cc',
   'free.cc',
@@ -10,6 +11,7 @@ api_sources = files(
   'pools.cc',
   'pressure.cc',
   'queries.cc',
+  'resets.cc',
   'scopes.cc',
   'shortcuts.cc',
   'state.cc',

@@ -51,7 +51,7 @@ bool Observers::Allocated(Pool& pool, void* block, std::size_t bytes) {
                          bytes + options_.guard_bytes);
   }
   if (!touch_blocks_) return false;
-  const CaptureGate::Pass pass;
+  const CaptureGate::Pass pass(pool.device());
   if (!MayUseLegacyStream(pass, driver, pool)) return false;
   driver.Check(Fill(driver, pool, block, options_.fill_on_allocate, bytes),
                "fill a new block");
@@ -64,7 +64,7 @@ bool Observers::Allocated(Pool& pool, void* block, std::size_t bytes) {
 std::optional<std::size_t> Observers::Check(const Pool& pool, void* block,
                                             std::size_t bytes) {
   Driver& driver = *devices_.driver();
-  const CaptureGate::Pass pass;
+  const CaptureGate::Pass pass(pool.device());
   if (!MayUseLegacyStream(pass, driver, pool)) return std::nullopt;
   std::optional<std::size_t> damage;
   if (options_.guard_bytes != 0) {

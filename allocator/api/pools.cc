@@ -41,6 +41,18 @@ Pool& Pools::Of(int device, MemoryKind kind) {
   return *slots_[slot];
 }
 
+void Pools::CloseHits() const {
+  ForEach([](Pool& pool) { pool.heap().CloseHits(); });
+}
+
+void Pools::CloseGraph(const GraphMemory& graph) const noexcept try {
+  ForEach([&](Pool& pool) {
+    pool.heap().With([&](Holdings& held) { held.graphs.Close(graph); });
+  });
+} catch (const std::bad_alloc&) {
+  return;
+}
+
 Pool& Pools::Locate(const void* pointer, const char* action,
                     LiveBlock* found) const {
   Pool* pool =

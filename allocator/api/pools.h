@@ -36,6 +36,11 @@ class Pools {
     });
   }
 
+  // Each is that call on every pool. If the second runs out of host memory,
+  // the graph's lanes stay until it is released.
+  void CloseHits() const;
+  void CloseGraph(const GraphMemory& graph) const noexcept;
+
   // The pool that has this live block. Otherwise throws BadPointer, saying why
   // one cannot `action` it.
   Pool& Locate(const void* pointer, const char* action, LiveBlock* found) const;

@@ -22,13 +22,16 @@ BlockInfo::State StateOf(const Block& block) {
 
 std::vector<CuAllocatorStats> AllocatorState::AllStats() const {
   std::vector<CuAllocatorStats> all;
-  if (!forked) pools.ForEach([&](Pool& pool) { all.push_back(pool.Stats()); });
+  if (forked) return all;
+  captures.Collect();
+  pools.ForEach([&](Pool& pool) { all.push_back(pool.Stats()); });
   return all;
 }
 
 std::vector<BlockInfo> AllocatorState::Blocks(bool live_only) const {
   std::vector<BlockInfo> all;
   if (forked) return all;
+  captures.Collect();
   pools.ForEach([&](Pool& pool) {
     for (const Block& block : pool.heap().With(ListBlocks, live_only)) {
       all.push_back({PointerTo(block.address),
@@ -43,12 +46,13 @@ std::vector<BlockInfo> AllocatorState::Blocks(bool live_only) const {
 
 std::size_t AllocatorState::Available(int device, MemoryKind kind,
                                       std::size_t size) {
+  CatchUp();
   Pool& pool = pools.Of(device, kind);
   std::size_t others = 0;
   for (const auto& rival : RivalsOf(*this, pool)) {
-    if (!CaptureGate::IsShut()) others += rival->Releasable();
+    if (!CaptureGate::IsShut(rival->held_up())) others += rival->Releasable();
   }
-  return pool.Available(size, others, !scopes.Keeping(false).empty());
+  return pool.Available(size, others, !scopes.OfThisThread(device).empty());
 }
 
 Usage AllocatorState::GetUsage() {
@@ -71,6 +75,7 @@ CuAllocatorStats CuMemoryAllocator::GetStats(int device,
   const std::size_t limit = detail::BudgetFor(options(), kind, 0).limit();
   stats.limit = limit != detail::kUnlimited ? limit : 0;
   if (state_->forked) return stats;
+  state_->captures.Collect();
   // A limit that is a share has no size until the device is known.
   const bool share = options().limit_share != 0 && kind == MemoryKind::kDevice;
   if (!share && !state_->devices.started()) return stats;

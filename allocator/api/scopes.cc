@@ -1,60 +1,65 @@
 #include "api/scopes.h"
 
-#include "base/messages.h"
-#include "order/capture_gate.h"
 #include "order/this_thread.h"
 
 namespace cucache::detail {
 
-void Scopes::Open(const Scope& scope) {
+void Scopes::Open(const Scope& scope, int device) {
+  std::list<Entry> opened;
+  Entry& entry = opened.emplace_back(Entry{scope, ThisThreadKey()});
   ++scope.memory->open_scopes;
-  pools_.ForEach([&](Pool& pool) { pool.BeforeScopeOpens(scope.memory); });
+  try {
+    pools_.ForEach([&](Pool& pool) { pool.BeforeScopeOpens(scope.memory); });
+    entry.guards.emplace_back(device);
+  } catch (...) {
+    --scope.memory->open_scopes;
+    throw;
+  }
   {
     const std::lock_guard lock(mutex_);
-    open_.push_back(&scope);
+    open_.splice(open_.end(), opened);
     any_ = true;
+    ++in_process_;
   }
-  CaptureGate::Shut();
-  pools_.ForEach([](Pool& pool) { pool.heap().CloseHits(); });
+  pools_.CloseHits();
 }
 
-void Scopes::Close(const Scope& scope) {
+void Scopes::Close(const Scope& scope) noexcept {
+  std::list<Entry> closed;  // The gate reopens last.
   {
     const std::lock_guard lock(mutex_);
-    if (std::erase(open_, &scope) == 0) return;
+    const auto entry = std::ranges::find_if(open_, [&](const Entry& each) {
+      return each.scope.serial == scope.serial;
+    });
+    if (entry == open_.end()) return;
+    closed.splice(closed.end(), open_, entry);
     any_ = !open_.empty();
+    --in_process_;
   }
-  pools_.ForEach([&](Pool& pool) {
-    pool.heap().With([&](Holdings& held) { held.graphs.Close(*scope.memory); });
-  });
+  pools_.CloseGraph(*scope.memory);
   --scope.memory->open_scopes;
-  CaptureGate::Reopen();
 }
 
-Graphs Scopes::FindKeeping(bool capturing) {
-  const std::lock_guard lock(mutex_);
-  Graphs graphs;
-  for (const Scope* scope : open_) {
-    // Which scope a capture belongs to is not known, so it belongs to all.
-    if (capturing || scope->thread == ThisThreadKey()) {
-      Unite(&graphs, {scope->memory});
+std::vector<Scope> Scopes::FindOfThisThread(int device) {
+  std::list<CaptureGate::Closure> guard;  // Made and ended without the lock.
+  for (;;) {
+    std::unique_lock lock(mutex_);
+    std::vector<Scope> own;
+    bool guarded = true;
+    for (Entry& entry : open_) {
+      if (entry.thread != ThisThreadKey()) continue;
+      own.push_back(entry.scope);
+      if (std::ranges::count(entry.guards, device,
+                             &CaptureGate::Closure::device) != 0) {
+        continue;
+      }
+      guarded &= !guard.empty();
+      entry.guards.splice(entry.guards.end(), guard);
     }
+    if (guarded) return own;
+    lock.unlock();
+    guard.emplace_back(device);
   }
-  return graphs;
-}
-
-void Scopes::Keep(bool capturing, Graphs* graphs) {
-  const Graphs keeping = Keeping(capturing);
-  Unite(graphs, keeping);
-  if (!capturing || !keeping.empty()) return;
-  const std::lock_guard lock(mutex_);
-  if (unscoped_ == nullptr) {
-    unscoped_ = std::make_shared<GraphMemory>();
-    Warn(
-        "a block was used in a graph capture with no GraphScope open; such "
-        "blocks are never reused, as the graph may be launched at any time");
-  }
-  Unite(graphs, {unscoped_});
 }
 
 }  // namespace cucache::detail

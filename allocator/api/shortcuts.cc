@@ -7,29 +7,36 @@ Shortcuts::Shortcuts(const CuAllocatorOptions& options)
       waits_(options.wait_on_free),
       follows_device_(options.device == kCurrentDevice) {}
 
+Pool* Shortcuts::OfCurrentDevice(Devices& devices) const {
+  if (Load(by_device_[Slot(this_thread.device)]) == nullptr) return nullptr;
+  int device = 0;
+  if (devices.count() > 1 &&
+      devices.driver()->CurrentDevice(&device) != Status::kSuccess) {
+    return nullptr;
+  }
+  Pool* pool = Load(by_device_[Slot(device)]);
+  return pool != nullptr && pool->device() == device ? pool : nullptr;
+}
+
 Shortcut Shortcuts::AskCuda(Call call, StreamRef stream,
                             Devices& devices) const {
-  Pool* last = Load(by_device_[Slot(this_thread.device)]);
-  if (last == nullptr) return {};
-
-  Driver& driver = *devices.driver();
   const bool named = stream.form() == StreamRef::Form::kRaw;
-  if (named && !IsDefaultStream(stream.raw()))
-    return {last, NameOfRaw(driver, stream.raw())};
+  if (named && !IsDefaultStream(stream.raw())) {
+    Pool* last = Load(by_device_[Slot(this_thread.device)]);
+    return {last, last ? NameOfRaw(*devices.driver(), stream.raw()) : 0};
+  }
 
   // What is left means a stream of the current device, or has no shortcut.
-  if (!named && (call == Call::kFree || waits_ || !follows_device_)) return {};
-  int device = 0;
-  if (devices.count() > 1 && driver.CurrentDevice(&device) != Status::kSuccess)
-    return {};
-  Pool* pool = Load(by_device_[Slot(device)]);
-  if (pool == nullptr || pool->device() != device) return {};
-  if (stream.any_stream()) return {pool, kIdleKey};
+  if (!named && (call == Call::kFree || !follows_device_)) return {};
+  Pool* pool = OfCurrentDevice(devices);
+  if (pool == nullptr) return {};
   if (stream.raw() == LegacyStream()) return {pool, kDefaultsKey};
-  if (named && !long_lived_ &&
-      CheckNotCapturing(driver, device, PerThreadStream()) !=
-          Status::kSuccess) {
-    return {};
+  if (named && !long_lived_) {
+    if ((call == Call::kMalloc && !devices.InSameContext(pool->device())) ||
+        CheckNotCapturing(*devices.driver(), pool->device(),
+                          PerThreadStream()) != Status::kSuccess) {
+      return {};
+    }
   }
   return {pool, this_thread.key};
 }

@@ -1,6 +1,7 @@
 // How a hit gets from its stream argument to a heap and a lane's name, with no
-// CUDA call and no lock. A shortcut is only a guess: if it is wrong the heap
-// does not know the name, or the pointer, and the call takes the slow function.
+// lock, and with no CUDA call or the fewest. A shortcut is only a guess: if it
+// is wrong the heap does not know the name, or the pointer, and the call takes
+// the slow function.
 #pragma once
 
 #include <array>
@@ -34,28 +35,38 @@ class Shortcuts {
         // Free finds its device from the pointer, so it can afford a guess.
         return {Load(streamless_[Slot(this_thread.device)]), this_thread.key};
       case StreamRef::Form::kStream:
-        return {Load(by_device_[Slot(stream.state()->device)]),
-                stream.state()->key};
+        if (kCall == Call::kMalloc && !long_lived_) return {};
+        return Of(*stream.state());
       case StreamRef::Form::kRaw:
         return ForHandle(stream.raw());
       default:
-        if (stream.form() == StreamRef::Form::kNone) return {};
-        if (kCall == Call::kMalloc) return {Load(serving_), kIdleKey};
-        if (stream.form() == StreamRef::Form::kSynchronous) return {};
-        return {Load(by_device_[Slot(this_thread.device)]), kDeviceKey};
+        return {};
     }
   }
 
-  // For the slow functions' first step: the same, but with a question to CUDA
-  // where that is what it takes. The name of a raw stream is given even if the
-  // guess at its pool is wrong, so that CUDA need not be asked twice.
+  // The same for an effective stream, with the questions to CUDA that it takes.
+  // The name of a raw stream is given even if the guess at its pool is wrong,
+  // so that CUDA need not be asked twice.
   template <Call kCall>
   [[gnu::always_inline]] Shortcut Ask(StreamRef stream,
                                       Devices& devices) const {
+    if (stream.any_stream()) {
+      if (kCall == Call::kMalloc) return AskForIdle(devices);
+      if (stream != StreamRef::Deferred()) return {};
+      return {Load(by_device_[Slot(this_thread.device)]), kDeviceKey};
+    }
     const Shortcut known = For<kCall>(stream);
-    return known.pool != nullptr || stream.state() != nullptr
-               ? known
-               : AskCuda(kCall, stream, devices);
+    if (known.pool != nullptr) return known;
+    if (const StreamState* state = stream.state()) {
+      const Shortcut own = Of(*state);
+      return own.pool != nullptr &&
+                     CheckNotCapturing(*state->timeline->driver(),
+                                       state->device,
+                                       state->handle) == Status::kSuccess
+                 ? own
+                 : Shortcut{};
+    }
+    return AskCuda(kCall, stream, devices);
   }
 
   void Add(Pool& pool, Devices& devices);
@@ -71,7 +82,19 @@ class Shortcuts {
     return {Load(by_device_[Slot(this_thread.device)]), NameOfHandle(handle)};
   }
 
+  Shortcut Of(const StreamState& stream) const {
+    return {Load(by_device_[Slot(stream.device)]), stream.key};
+  }
+
+  Shortcut AskForIdle(Devices& devices) const {
+    Pool* pool = Load(serving_);
+    if (pool == nullptr && follows_device_) pool = OfCurrentDevice(devices);
+    return {pool != nullptr && devices.InSameContext(pool->device()) ? pool
+                                                                     : nullptr,
+            kIdleKey};
+  }
   Shortcut AskCuda(Call call, StreamRef stream, Devices& devices) const;
+  Pool* OfCurrentDevice(Devices& devices) const;
 
   static unsigned Slot(int device) {
     return static_cast<unsigned>(device) % kSlots;

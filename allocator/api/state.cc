@@ -37,23 +37,19 @@ Allocators& TheAllocators() {
   return *allocators;
 }
 
-// A copy, so that the list is not locked across driver calls.
-std::vector<std::shared_ptr<AllocatorState>> StartedAllocators() {
-  std::unique_lock lock(TheAllocators().mutex);
-  auto all = TheAllocators().all;
-  lock.unlock();
-  std::erase_if(all, [](const auto& state) {
-    return state->forked || !state->devices.started();
-  });
-  return all;
+std::string RefusalOf(const char* action) {
+  return std::string("cannot ") + action +
+         " without a stream while this thread is capturing a graph, and the "
+         "capture is now ruined; name the stream, or open a GraphScope first";
 }
 
 void ReleaseEverything(AllocatorState& state) {
+  state.CatchUp();
   if (!state.pools.Find([](Pool& pool) { return !pool.empty(); })) return;
   // Nothing tells which devices are using the live blocks.
   const Status status = TryTwice([&] { return state.devices.WaitForAll(); });
   if (status == Status::kSuccess) {
-    state.pools.ForEach([](Pool& pool) { pool.Reset(); });
+    state.pools.ForEach([](Pool& pool) { pool.Reset(Pool::Memory::kHeld); });
   } else if (status == Status::kCaptureUnsupported) {
     Warn(
         "an allocator was destroyed during a graph capture with no GraphScope "
@@ -77,8 +73,8 @@ void AllocatorState::ThrowForked() {
 }
 
 StreamKey AllocatorState::OpenShortcut(Pool& pool, const Caller& caller) {
-  if (observers.any() || pool.kind() != MemoryKind::kDevice ||
-      pool.device() != caller.device) {
+  if (observers.any() || caller.capture.capturing ||
+      pool.kind() != MemoryKind::kDevice || pool.device() != caller.device) {
     return 0;
   }
   this_thread.device = pool.device();
@@ -90,22 +86,62 @@ void AllocatorState::ForgetStream(StreamHandle stream) {
   if (forked || !options.long_lived_streams) return;
   streams.Forget(stream);
   // CUDA may give the next stream the same handle.
-  pools.ForEach([](Pool& pool) { pool.heap().CloseHits(); });
+  pools.CloseHits();
 }
 
-void AllocatorState::BeforeDeviceReset(int device) {
-  Driver& cuda = *devices.driver();
-  device = devices.Choose(device);
-  // Its blocks may be in use on other devices, and theirs on it.
-  cuda.Check(devices.WaitForAll(), "wait for the devices before a reset");
-  pools.ForEach([&](Pool& pool) {
-    if (pool.device() != device) return;
-    observers.NoteReset(pool);
-    cuda.Check(pool.Reset(), "release the device's memory before its reset");
-  });
-  streams.Abandon(device);
-  pools.ForEach([](Pool& pool) { pool.heap().CloseHits(); });
-  Timeline::AbandonAll(cuda, device);
+void AllocatorState::CatchUp() {
+  for (int device = 0; device < devices.known_count(); ++device) {
+    if (devices.ContextOf(device) != 0) NoticeReset(device);
+  }
+  captures.Collect();
+}
+
+bool AllocatorState::AwaitGraphs(Pool& pool) {
+  if (!captures.AnyLeftToGraphs() || pool.Stats().graph_bytes == 0)
+    return false;
+  pool.CountWait();
+  if (pool.kind() == MemoryKind::kDevice) {
+    Timeline& whole = *devices.Timelines(pool.device()).whole;
+    whole.Wait(whole.now());
+  } else {
+    devices.WaitForAll();
+  }
+  captures.Collect();
+  return true;
+}
+
+bool AllocatorState::CaptureRefusesCall() noexcept {
+  const int count = forked ? 0 : devices.known_count();
+  if (count == 0) return false;
+  Driver& driver = *devices.driver();
+  int device = 0;
+  if (count > 1 && driver.CurrentDevice(&device) != Status::kSuccess) {
+    return false;
+  }
+  if (devices.ContextOf(device) == 0 && !driver.HasContext(device))
+    return false;
+  CaptureInfo blocking;
+  if (!this_thread.was_capturing && !CaptureGate::IsShut()) [[likely]] {
+    driver.QueryCapture(device, LegacyStream(), &blocking);
+    if (!blocking.capturing) return false;
+  }
+  if (Scopes::AnyInProcess()) return false;
+  return this_thread.was_capturing =
+             driver.RefuseInOwnCapture(device) == Status::kCaptureUnsupported;
+}
+
+void AllocatorState::ThrowIfCaptureRefuses(const char* action) {
+  if (CaptureRefusesCall()) [[unlikely]] {
+    throw DriverError(Status::kCaptureUnsupported, RefusalOf(action));
+  }
+}
+
+void AllocatorState::WarnIfCaptureRefuses(const char* action) noexcept try {
+  if (CaptureRefusesCall()) [[unlikely]] {
+    Warn(RefusalOf(action));
+  }
+} catch (const std::bad_alloc&) {
+  return;  // The end of the capture tells of it too.
 }
 
 void AllocatorState::Shutdown() noexcept {
@@ -125,6 +161,16 @@ std::shared_ptr<AllocatorState> MakeState(const CuAllocatorOptions& options) {
   return TheAllocators().all.emplace_back(std::move(state));
 }
 
+std::vector<std::shared_ptr<AllocatorState>> StartedAllocators() {
+  std::unique_lock lock(TheAllocators().mutex);
+  auto all = TheAllocators().all;
+  lock.unlock();
+  std::erase_if(all, [](const auto& state) {
+    return state->forked || !state->devices.started();
+  });
+  return all;
+}
+
 std::vector<std::shared_ptr<AllocatorState>> AllocatorsOnCuda() {
   auto all = StartedAllocators();
   std::erase_if(all, [](const auto& state) {
@@ -138,6 +184,7 @@ std::vector<std::shared_ptr<Pool>> RivalsOf(AllocatorState& state,
   std::vector<std::shared_ptr<Pool>> rivals;
   for (const auto& other : StartedAllocators()) {
     if (other.get() == &state) continue;
+    other->captures.Collect();
     other->pools.ForEach([&](Pool& each) {
       // Pinned memory is the host's, whichever device asked for it.
       if (each.kind() == pool.kind() &&

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "api/captures.h"
 #include "api/free_mode.h"
 #include "api/observers.h"
 #include "api/pools.h"
@@ -41,6 +42,23 @@ struct AllocatorState {
   // or 0 if each needs the slow function.
   StreamKey OpenShortcut(Pool& pool, const Caller& caller);
 
+  // Whether cudaMalloc and cudaFree would be refused now, as this thread is
+  // capturing a graph with no GraphScope open. If so the capture is ruined, as
+  // it would be by them. This sees a capture on a blocking stream, one that the
+  // gate is shut for, and one that this thread has named in a call.
+  bool CaptureRefusesCall() noexcept;
+  // Each says that one cannot `action` if so, and the first throws DriverError.
+  void ThrowIfCaptureRefuses(const char* action);
+  void WarnIfCaptureRefuses(const char* action) noexcept;
+  // If `device` has been reset, every allocator forgets what it had there.
+  // Returns whether any did.
+  bool NoticeReset(int device);
+  // Notices every reset, and every graph that has gone.
+  void CatchUp();
+  // A graph that has been destroyed goes only when its launches have finished.
+  // Waits for them if graphs have memory in `pool`, and returns whether it did.
+  bool AwaitGraphs(Pool& pool);
+
   // The allocator's calls of these names.
   void ForgetStream(StreamHandle stream);
   void BeforeDeviceReset(int device);
@@ -63,6 +81,7 @@ struct AllocatorState {
   StreamResolver streams{devices, options.long_lived_streams};
   Pools pools{options, devices};
   Scopes scopes{pools};
+  mutable Captures captures{devices, pools, scopes};
   Observers observers{options, devices};
   std::unique_ptr<PressureCallbacks> pressure =
       std::make_unique<PressureCallbacks>();
@@ -76,7 +95,9 @@ std::shared_ptr<AllocatorState> MakeState(const CuAllocatorOptions& options);
 // The process-wide allocator follows the current device, whatever they say.
 CuAllocatorOptions OptionsFor(const CuMemoryAllocator& allocator,
                               const CuAllocatorOptions& options);
-// The allocators of the process that have called CUDA itself.
+// The allocators of the process that have called their driver, and those for
+// which that is CUDA.
+std::vector<std::shared_ptr<AllocatorState>> StartedAllocators();
 std::vector<std::shared_ptr<AllocatorState>> AllocatorsOnCuda();
 // The pools of the process's other allocators that draw on the same memory as
 // `pool`, which is one of `state`'s.

@@ -18,10 +18,17 @@ Stream::Stream() : Stream(DefaultAllocator()) {}
 
 Stream::Stream(CuMemoryAllocator& allocator, int device) {
   const std::shared_ptr<Driver>& driver = allocator.driver();
-  device = detail::AllocatorState::Of(allocator).devices.Choose(device);
+  detail::AllocatorState& state = detail::AllocatorState::Of(allocator);
+  device = state.devices.Choose(device);
   StreamHandle handle = nullptr;
   driver->Check(driver->CreateStream(device, &handle), "create a stream");
-  state_ = std::make_unique<StreamState>(driver, device, handle, true);
+  try {
+    state.NoticeReset(device);
+    state_ = std::make_unique<StreamState>(driver, device, handle, true);
+  } catch (...) {
+    driver->DestroyStream(device, handle);
+    throw;
+  }
 }
 
 Stream::Stream(StreamHandle handle) : Stream(DefaultAllocator(), handle) {}
@@ -40,6 +47,7 @@ Stream::Stream(CuMemoryAllocator& allocator, StreamHandle handle) {
                       "cannot tell the device of a stream that is capturing a "
                       "graph; make the Stream before the capture");
   }
+  state.NoticeReset(caller.device);
   state_ = std::make_unique<StreamState>(driver, caller.device, handle, false);
 }
 

@@ -1,7 +1,6 @@
 #include "order/capture_gate.h"
 
 #include <algorithm>
-#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <utility>
@@ -20,50 +19,63 @@ struct Gate {
 
   std::mutex mutex;
   std::condition_variable drained;
-  std::atomic<int> scopes{0};
-  std::vector<int> passes;  // The device of each thread's outermost one.
+  std::vector<int> closures;  // The device of each.
+  std::vector<int> passes;    // Likewise.
   std::vector<std::function<void()>> deferred;
 };
 
 Gate& TheGate() { return OfThisProcess<Gate>(); }
 
-thread_local int own_passes = 0;
+bool AnyConcerns(const std::vector<int>& devices, int device) {
+  return std::ranges::any_of(devices, [&](int other) {
+    return other == device || other == CaptureGate::kAnyDevice ||
+           device == CaptureGate::kAnyDevice;
+  });
+}
+
+constinit thread_local const CaptureGate::Pass* innermost_pass = nullptr;
 
 }  // namespace
 
-CaptureGate::Pass::Pass(int device) : device_(device) {
+CaptureGate::Pass::Pass(int device) : device_(device), outer_(innermost_pass) {
+  for (const Pass* pass = outer_; pass != nullptr; pass = pass->outer_) {
+    if (pass->device_ == kAnyDevice || pass->device_ == device) return;
+  }
   Gate& gate = TheGate();
   const std::lock_guard lock(gate.mutex);
-  granted_ = gate.scopes == 0 || own_passes > 0;
+  granted_ = !AnyConcerns(gate.closures, device);
   if (!granted_) return;
-  if (own_passes == 0) gate.passes.push_back(device);
-  ++own_passes;
+  gate.passes.push_back(device);
+  innermost_pass = this;
 }
 
 CaptureGate::Pass::~Pass() {
-  if (!granted_ || --own_passes > 0) return;
+  if (innermost_pass != this) return;
+  innermost_pass = outer_;
   Gate& gate = TheGate();
   const std::lock_guard lock(gate.mutex);
   gate.passes.erase(std::ranges::find(gate.passes, device_));
-  if (gate.scopes != 0) gate.drained.notify_all();
+  if (!gate.closures.empty()) gate.drained.notify_all();
 }
 
 void CaptureGate::Shut(int device) {
   Gate& gate = TheGate();
   std::unique_lock lock(gate.mutex);
-  ++gate.scopes;
-  gate.drained.wait(lock, [&] {
-    return std::ranges::none_of(gate.passes, [&](int other) {
-      return other == device || other == kAnyDevice || device == kAnyDevice;
-    });
-  });
+  gate.closures.push_back(device);
+  ++closures_;
+  gate.drained.wait(lock, [&] { return !AnyConcerns(gate.passes, device); });
 }
 
-void CaptureGate::Reopen() {
+void CaptureGate::Reopen(int device) noexcept {
+  Gate& gate = TheGate();
   std::vector<std::function<void()>> tasks;
   {
-    const std::lock_guard lock(TheGate().mutex);
-    if (--TheGate().scopes == 0) tasks.swap(TheGate().deferred);
+    const std::lock_guard lock(gate.mutex);
+    const auto closure = std::ranges::find(gate.closures, device);
+    if (closure == gate.closures.end()) return;  // It was made before a fork.
+    gate.closures.erase(closure);
+    --closures_;
+    if (gate.closures.empty()) tasks.swap(gate.deferred);
   }
   for (auto& task : tasks) WhenOpen(std::move(task));
 }
@@ -72,12 +84,15 @@ void CaptureGate::WhenOpen(std::function<void()> task) {
   for (;;) {
     if (const Pass pass; pass) return task();
     const std::lock_guard lock(TheGate().mutex);
-    if (TheGate().scopes > 0) {
+    if (!TheGate().closures.empty()) {
       return TheGate().deferred.push_back(std::move(task));
     }
   }
 }
 
-bool CaptureGate::IsShut() { return TheGate().scopes > 0; }
+bool CaptureGate::FindShut(int device) {
+  const std::lock_guard lock(TheGate().mutex);
+  return AnyConcerns(TheGate().closures, device);
+}
 
 }  // namespace cucache::detail

@@ -28,18 +28,17 @@ int Devices::Start() {
     driver_->Check(status, "find a GPU");
     for (int device = std::ssize(timelines_); device < count; ++device) {
       timelines_.push_back({Timeline::Make(driver_, device, Role::kDefaults),
-                            Timeline::Make(driver_, device, Role::kDevice)});
+                            Timeline::MakeWhole(driver_, device, count)});
     }
+    contexts_ = std::vector<std::atomic<std::uint64_t>>(count);
     count_.store(count, std::memory_order_release);
   }
   return count_;
 }
 
-int Devices::Current() {
+int Devices::AskCurrent() {
   int device = 0;
-  if (count() > 1) {
-    driver_->Check(driver_->CurrentDevice(&device), "find the current device");
-  }
+  driver_->Check(driver_->CurrentDevice(&device), "find the current device");
   return device;
 }
 
@@ -68,15 +67,17 @@ int Devices::Choose(int device) {
 
 std::vector<std::shared_ptr<Timeline>> Devices::InUse() {
   std::vector<std::shared_ptr<Timeline>> all;
-  for (int i = 0, n = count_.load(std::memory_order_acquire); i < n; ++i) {
+  for (int i = 0; i < known_count(); ++i) {
     if (driver_->HasContext(i)) all.push_back(Timelines(i).whole);
   }
   return all;
 }
 
 Status Devices::WaitForAll() {
-  for (const auto& device : InUse()) {
-    const Status status = device->Wait(device->now());
+  for (int device = 0; device < known_count(); ++device) {
+    if (!driver_->HasContext(device)) continue;
+    Timeline& whole = *Timelines(device).whole;
+    const Status status = whole.Wait(whole.now());
     if (status != Status::kSuccess) return status;
   }
   return Status::kSuccess;

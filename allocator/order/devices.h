@@ -33,14 +33,26 @@ class Devices {
   }
   // Whether the driver has been called.
   bool started() const { return started_; }
+  // 0 until count() has succeeded.
+  int known_count() const { return count_.load(std::memory_order_acquire); }
 
-  int Current();
+  int Current() { return count() == 1 ? 0 : AskCurrent(); }
   // The device of a call without a stream.
   int Serving();
   // Whether that is `device` for good, on every thread.
   bool AlwaysServing(int device);
   // `device`, or Serving() for -1. Throws InvalidArgument if there is no such.
   int Choose(int device);
+
+  // The id of the context in which the allocator has used `device`, or 0.
+  std::atomic<std::uint64_t>& ContextOf(int device) {
+    return contexts_[device];
+  }
+  // False after a reset, and before the first use.
+  bool InSameContext(int device) {
+    return driver_->ContextId(device) ==
+           contexts_[device].load(std::memory_order_acquire);
+  }
 
   const DeviceTimelines& Timelines(int device) const {
     return timelines_[device];
@@ -56,16 +68,18 @@ class Devices {
  private:
   void FindDriver();
   int Start();
+  int AskCurrent();
 
   const CuAllocatorOptions& options_;
   std::atomic<bool> started_{false};
   std::atomic<bool> has_driver_{false};  // Publishes driver_.
-  std::atomic<int> count_{0};            // Publishes timelines_.
+  std::atomic<int> count_{0};            // Publishes the last two.
   std::atomic<int> first_{-1};           // The device current at first use.
 
-  std::mutex mutex_;  // Held to make either of these.
+  std::mutex mutex_;  // Held to make any of these.
   std::shared_ptr<Driver> driver_;
   std::vector<DeviceTimelines> timelines_;
+  std::vector<std::atomic<std::uint64_t>> contexts_;
 };
 
 }  // namespace cucache::detail

@@ -1,6 +1,6 @@
-// Which devices' work may be using another device's memory. CUDA cannot be
-// asked, so the program tells. It is true of the process, and is never taken
-// back, since work that is queued goes on after access has been disabled.
+// The devices whose work may be using another device's memory, as the program
+// has told. It is true of the process, and is never taken back, since work that
+// is queued goes on after access has been disabled.
 #pragma once
 
 #include <array>
@@ -9,26 +9,17 @@
 
 namespace cucache::detail {
 
+// A set of devices. Those that share a bit are only waited for more often.
+using DeviceBits = std::uint64_t;
+constexpr DeviceBits BitOf(int device) { return DeviceBits{1} << device % 64; }
+
 class Peers {
  public:
-  static void Add(int user, int owner) { users_[Slot(owner)] |= Bit(user); }
-
-  static bool Any(int owner) { return users_[Slot(owner)] != 0; }
-  static bool Uses(int user, int owner) {
-    return (users_[Slot(owner)] & Bit(user)) != 0;
-  }
+  static void Add(int user, int owner) { users_[owner % 64] |= BitOf(user); }
+  static DeviceBits Of(int owner) { return users_[owner % 64]; }
 
  private:
-  // Devices that share a slot are only waited for more often.
-  static constexpr unsigned kSlots = 64;
-  static unsigned Slot(int device) {
-    return static_cast<unsigned>(device) % kSlots;
-  }
-  static std::uint64_t Bit(int device) {
-    return std::uint64_t{1} << Slot(device);
-  }
-
-  static inline std::array<std::atomic<std::uint64_t>, kSlots> users_{};
+  static inline std::array<std::atomic<DeviceBits>, 64> users_{};
 };
 
 }  // namespace cucache::detail

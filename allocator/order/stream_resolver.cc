@@ -4,6 +4,7 @@
 
 #include "base/retry.h"
 #include "cucache/error.h"
+#include "order/registry.h"
 #include "order/this_thread.h"
 
 namespace cucache::detail {
@@ -47,6 +48,7 @@ Caller StreamResolver::Resolve(StreamRef stream, int device, bool ask,
       throw InvalidArgument("the Stream was made for another backend");
     }
     Keep(state->key, state->timeline);
+    Registry::NoteUse(*state->timeline);
     state->timeline->MarkIfWanted();
     caller = {state->key, state->timeline.get(), state->handle, state->device};
   } else if (stream.any_stream()) {

@@ -71,7 +71,7 @@ class StreamResolver {
   ~StreamResolver();
 
   // `device` is that of a default stream, or -1 for the one that it implies.
-  // Only handles are asked whether they are capturing, unless `ask` is set.
+  // Unless `ask` is set, only handles are asked whether they are capturing.
   // `name` is what NameOfRaw gave earlier in the call, if it was asked. Throws
   // DriverError and InvalidArgument.
   Caller Resolve(StreamRef stream, int device, bool ask, StreamKey name = 0);

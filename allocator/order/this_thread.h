@@ -9,6 +9,8 @@ struct ThreadState {
   StreamKey key;      // Of its default stream; 0 until ThisThreadKey is called.
   std::uint32_t tag;  // Of its innermost TagScope.
   int device;         // Where a hit looks when the call does not say.
+  // A call found its stream capturing, and the capture may still be open.
+  bool was_capturing;
 };
 
 // The initial-exec model makes this one load, even in a shared library.

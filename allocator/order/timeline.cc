@@ -1,38 +1,20 @@
 #include "order/timeline.h"
 
 #include <algorithm>
-#include <unordered_set>
 #include <utility>
 
-#include "base/fork.h"
 #include "base/retry.h"
 #include "order/capture_gate.h"
+#include "order/registry.h"
 
 namespace cucache::detail {
 namespace {
 
-// All timelines of this process. A forked child must not touch its parent's.
-struct Registry {
-  std::mutex mutex;
-  std::unordered_set<Timeline*> all;
-};
-
-// A copy, so that the registry is not locked across driver calls.
-std::vector<std::shared_ptr<Timeline>> TimelinesOn(const Driver& driver,
-                                                   int device,
-                                                   bool streams_only) {
-  std::vector<std::shared_ptr<Timeline>> found;
-  Registry& registry = OfThisProcess<Registry>();
-  const std::lock_guard lock(registry.mutex);
-  for (Timeline* timeline : registry.all) {
-    if (timeline->driver().get() != &driver || timeline->device() != device ||
-        (streams_only && timeline->role() != Role::kStream)) {
-      continue;
-    }
-    found.push_back(timeline->weak_from_this().lock());
-    if (found.back() == nullptr) found.pop_back();  // It is being destroyed.
-  }
-  return found;
+Status SynchronizeOutsideCaptures(Driver& driver, int device) {
+  const CaptureGate::Pass pass(device);
+  if (!pass) return Status::kCaptureUnsupported;
+  const Status status = CheckDeviceNotCapturing(driver, device);
+  return status == Status::kSuccess ? driver.SynchronizeDevice(device) : status;
 }
 
 }  // namespace
@@ -61,9 +43,12 @@ Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream) {
 }
 
 Status CheckDeviceNotCapturing(Driver& driver, int device) {
-  for (const auto& timeline : TimelinesOn(driver, device, true)) {
-    const Status status = timeline->CheckStream();
+  for (const auto& timeline : Registry::RecentStreamsOn(driver, device)) {
+    if (timeline == nullptr) continue;
+    CaptureInfo capture;
+    const Status status = timeline->QueryCapture(&capture);
     if (status != Status::kSuccess) return status;
+    if (capture.capturing) return Status::kCaptureUnsupported;
   }
   return CheckNotCapturing(driver, device, LegacyStream());
 }
@@ -74,33 +59,56 @@ Timeline::Timeline(std::shared_ptr<Driver> driver, int device, Role role,
       device_(device),
       key_(NewKey(role)),
       now_(role == Role::kRaw ? 0 : 1),
-      stream_(role == Role::kDefaults ? LegacyStream() : stream) {}
+      stream_(role == Role::kDefaults ? LegacyStream() : stream) {
+  // So that no event is lost later for want of host memory.
+  marks_.reserve(kMaxMarks);
+  spare_events_.reserve(kMaxMarks);
+}
+
+std::shared_ptr<Timeline> Timeline::MakeWhole(std::shared_ptr<Driver> driver,
+                                              int device, int device_count) {
+  auto timeline = Make(std::move(driver), device, Role::kDevice);
+  timeline->device_count_ = device_count;
+  return timeline;
+}
 
 std::shared_ptr<Timeline> Timeline::Make(std::shared_ptr<Driver> driver,
                                          int device, Role role,
                                          StreamHandle stream) {
   std::shared_ptr<Timeline> timeline(
       new Timeline(std::move(driver), device, role, stream));
-  Registry& registry = OfThisProcess<Registry>();
-  const std::lock_guard lock(registry.mutex);
-  registry.all.insert(timeline.get());
+  Registry::Add(*timeline);
+  if (role == Role::kStream) {
+    timeline->context_ = timeline->driver_->ContextId(device);
+    Registry::NoteUse(*timeline);
+  }
   return timeline;
 }
 
 Timeline::~Timeline() {
   DestroyEvents();
-  Registry& registry = OfThisProcess<Registry>();
-  const std::lock_guard lock(registry.mutex);
-  registry.all.erase(this);
+  Registry::Remove(*this);
+}
+
+bool Timeline::WasReset() const {
+  return context_ != 0 && context_ != driver_->ContextId(device_);
 }
 
 void Timeline::DestroyEvents() {
   for (const Mark& mark : marks_) spare_events_.push_back(mark.event);
-  for (EventHandle event : spare_events_) {
-    TryTwice([&] { return driver_->DestroyEvent(device_, event); });
+  if (!spare_events_.empty() && !WasReset()) {
+    for (EventHandle event : spare_events_) {
+      TryTwice([&] { return driver_->DestroyEvent(device_, event); });
+    }
   }
   marks_.clear();
   spare_events_.clear();
+  context_ = 0;
+}
+
+std::uint64_t Timeline::LockAndAdvance() {
+  const std::lock_guard lock(mutex_);
+  return Advance();
 }
 
 std::uint64_t Timeline::Advance() {
@@ -126,6 +134,7 @@ Status Timeline::Record(StreamHandle stream, std::uint64_t stamp) {
     const Status status = driver_->CreateEvent(device_, &event);
     if (status != Status::kSuccess) return status;
     spare_events_.push_back(event);
+    if (context_ == 0) context_ = driver_->ContextId(device_);
   }
   const Status status =
       driver_->RecordEvent(device_, spare_events_.back(), stream);
@@ -138,7 +147,7 @@ Status Timeline::Record(StreamHandle stream, std::uint64_t stamp) {
 
 Status Timeline::RecordLate() {
   if (stream_ == nullptr) return Status::kNotSupported;
-  const CaptureGate::Pass pass;
+  const CaptureGate::Pass pass(device_);
   wanted_ = !pass;
   return pass ? RecordOwnStream() : Status::kCaptureUnsupported;
 }
@@ -196,10 +205,13 @@ Status Timeline::MarkLate(std::uint64_t stamp) {
   return Finished(stamp) ? Status::kSuccess : Cover(stamp, &mark);
 }
 
-Status Timeline::CheckStream() {
+Status Timeline::QueryCapture(CaptureInfo* capture, StreamHandle* stream) {
   const std::lock_guard lock(mutex_);
-  return stream_ == nullptr ? Status::kSuccess
-                            : CheckNotCapturing(*driver_, device_, stream_);
+  if (stream != nullptr) *stream = stream_;
+  *capture = {};
+  return stream_ == nullptr || WasReset()
+             ? Status::kSuccess
+             : driver_->QueryCapture(device_, stream_, capture);
 }
 
 void Timeline::Poll(bool mark) {
@@ -215,7 +227,7 @@ Status Timeline::Fence(std::uint64_t* stamp, int device, StreamHandle stream) {
   Status status = Cover(*stamp, &mark);
   if (status != Status::kSuccess) return status;
   if (stream == LegacyStream()) {
-    const CaptureGate::Pass pass;
+    const CaptureGate::Pass pass(device);
     status = pass ? CheckNotCapturing(*driver_, device, stream)
                   : Status::kCaptureUnsupported;
     if (status != Status::kSuccess) return status;
@@ -255,8 +267,8 @@ Status Timeline::WaitTogether(const Dependencies& all,
     for (auto other = all.begin(); unmarked && other != all.end(); ++other) {
       Timeline& each = *other->timeline;
       if (each.device_ != timeline.device_ || &each == &timeline) continue;
-      const std::lock_guard lock(each.mutex_);
-      covered.emplace_back(&each, each.Advance());
+      const std::uint64_t stamp = each.LockAndAdvance();
+      if (each.FindPeers() == 0) covered.emplace_back(&each, stamp);
     }
     count();
     const Status status =
@@ -270,24 +282,40 @@ Status Timeline::WaitTogether(const Dependencies& all,
   return first;
 }
 
+DeviceBits Timeline::FindPeers() {
+  if (role() != Role::kDevice) return 0;
+  const DeviceBits told = Peers::Of(device_);
+  const void* block = last_block_.load();
+  if (block == nullptr && told == 0) return 0;
+  DeviceBits found = 0;
+  for (int peer = 0; peer < device_count_; ++peer) {
+    if (peer == device_ || !driver_->HasContext(peer)) continue;
+    if (((told | peers_) & BitOf(peer)) != 0 ||
+        (block != nullptr && driver_->PeerReaches(device_, block, peer))) {
+      found |= BitOf(peer);
+    }
+  }
+  peers_ |= found;
+  return found;
+}
+
 Status Timeline::WaitForDevice() {
-  const CaptureGate::Pass pass(device_);
-  if (!pass) return Status::kCaptureUnsupported;
-  Status status = CheckDeviceNotCapturing(*driver_, device_);
-  if (status != Status::kSuccess) return status;
-  WaitWith([&] {
-    status = driver_->SynchronizeDevice(device_);
-    return status == Status::kSuccess;
-  });
+  const std::uint64_t stamp = LockAndAdvance();
+  Status status = SynchronizeOutsideCaptures(*driver_, device_);
+  const DeviceBits peers = status == Status::kSuccess ? FindPeers() : 0;
+  for (int peer = 0; peer < device_count_ && peers != 0; ++peer) {
+    if (peer == device_ || (peers & BitOf(peer)) == 0) continue;
+    const Status waited = SynchronizeOutsideCaptures(*driver_, peer);
+    if (status == Status::kSuccess) status = waited;
+  }
+  if (status == Status::kSuccess) Finish(stamp);
   return status;
 }
 
 bool Timeline::WaitWith(const std::function<bool()>& wait) {
-  std::unique_lock lock(mutex_);
-  const std::uint64_t stamp = Advance();
-  lock.unlock();
+  const std::uint64_t stamp = LockAndAdvance();
   if (!wait()) return false;
-  Finish(stamp);
+  if (FindPeers() == 0) Finish(stamp);
   return true;
 }
 
@@ -295,7 +323,7 @@ bool Timeline::Close(bool mark) {
   const std::lock_guard lock(mutex_);
   StreamHandle stream = std::exchange(stream_, nullptr);
   closed_ = true;
-  if (stream == nullptr) return false;
+  if (stream == nullptr || WasReset()) return false;
   // If no one else has the timeline, no memory depends on it.
   if (mark && weak_from_this().use_count() > 1 &&
       CheckNotCapturing(*driver_, device_, stream) == Status::kSuccess) {
@@ -305,11 +333,12 @@ bool Timeline::Close(bool mark) {
 }
 
 void Timeline::AbandonAll(const Driver& driver, int device) {
-  for (const auto& timeline : TimelinesOn(driver, device, false)) {
+  for (const auto& timeline : Registry::On(driver, device)) {
     const std::lock_guard lock(timeline->mutex_);
     if (timeline->role() == Role::kStream) timeline->stream_ = nullptr;
     timeline->Finish(timeline->Advance());
     timeline->DestroyEvents();
+    timeline->peers_ = 0;
   }
 }
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "cucache/driver.h"
+#include "order/peers.h"
 #include "order/stream_key.h"
 
 namespace cucache::detail {
@@ -28,6 +29,9 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   static std::shared_ptr<Timeline> Make(std::shared_ptr<Driver> driver,
                                         int device, Role role,
                                         StreamHandle stream = nullptr);
+  // Of all work that may use the memory of `device`: its own, and its peers'.
+  static std::shared_ptr<Timeline> MakeWhole(std::shared_ptr<Driver> driver,
+                                             int device, int device_count);
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
   ~Timeline();
@@ -78,14 +82,19 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   // for.
   bool WaitWith(const std::function<bool()>& wait);
 
-  // For a Stream: CheckNotCapturing, if it still lives.
-  Status CheckStream();
+  // For a whole device, before a block is stamped. CUDA tells which devices are
+  // peers only by whether they can reach some block, so each wait asks about
+  // the last, which is not released before such a wait.
+  void NoteBlock(const void* block) { last_block_ = block; }
+
+  // For a Stream. It is not capturing, and may be null, if it has gone.
+  Status QueryCapture(CaptureInfo* capture, StreamHandle* stream = nullptr);
   // The Stream is dying: with `mark`, marks it a last time. Returns false if
   // the stream has gone already.
   bool Close(bool mark = true);
 
-  // Before a reset of `device`, when its work has finished: every timeline on
-  // it drops its events and its stream.
+  // After a reset of `device`, or before one when its work has finished: every
+  // timeline on it drops its events and its stream.
   static void AbandonAll(const Driver& driver, int device);
 
  private:
@@ -109,7 +118,12 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   std::uint64_t Advance();
   void Query();
   void DestroyEvents();
+  // Whether its stream and events went with their context.
+  bool WasReset() const;
 
+  std::uint64_t LockAndAdvance();
+  // The other devices with work that a wait must cover.
+  DeviceBits FindPeers();
   void OpenStamp();
   Status WaitForDevice();
   void Finish(std::uint64_t stamp);
@@ -124,10 +138,15 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   // A raw stream's now() has been neither marked nor waited for.
   std::atomic<bool> unmarked_{false};
   std::atomic<bool> wanted_{false};
+  // For a whole device. Work goes on after access is disabled, so peers stay.
+  int device_count_ = 0;
+  std::atomic<const void*> last_block_{nullptr};
+  std::atomic<DeviceBits> peers_{0};
 
-  std::mutex mutex_;         // Never held while the host waits.
-  StreamHandle stream_;      // Null unless it can be marked late.
-  std::vector<Mark> marks_;  // Outstanding, oldest first.
+  std::mutex mutex_;           // Never held while the host waits.
+  StreamHandle stream_;        // Null unless it can be marked late.
+  std::uint64_t context_ = 0;  // Of the stream and the events, if known.
+  std::vector<Mark> marks_;    // Outstanding, oldest first.
   // Events are only ever recorded later on the same stream, so one that is
   // reused while another thread waits for it makes that wait longer, not wrong.
   std::vector<EventHandle> spare_events_;
@@ -155,7 +174,7 @@ inline void Depend(Dependencies* dependencies, Timeline& timeline) {
 // kCaptureUnsupported if it would.
 Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream);
 // The same for a call that harms any capture on `device`. It sees blocking
-// streams and Streams, but not a raw non-blocking stream.
+// streams and recent Streams, but not a raw non-blocking stream.
 Status CheckDeviceNotCapturing(Driver& driver, int device);
 
 }  // namespace cucache::detail

@@ -106,7 +106,7 @@ Block* ArenaPool::Reuse(const BlockRequest& request, const Want& want) {
 // Gives a block only if the segment could not go, and is cut after all.
 Block* ArenaPool::ExchangeSegment(const BlockRequest& request,
                                   const Want& want) {
-  if (!CaptureGate::IsShut()) {
+  if (!CaptureGate::IsShut(settings_.held_up())) {
     Claims claims(heap_);
     heap_.With(ClaimTooLarge, request, want, &claims);
     if (releaser_.Release(&claims) == Status::kSuccess) return nullptr;
@@ -287,7 +287,7 @@ std::size_t ArenaPool::LargestUnused(std::size_t size, bool scoped,
     if (held.inventory.cached() > held.inventory.cache_budget()) {
       MergeEveryCache(held);
     }
-    return Survey(held, size, CaptureGate::IsShut(), scoped);
+    return Survey(held, size, CaptureGate::IsShut(settings_.held_up()), scoped);
   });
   *releasable = unused.releasable;
   return unused.largest;

@@ -98,7 +98,8 @@ void DirectPool::MakeRoom(const BlockRequest& request) {
 
 std::size_t DirectPool::LargestUnused(std::size_t size, bool scoped,
                                       std::size_t* releasable) {
-  const Unused unused = heap_.With(Survey, size, CaptureGate::IsShut(), scoped);
+  const Unused unused = heap_.With(
+      Survey, size, CaptureGate::IsShut(settings_.held_up()), scoped);
   *releasable = unused.releasable;
   const bool serves =
       caches_ && unused.closest <= LargestWhole(heap_.accounts(), size);

@@ -63,11 +63,12 @@ void GraphPools::Open(Arena& arena, const std::shared_ptr<GraphMemory>& graph) {
   });
 }
 
-void GraphPools::Close(const GraphMemory& graph) {
+template <typename Predicate>
+void GraphPools::CloseIf(Predicate is_over) {
   for (auto next = branches_.begin(); next != branches_.end();) {
     const auto branch = next++;
     auto& [lane, graphs] = branch->second;
-    if (!Has(graphs, graph)) continue;
+    if (!is_over(graphs)) continue;
     for (Block* span : lane.spans->List()) {
       Park({Pending{span}}, graphs, true);
       lane.spans->Remove(span);
@@ -76,7 +77,12 @@ void GraphPools::Close(const GraphMemory& graph) {
   }
 }
 
+void GraphPools::Close(const GraphMemory& graph) {
+  CloseIf([&](const Graphs& graphs) { return Has(graphs, graph); });
+}
+
 void GraphPools::Unpark(std::list<Pending>* pending) {
+  CloseIf(AllReleased);
   parked_.remove_if([&](Parked& parked) {
     if (!DependOnReleased(&parked.pending.after, parked.graphs)) return false;
     parked_bytes_ -= pending->emplace_back(parked.pending).block->size;

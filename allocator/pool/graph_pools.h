@@ -1,7 +1,7 @@
 // The freed memory that graphs keep. Its heap's lock guards it.
 //
 // Within a capture each stream has a lane, so that blocks split and merge as
-// they do outside. When the capture's scope closes, those lanes' spans are
+// they do outside. When the capture is taken to be over, those lanes' spans are
 // parked with the other blocks that wait for their graphs to be released.
 // While a later scope of the same GraphPool is open, they lie in a lane that
 // all its streams share.
@@ -53,6 +53,10 @@ class GraphPools {
       return shareable && graphs.size() == 1 && graphs[0].get() == &graph;
     }
   };
+
+  // Parks the spans of the branches whose graphs satisfy `is_over`.
+  template <typename Predicate>
+  void CloseIf(Predicate is_over);
 
   // By capture and by stream; a shared lane is under capture 0 and its graph.
   std::map<std::pair<std::uint64_t, std::uint64_t>, Branch> branches_;

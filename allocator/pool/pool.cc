@@ -174,7 +174,7 @@ std::size_t Pool::PitchAlignment() {
   // The probe ends in cudaFree, which no capture may meet, and which is a
   // stall.
   std::size_t pitch = 0;
-  if (const CaptureGate::Pass pass;
+  if (const CaptureGate::Pass pass(device());
       pass && !policy_.overlaps &&
       CheckDeviceNotCapturing(settings_.driver, device()) == Status::kSuccess) {
     const Status status = source_->ProbePitch(&pitch);
@@ -244,9 +244,17 @@ bool Pool::empty() {
       [](Holdings& held) { return held.arena().regions().empty(); });
 }
 
-Status Pool::Reset() {
+Status Pool::Reset(Memory memory) {
   const std::lock_guard lock(mutex_);
-  return empty() ? Status::kSuccess : releaser_.ReleaseAll();
+  if (empty()) return Status::kSuccess;
+  const CaptureGate::Pass pass(settings_.held_up());
+  if (memory == Memory::kDestroyed) {
+    source_->ForgetSegments();
+  } else if (!pass) {
+    return Status::kCaptureUnsupported;
+  }
+  releaser_.ReleaseAll();
+  return Status::kSuccess;
 }
 
 void Pool::BeforeScopeOpens(const std::shared_ptr<GraphMemory>& graph) {

@@ -23,6 +23,7 @@ class Pool {
 
   int device() const { return settings_.device; }
   MemoryKind kind() const { return settings_.kind; }
+  int held_up() const { return settings_.held_up(); }
   Heap& heap() { return heap_; }
 
   // From memory at hand; null if there is none.
@@ -56,8 +57,10 @@ class Pool {
   Status WaitForHeldBack() { return handoff_.WaitForHeldBack(); }
   // The program has waited for the device.
   void AfterDeviceWait() { heap_.With(SweepWaiting); }
-  // Forgets everything, and gives it back. All work must have finished.
-  Status Reset();
+  // Forgets everything, and gives back what a reset of the device has not
+  // destroyed. All work must have finished.
+  enum class Memory { kHeld, kDestroyed };
+  Status Reset(Memory memory);
   // Events cannot be recorded late while a scope is open, and memory that none
   // covers would be of no use to its capture.
   void BeforeScopeOpens(const std::shared_ptr<GraphMemory>& graph);

@@ -6,7 +6,7 @@ namespace cucache::detail {
 
 template <typename Call>
 Status Releaser::OutsideCaptures(Call call) const {
-  const CaptureGate::Pass pass;
+  const CaptureGate::Pass pass(settings_.held_up());
   if (!pass) return Status::kCaptureUnsupported;
   const Status status =
       CheckDeviceNotCapturing(settings_.driver, settings_.device);
@@ -32,7 +32,8 @@ void Releaser::UnmapSpentViews(std::size_t most, bool wait) {
 }
 
 Status Releaser::Release(const Surplus& surplus) {
-  if (CaptureGate::IsShut()) return Status::kCaptureUnsupported;
+  if (CaptureGate::IsShut(settings_.held_up()))
+    return Status::kCaptureUnsupported;
   Claims claims(heap_);
   heap_.With(ClaimSurplus, surplus, &claims);
   return Release(&claims);
@@ -62,13 +63,10 @@ Status Releaser::Release(Claims* claims) {
   return status;
 }
 
-Status Releaser::ReleaseAll() {
-  const CaptureGate::Pass pass;
-  if (!pass) return Status::kCaptureUnsupported;
+void Releaser::ReleaseAll() {
   source_.ReturnAll();
   spent_views_.clear();
   heap_.With(ForgetAll);
-  return Status::kSuccess;
 }
 
 void Releaser::Check(Status status, const char* action) const {

@@ -18,7 +18,7 @@ class Releaser {
   Status Release(const Surplus& surplus);
   Status Release(Claims* claims);
   // Everything, live or not. All work must have finished.
-  Status ReleaseAll();
+  void ReleaseAll();
 
   // Unmaps up to `most` retired views whose work has finished. It waits for
   // that work if told to, or if too many have piled up.

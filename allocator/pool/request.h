@@ -11,11 +11,14 @@
 
 namespace cucache::detail {
 
-// The memory that a GraphScope or a GraphPool keeps, as pools know it.
+// The memory that a graph, a GraphScope or a GraphPool keeps, as pools know it.
 struct GraphMemory {
-  std::atomic<int> open_scopes{0};    // Those that are opening or closing too.
+  std::atomic<int> open_scopes{0};  // Those that are opening or closing too.
+  std::atomic<int> owners{0};       // See api/captures.h.
+  std::atomic<bool> leased{
+      false};  // A GraphScope or a GraphPool is among them.
   std::atomic<bool> released{false};  // Publishes `devices`.
-  // Where its graphs may have been launched: on any stream of any of these.
+  // Where graphs whose end CUDA has not told may have been launched.
   std::vector<std::shared_ptr<Timeline>> devices;
 };
 using Graphs = std::vector<std::shared_ptr<GraphMemory>>;

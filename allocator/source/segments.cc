@@ -47,6 +47,11 @@ void SegmentSource::ReturnAll() {
   segments_.clear();
 }
 
+void SegmentSource::ForgetSegments() {
+  for (const Address address : segments_) Retract(address);
+  segments_.clear();
+}
+
 Status SegmentSource::ProbePitch(std::size_t* pitch) {
   void* probe = nullptr;
   const Status status = Call(&Driver::AllocatePitch, 1U, 2U, &probe, pitch);

@@ -16,6 +16,7 @@ class SegmentSource : public MemorySource {
   Status Obtain(const Growth& growth, Shape shape, Obtained* got) override;
   Status Return(Range range) override;
   void ReturnAll() override;
+  void ForgetSegments() override;
   Status ProbePitch(std::size_t* pitch) override;
   void FillStats(CuAllocatorStats* stats) const override;
 

@@ -39,6 +39,8 @@ class MemorySource {
   virtual Status Return(Range range) = 0;
   // Everything, live or not.
   virtual void ReturnAll() = 0;
+  // A reset of the device has destroyed what cudaMalloc gave, but no mapping.
+  virtual void ForgetSegments() = 0;
   // Maps runs of whole chunks again, one after another in a reservation of
   // their own. On failure nothing is kept.
   virtual Status MapView(std::span<const Range> /*runs*/, Range* /*view*/) {
@@ -57,6 +59,9 @@ struct SourceSettings {
   int device;
   MemoryKind kind;
   bool nvtx;
+
+  // The device whose captures a release could ruin, or -1 for any.
+  int held_up() const { return kind == MemoryKind::kDevice ? device : -1; }
 };
 
 std::unique_ptr<MemorySource> MakeSegmentSource(const SourceSettings& settings);

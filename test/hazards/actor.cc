@@ -65,7 +65,8 @@ Party Actor::AnyParty() {
   StreamHandle legacy = cucache::LegacyStream();
   if (choice == 7) return {AnyDevice(), legacy, legacy, nullptr};
   StreamHandle handle = Below(4) == 0 ? legacy : cucache::PerThreadStream();
-  return {AnyDevice(), handle, Below(4) == 0 ? handle : StreamRef(), nullptr};
+  return {AnyDevice(), handle,
+          Below(4) == 0 ? handle : StreamRef::ThreadDefault(), nullptr};
 }
 
 void Actor::SetDevice(int device) {

@@ -7,12 +7,6 @@ using cucache::Simulator;
 ActorGraphs::Graph ActorGraphs::Capture(const Party& user,
                                         cucache::GraphScope& scope,
                                         Simulator::Use* result) {
-  // Another thread may free a block that was recorded on this raw stream. An
-  // allocator that then sees a capture and has no scope keeps it for good.
-  std::vector<cucache::GraphScope> others;
-  for (cucache::CuMemoryAllocator* other : actor_.allocators()) {
-    if (user.raw() && other != &allocator_) others.emplace_back(*other);
-  }
   Must("begin a capture",
        [&] { return sim_.BeginCapture(user.device, user.handle); });
   // Two are live at a time, so that blocks split and merge.

@@ -231,7 +231,7 @@ TEST_CASE("Huge and empty requests change nothing", "[errors]") {
   CHECK(after.malloc_calls == before.malloc_calls);
   CHECK(after.free_calls == before.free_calls);
   CHECK(after.cached_bytes == before.cached_bytes);
-  CHECK(rig.sim.TotalCalls() == 0);
+  CHECK(rig.sim.TotalCalls() == rig.sim.Calls(Call::kOther));
 }
 
 TEST_CASE("A bad Free is diagnosed and changes nothing", "[errors]") {

@@ -2,7 +2,7 @@
 #include <atomic>
 #include <thread>
 
-#include "test/hazards/rig.h"
+#include "test/hazards/graph.h"
 
 namespace hazards {
 namespace {
@@ -11,36 +11,6 @@ using cucache::GraphScope;
 
 #define CAPTURABLE_FORM \
   GENERATE(Form::kStream, Form::kRaw, Form::kPerThread, Form::kPerThreadHandle)
-
-class Graph {
- public:
-  // Begins the capture.
-  explicit Graph(const User& user,
-                 cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal)
-      : stream_(user.handle()) {
-    CUDA_OK(cudaStreamBeginCapture(stream_, mode));
-  }
-  Graph(const Graph&) = delete;
-  Graph& operator=(const Graph&) = delete;
-  ~Graph() {
-    if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
-  }
-
-  // Fails the test if the capture was ruined.
-  void End() {
-    cudaGraph_t graph = nullptr;
-    CUDA_OK(cudaStreamEndCapture(stream_, &graph));
-    CUDA_OK(cudaGraphInstantiateWithFlags(&executable_, graph, 0));
-    CUDA_OK(cudaGraphDestroy(graph));
-  }
-  void Launch(const User& user) {
-    CUDA_OK(cudaGraphLaunch(executable_, user.handle()));
-  }
-
- private:
-  cudaStream_t stream_;
-  cudaGraphExec_t executable_ = nullptr;
-};
 
 void Follow(const User& leader, const User& follower) {
   cudaEvent_t event = nullptr;
@@ -110,7 +80,7 @@ TEST_CASE("A graph keeps a block that is freed at any time", "[graphs]") {
   CHECK(user.Churn(*rig) == block);
 }
 
-TEST_CASE("A scope takes what any thread does on a capturing stream",
+TEST_CASE("A graph keeps what any thread does on a capturing stream",
           "[graphs]") {
   ON_EVERY_SOURCE;
   const Form form = GENERATE(Form::kStream, Form::kRaw);
@@ -151,7 +121,8 @@ TEST_CASE("Branches of a capture do not share a block", "[graphs]") {
 TEST_CASE("A block taken with no stream is not reused within its capture",
           "[graphs]") {
   ON_EVERY_SOURCE;
-  options.wait_on_free = GENERATE(false, true);
+  const InFreeMode mode(
+      GENERATE(FreeMode::kDefault, FreeMode::kWait, FreeMode::kAsync));
   Rig rig(options);
   const User trunk(*rig, Form::kPerThread);
   const User branch(*rig, Form::kRaw);
@@ -302,27 +273,6 @@ TEST_CASE("A launch on another device is waited for", "[graphs]") {
   }
   rig.sim.HostAccess(
       Simulator::Writes(rig.Allocate(MemoryKind::kPinned, kBytes), kBytes));
-}
-
-TEST_CASE("With no scope, a capture is refused memory and left whole",
-          "[graphs]") {
-  ON_EVERY_SOURCE;
-  const Form form = CAPTURABLE_FORM;
-  CAPTURE(form);
-  options.cache_memory = GENERATE(true, false);
-  Rig rig(options);
-  const User user(*rig, form);
-  void* block = rig->Malloc(kBytes, user);
-  Graph graph(user);
-  CHECK_THROWS_WITH(rig->Malloc(kBytes, user), Says("GraphScope"));
-  // Only a raw handle is asked at every call. What it frees is kept for good.
-  const bool raw = StreamRef{user}.form() == StreamRef::Form::kRaw;
-  if (raw) rig->Free(user.Write(block), user);
-  graph.End();
-  rig->Trim();
-  CHECK(user.Churn(*rig) != block);
-  graph.Launch(user);
-  CHECK(rig->GetStats().graph_bytes == (raw ? kBytes : 0));
 }
 
 TEST_CASE("With no scope, captures on known streams are looked for",

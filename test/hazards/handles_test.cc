@@ -27,11 +27,12 @@ TEST_CASE("A hit on a handle makes the documented calls", "[streams]") {
   const User user(*rig, form);
   const std::uint64_t created = form == Form::kRaw;
   const std::uint64_t can_capture = form != Form::kLegacy;
-  const auto check = [&](std::uint64_t records) {
+  const auto check = [&](std::uint64_t records, bool asks_of_reset = false) {
     CHECK(rig.sim.Calls(Call::kQueryCapture) == can_capture);
     CHECK(rig.sim.Calls(Call::kStreamId) == created);
     CHECK(rig.sim.Calls(Call::kRecordEvent) == records);
-    CHECK(rig.sim.TotalCalls() == can_capture + created + records);
+    CHECK(rig.sim.TotalCalls() ==
+          can_capture + created + records + asks_of_reset);
     rig.sim.ResetCounts();
   };
   for (int i = 0; i < 5; ++i) {
@@ -39,7 +40,7 @@ TEST_CASE("A hit on a handle makes the documented calls", "[streams]") {
   }
   rig.sim.ResetCounts();
   void* block = rig->Malloc(kBytes, user.handle());
-  check(0);
+  check(0, form == Form::kPerThreadHandle);
   rig->Free(block, user.handle());
   check(created);
 
@@ -207,18 +208,20 @@ TEST_CASE("With no scope, a warm handle's capture is noticed", "[graphs]") {
   Warm(*rig, user);
   CUDA_OK(cudaStreamBeginCapture(user.handle(), cudaStreamCaptureModeGlobal));
   for (const int device : {-1, 0}) {
-    CHECK_THROWS_WITH(
-        rig->Allocate({kBytes, 1, 0, MemoryKind::kDevice, device, user}),
-        Says("GraphScope"));
+    rig->Free(rig->Allocate({kBytes, 1, 0, MemoryKind::kDevice, device, user}),
+              user);
   }
   rig->Free(own, user);
   rig->Free(block, user);
   cudaGraph_t graph = nullptr;
   CUDA_OK(cudaStreamEndCapture(user.handle(), &graph));
-  CUDA_OK(cudaGraphDestroy(graph));
-  CHECK(rig->GetStats(0).graph_bytes + rig->GetStats(1).graph_bytes ==
-        2 * kBytes);
+  const auto kept = [&] {
+    return rig->GetStats(0).graph_bytes + rig->GetStats(1).graph_bytes;
+  };
+  CHECK(kept() >= 3 * kBytes);
   CHECK(user.Churn(*rig) != own);
+  CUDA_OK(cudaGraphDestroy(graph));
+  CHECK(kept() == 0);
 }
 
 TEST_CASE("A scope keeps the blocks of a warm handle", "[graphs]") {

@@ -94,6 +94,7 @@ TEST_CASE("Eight small jobs share a card", "[memory]") {
 }
 
 TEST_CASE("A pool never grows while a free block fits", "[memory]") {
+  const InFreeMode in_order(FreeMode::kAsync);
   ON_SPLITTING_SOURCES;
   Rig rig(options, {.junk_bytes = 0});
   rig->Free(rig->Malloc(64 * kMiB));
@@ -133,6 +134,7 @@ TEST_CASE("An initial reservation does not use up the limit", "[memory]") {
 }
 
 TEST_CASE("Odd sizes in a loop stay away from the driver", "[memory]") {
+  const InFreeMode in_order(FreeMode::kAsync);
   ON_EVERY_SOURCE;
   Rig rig(options);
   for (int i = 0; i < 100; ++i) {
@@ -178,6 +180,7 @@ TEST_CASE("The host gets memory only once its work has finished", "[memory]") {
 }
 
 TEST_CASE("The allocator never touches managed bytes", "[memory]") {
+  const InFreeMode in_order(FreeMode::kAsync);
   ON_EVERY_SOURCE;
   Rig rig(options, {.concurrent_managed_access = false});
   void* block = rig.Allocate(MemoryKind::kManaged, kBytes);

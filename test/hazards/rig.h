@@ -9,6 +9,7 @@
 
 #include "cucache/allocator.h"
 #include "test/support/catch.h"
+#include "test/support/free_mode.h"
 #include "tools/standin/standin.h"
 
 // Runs the rest of the test once for each source, with `options` set to it.
@@ -28,6 +29,7 @@ namespace hazards {
 using cucache::CuAllocatorOptions;
 using cucache::CuMemoryAllocator;
 using cucache::DriverError;
+using cucache::FreeMode;
 using cucache::MemoryKind;
 using cucache::OutOfMemory;
 using cucache::Simulator;

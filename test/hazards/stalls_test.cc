@@ -45,7 +45,8 @@ TEST_CASE("Warm threads on their own streams leave each other alone",
   std::barrier round(threads);
   const auto run = [&](int index) {
     std::optional<Stream> stream;
-    const StreamRef ref = own_stream ? stream.emplace(*rig) : StreamRef();
+    const StreamRef ref =
+        own_stream ? stream.emplace(*rig) : StreamRef::ThreadDefault();
     cudaStream_t handle = own_stream ? ref.handle() : cudaStreamPerThread;
     std::mt19937 random(index);
     for (int i = 1; i <= 2 * rounds; ++i) {

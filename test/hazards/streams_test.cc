@@ -78,7 +78,7 @@ TEST_CASE("A block outlives the stream that took it", "[streams]") {
     const User a(*rig, taker);
     block = a.Write(rig->Malloc(kBytes, a));
     // Only a caller who names a raw stream and then another has to order them.
-    if (taker == Form::kRaw && StreamRef{b} != StreamRef()) {
+    if (taker == Form::kRaw && StreamRef{b} != StreamRef::ThreadDefault()) {
       CUDA_OK(cudaStreamSynchronize(a.handle()));
     }
   }
@@ -202,15 +202,16 @@ TEST_CASE("A synchronous block's default stream is protected", "[streams]") {
   });
 }
 
-TEST_CASE("A hit on the same stream makes no CUDA call", "[streams]") {
+TEST_CASE("A hit on a promised stream makes no CUDA call", "[streams]") {
   ON_EVERY_SOURCE;
   const int devices = GENERATE(1, 2);
   options.device = GENERATE(cucache::kFirstDevice, cucache::kCurrentDevice);
   const bool with_stream = GENERATE(false, true);
+  options.long_lived_streams = with_stream;
   CAPTURE(devices, options.device, with_stream);
   Rig rig(options, {.devices = devices});
   const Stream stream(*rig);
-  const StreamRef ref = with_stream ? stream : StreamRef();
+  const StreamRef ref = with_stream ? stream : StreamRef::ThreadDefault();
   const auto round = [&] {
     std::size_t pitch = 0;
     void* matrix = rig->MallocPitch(1000, 100, &pitch, ref);

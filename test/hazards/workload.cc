@@ -95,7 +95,8 @@ class Worker : Actor {
   }
 
   StreamRef AnyStream() {
-    return Below(3) == 0 ? StreamRef::Synchronous() : StreamRef::Deferred();
+    return std::array{StreamRef::Synchronous(), StreamRef::Deferred(),
+                      StreamRef()}[Below(3)];
   }
 
   void Allocate() {
@@ -109,7 +110,8 @@ class Worker : Actor {
     if (block.any_stream) {
       request.stream = AnyStream();
       request.device = block.taker.device;
-    } else if (block.taker.ref != StreamRef() && Below(10) == 0) {
+    } else if (block.taker.ref != StreamRef::ThreadDefault() &&
+               Below(10) == 0) {
       request.device = AnyDevice();
     }
     if (Below(5) == 0) request.bytes /= request.rows = 7;
@@ -199,7 +201,8 @@ class Worker : Actor {
     const Block block = Pick(shared_.mailbox);
     lock.unlock();
     if (block.any_stream) return Free(block, AnyStream());
-    if (block.used && user.ref != StreamRef()) Follow(user, block.used);
+    if (block.used && user.ref != StreamRef::ThreadDefault())
+      Follow(user, block.used);
     Free(block, Name(user));
   }
 

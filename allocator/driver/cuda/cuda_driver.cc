@@ -480,8 +480,13 @@ class CudaDriver final : public Driver {
     });
   }
   Status GrantAccess(int device, void* address, std::size_t bytes) override {
+    std::vector<CUmemAccessDesc> grants;
+    try {
+      grants.reserve(Runtime::devices());
+    } catch (const std::bad_alloc&) {
+      return Status::kOutOfMemory;
+    }
     return Virtual(device, [&](const EntryPoints& api) {
-      std::vector<CUmemAccessDesc> grants;
       for (int user = 0; user < Runtime::devices(); ++user) {
         int allowed = 1;
         if (user != device) {

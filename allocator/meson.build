@@ -92,7 +92,9 @@ endforeach
 cucache_lib = shared_library(
   'cucache',
   backtrace_object,
+  have_cuda ? 'adapters/wrap_late.cc' : [],
   objects: cucache_objects,
+  include_directories: [public_inc, internal_inc],
   dependencies: [threads_dep, dl_dep, cudart_dep],
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'adapters/exports.map',
@@ -114,14 +116,28 @@ meson.override_dependency('cucache', cucache_dep, static: false)
 
 # For `cucache run`. It is built here, as it loads libcucache from its own folder.
 if have_cuda
+  cudart_major = cxx.get_define(
+    'CUDART_VERSION',
+    prefix: '#include <cuda_runtime_api.h>',
+    dependencies: cuda_headers_dep,
+  ).to_int() / 1000
+  preload_exports = configure_file(
+    input: 'adapters/preload.map.in',
+    output: 'preload.map',
+    configuration: {'major': cudart_major},
+  )
   cucache_preload_lib = shared_library(
     'cucache-preload',
     'adapters/preload.cc',
     include_directories: [public_inc, internal_inc],
-    cpp_args: '-fno-exceptions',
+    cpp_args: ['-fno-exceptions', '-DCUCACHE_CUDA_MAJOR="@0@"'.format(cudart_major)],
     dependencies: [cuda_headers_dep, dl_dep],
     gnu_symbol_visibility: 'inlineshidden',
-    link_args: '-Wl,-Bsymbolic-functions',
+    link_args: [
+      '-Wl,-Bsymbolic-functions',
+      '-Wl,--version-script=' + meson.current_build_dir() / 'preload.map',
+    ],
+    link_depends: preload_exports,
     # It is loaded into programs that have no sanitizer's runtime.
     override_options: ['b_sanitize=none'],
     install: true,

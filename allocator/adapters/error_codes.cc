@@ -41,6 +41,8 @@ constinit std::atomic<Status> last_explained = Status::kSuccess;
 
 void ExplainFailures() noexcept { explain = true; }
 
+void KeepError(cucacheError_t error) noexcept { last_error = error; }
+
 void PrintLastError() noexcept {
   std::fprintf(stderr, "cucache: %s\n", cucacheGetLastErrorMessage());
 }

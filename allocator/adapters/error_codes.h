@@ -15,6 +15,9 @@ constexpr cucacheError_t Code(Status status) {
 [[gnu::cold]] cucacheError_t Fail(Status status, const char* message) noexcept;
 [[gnu::cold]] cucacheError_t FailWithException() noexcept;
 
+// Makes `error` this thread's last, with no message.
+void KeepError(cucacheError_t error) noexcept;
+
 // Writes this thread's last failure to stderr.
 void PrintLastError() noexcept;
 

@@ -2,13 +2,18 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <cstdlib>
+
 #include "adapters/error_codes.h"
+#include "adapters/intercept_captures.h"
 #include "adapters/intercepted.h"
 #include "adapters/order.h"
 #include "adapters/wrap.h"
 #include "api/state.h"
-#include "cucache/retry.h"
 #include "driver/cuda/runtime.h"
+#include "order/capture_gate.h"
+#include "report/program.h"
+#include "report/usage_mirror.h"
 
 namespace cucache::detail {
 namespace {
@@ -18,18 +23,102 @@ cudaError_t EitherError(cudaError_t cuda, cudaError_t ours) {
   return cuda != cudaSuccess ? cuda : ours;
 }
 
-// A program may put a texture over whatever cudaMalloc gave it, which needs
-// more than the pool's least alignment. A block that is a CUDA allocation of
-// its own already has it, and padding would hide overruns from checkers.
-void* MallocForAnyUse(std::size_t bytes) {
-  constexpr std::size_t kTextureAlignment = 512;
+// Ends a call that may have changed the pool. CUDA keeps only the last error,
+// so a failure of ours replaces one that is in its slot.
+cudaError_t Concluded(cudaError_t error) {
+  if (error != cudaSuccess && error == cucachePeekAtLastError() &&
+      cudaPeekAtLastError() != error) {
+    cudaGetLastError();
+  }
+  if (UsageIsMirrored()) {
+    MirrorUsage([] { return DefaultAllocator().GetAllStats(); });
+  }
+  return error;
+}
+
+// Whether the pool's memory is of use in this thread's context. Like cudaMalloc,
+// it gives a thread that has no context the primary one.
+bool EnterServedContext() {
+  using cuda::Runtime;
+  static constinit thread_local CUcontext served = nullptr;
+  CUcontext current = nullptr;
+  // The pool will say what is wrong, unless it is on a simulated device.
+  if (Failed(Runtime::Ready()) || !Runtime::api().contexts ||
+      Runtime::api().get_current(&current) != CUDA_SUCCESS) {
+    return true;
+  }
+  if (current == nullptr) {
+    const cuda::CaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
+    cuda::ToStatus(cudaFree(nullptr));
+  } else if (current != served) {
+    if (Failed(Runtime::CheckContext())) return false;
+    served = current;
+  }
+  return true;
+}
+
+bool DividesAllocations(const CuAllocatorOptions& options) {
+  return options.cache_memory && options.source != Source::kDirect;
+}
+
+// A program that can share memory starts with the source `direct`, so this is
+// for one that loads such a library later. A user who names a source has chosen.
+bool BlocksWouldNotDo(MemoryKind kind) {
+  if (!Program::NeedsWhole(kind)) return false;
+  return kind != MemoryKind::kDevice ||
+         (DividesAllocations(DefaultAllocator().options()) &&
+          std::getenv("CUCACHE_SOURCE") == nullptr);
+}
+
+// A new block owes nothing to the default stream, which may be capturing.
+StreamRef OrderOfNewBlock() {
   const StreamRef order = OrderLikeCuda();
+  return order == StreamRef::ThreadDefault() && CaptureGate::IsShut()
+             ? StreamRef::Deferred()
+             : order;
+}
+
+// Stores what `serve` returns, unless the request is one for `leave_to_cuda`.
+template <typename Serve, typename Leave>
+cudaError_t ServeOrLeave(void** pointer, MemoryKind kind, Serve serve,
+                         Leave leave_to_cuda) {
+  bool ours = true;
+  const cudaError_t error = Guarded([&] {
+    ours = pointer != nullptr && !BlocksWouldNotDo(kind) &&
+           !CaptureForbidsAllocation() && EnterServedContext();
+    if (!ours) return;
+    *pointer = nullptr;
+    *pointer = serve();
+  });
+  return ours ? Concluded(error) : leave_to_cuda();
+}
+
+// A program may put a texture over whatever it was given, which needs more than
+// the pool's least alignment. A block that is a CUDA allocation of its own
+// already has it, and padding would hide overruns from checkers.
+template <typename Leave>
+cudaError_t ServeBytes(void** pointer, std::size_t bytes, MemoryKind kind,
+                       Leave leave_to_cuda) {
+  const auto serve = [=] {
+    constexpr std::size_t kTextureAlignment = 512;
+    CuMemoryAllocator& pool = DefaultAllocator();
+    const std::size_t alignment =
+        DividesAllocations(pool.options()) ? kTextureAlignment : 0;
+    return pool.Allocate({bytes, 1, alignment, kind, -1, OrderOfNewBlock()});
+  };
+  return ServeOrLeave(pointer, kind, serve, leave_to_cuda);
+}
+
+// CUDA pads a single row too, where the pool does not.
+void* AllocateRows(std::size_t width, std::size_t rows, std::size_t* pitch) {
   CuMemoryAllocator& pool = DefaultAllocator();
-  const CuAllocatorOptions& options = pool.options();
-  const bool divides =
-      options.cache_memory && options.source != Source::kDirect;
-  return pool.Allocate({bytes, 1, divides ? kTextureAlignment : 0,
-                        MemoryKind::kDevice, -1, order});
+  std::size_t unit = 0;
+  if (rows == 1) {
+    unit = pool.PitchAlignment();
+    if (width <= SIZE_MAX - unit) width = (width + unit - 1) / unit * unit;
+  }
+  return pool.Allocate(
+      {width, rows, unit, MemoryKind::kDevice, -1, OrderOfNewBlock()}, pitch);
 }
 
 // In any context but the primary one, cudaDeviceSynchronize waits for only that
@@ -55,76 +144,112 @@ bool StartsCudaAllocation(void* pointer) {
 
 namespace detail = cucache::detail;
 
-void cucacheInterceptStart() noexcept { detail::ExplainFailures(); }
+using cucache::MemoryKind;
 
-cudaError_t cucacheIntercept_cudaMalloc(void** pointer, size_t bytes,
-                                        Real_cudaMalloc*) noexcept {
-  return detail::Allocating(pointer,
-                            [&] { return detail::MallocForAnyUse(bytes); });
+void cucacheInterceptStart() noexcept {
+  detail::ExplainFailures();
+  detail::Guarded(detail::Program::Survey);
 }
 
-cudaError_t cucacheIntercept_cudaMallocPitch(void** pointer, size_t* pitch,
-                                             size_t width, size_t height,
-                                             Real_cudaMallocPitch*) noexcept {
-  return cucacheMallocPitch(pointer, pitch, width, height);
+void cucacheInterceptNeedWhole(MemoryKind kind) noexcept {
+  detail::Program::NoteNeedOfWhole(kind);
+}
+
+bool cucacheInterceptMakeRoom(cudaError_t pending) noexcept {
+  std::size_t released = 0;
+  if (detail::Concluded(cucacheTrim(0, &released)) != cudaSuccess) return false;
+  if (released != 0 && pending != cudaSuccess) detail::KeepError(pending);
+  return released != 0;
+}
+
+cudaError_t cucacheIntercept_cudaMalloc(void** pointer, size_t bytes,
+                                        Real_cudaMalloc* real) noexcept {
+  return detail::ServeBytes(pointer, bytes, MemoryKind::kDevice,
+                            [&] { return real(pointer, bytes); });
+}
+
+cudaError_t cucacheIntercept_cudaMallocPitch(
+    void** pointer, size_t* pitch, size_t width, size_t height,
+    Real_cudaMallocPitch* real) noexcept {
+  const auto leave = [&] { return real(pointer, pitch, width, height); };
+  if (pitch == nullptr) return leave();
+  return detail::ServeOrLeave(
+      pointer, MemoryKind::kDevice,
+      [&] { return detail::AllocateRows(width, height, pitch); }, leave);
+}
+
+cudaError_t cucacheIntercept_cudaMalloc3D(cudaPitchedPtr* volume,
+                                          cudaExtent extent,
+                                          Real_cudaMalloc3D* real) noexcept {
+  const auto leave = [&] { return real(volume, extent); };
+  size_t rows = 0;
+  if (volume == nullptr || extent.width == 0 ||
+      __builtin_mul_overflow(extent.height, extent.depth, &rows) || rows == 0) {
+    return leave();
+  }
+  const auto serve = [&] {
+    volume->xsize = extent.width;
+    volume->ysize = extent.height;
+    return detail::AllocateRows(extent.width, rows, &volume->pitch);
+  };
+  return detail::ServeOrLeave(&volume->ptr, MemoryKind::kDevice, serve, leave);
 }
 
 cudaError_t cucacheIntercept_cudaMallocHost(void** pointer, size_t bytes,
-                                            Real_cudaMallocHost*) noexcept {
-  return cucacheMallocHost(pointer, bytes);
+                                            Real_cudaMallocHost* real) noexcept {
+  return detail::ServeBytes(pointer, bytes, MemoryKind::kPinned,
+                            [&] { return real(pointer, bytes); });
 }
 
 // Flags that make another sort of memory than the pool's are left to CUDA.
 cudaError_t cucacheIntercept_cudaHostAlloc(void** pointer, size_t bytes,
                                            unsigned flags,
                                            Real_cudaHostAlloc* real) noexcept {
+  const auto leave = [&] { return real(pointer, bytes, flags); };
   return (flags & ~(cudaHostAllocPortable | cudaHostAllocMapped)) == 0
-             ? cucacheMallocHost(pointer, bytes)
-             : real(pointer, bytes, flags);
+             ? detail::ServeBytes(pointer, bytes, MemoryKind::kPinned, leave)
+             : leave();
 }
 
 cudaError_t cucacheIntercept_cudaMallocManaged(
     void** pointer, size_t bytes, unsigned flags,
     Real_cudaMallocManaged* real) noexcept {
+  const auto leave = [&] { return real(pointer, bytes, flags); };
   return flags == cudaMemAttachGlobal && bytes != 0
-             ? cucacheMallocManaged(pointer, bytes, flags)
-             : real(pointer, bytes, flags);
+             ? detail::ServeBytes(pointer, bytes, MemoryKind::kManaged, leave)
+             : leave();
 }
 
-// This stays with CUDA's own pool, but must not fail for what ours has cached.
-cudaError_t cucacheIntercept_cudaMallocAsync(
+// A C program that was linked with the wrapper of 0.1 imports these two.
+extern "C" {
+CUCACHE_API cudaError_t cucacheIntercept_cudaMallocAsync(
     void** pointer, size_t bytes, cudaStream_t stream,
     Real_cudaMallocAsync* real) noexcept {
-  cudaError_t error = cudaSuccess;
-  const cudaError_t ours = detail::Guarded([&] {
-    cucache::RetryAfterTrim({cudaErrorMemoryAllocation}, [&] {
-      if (error != cudaSuccess) cudaGetLastError();  // The first try's.
-      return error = real(pointer, bytes, stream);
-    });
-  });
-  return detail::EitherError(error, ours);
+  return detail::WithRoom(cudaPeekAtLastError, cudaGetLastError,
+                          cucacheInterceptMakeRoom,
+                          [&] { return real(pointer, bytes, stream); });
 }
-
-cudaError_t cucacheIntercept_cudaMallocAsync_ptsz(
-    void** pointer, size_t bytes, cudaStream_t stream,
-    Real_cudaMallocAsync* real) noexcept {
-  return cucacheIntercept_cudaMallocAsync(pointer, bytes, stream, real);
+[[gnu::alias("cucacheIntercept_cudaMallocAsync")]] CUCACHE_API
+    decltype(cucacheIntercept_cudaMallocAsync)
+        cucacheIntercept_cudaMallocAsync_ptsz;
 }
 
 cudaError_t cucacheIntercept_cudaFree(void* pointer,
                                       Real_cudaFree* real) noexcept {
-  return detail::FreeOrForward(pointer, real);
+  return detail::Concluded(detail::FreeOrForward(pointer, real));
 }
 
 cudaError_t cucacheIntercept_cudaFreeHost(void* pointer,
                                           Real_cudaFreeHost* real) noexcept {
-  return cucacheOwns(pointer) != 0 ? cucacheFreeHost(pointer) : real(pointer);
+  return cucacheOwns(pointer) != 0 ? detail::Concluded(cucacheFreeHost(pointer))
+                                   : real(pointer);
 }
 
 cudaError_t cucacheIntercept_cudaFreeAsync(void* pointer, cudaStream_t stream,
                                            Real_cudaFreeAsync* real) noexcept {
-  return cucacheOwns(pointer) != 0 ? cucacheFreeAsync(pointer, stream)
-                                   : real(pointer, stream);
+  return cucacheOwns(pointer) != 0
+             ? detail::Concluded(cucacheFreeAsync(pointer, stream))
+             : real(pointer, stream);
 }
 
 cudaError_t cucacheIntercept_cudaFreeAsync_ptsz(
@@ -134,13 +259,15 @@ cudaError_t cucacheIntercept_cudaFreeAsync_ptsz(
 }
 
 cudaError_t cucacheIntercept_cudaMemGetInfo(size_t* free, size_t* total,
-                                            Real_cudaMemGetInfo*) noexcept {
-  return cucacheMemGetInfo(free, total);
+                                            Real_cudaMemGetInfo* real) noexcept {
+  return detail::EnterServedContext() ? cucacheMemGetInfo(free, total)
+                                      : real(free, total);
 }
 
 // A handle names a whole allocation, so for a block inside one the other
 // process would silently get the wrong memory. Callers that send the start and
-// an offset, as MPI and PyTorch do, are unaffected.
+// an offset, as MPI does, are unaffected. Such a block exists only if the user
+// named a source, or the caller was loaded after the block was allocated.
 cudaError_t cucacheIntercept_cudaIpcGetMemHandle(
     cudaIpcMemHandle_t* handle, void* pointer,
     Real_cudaIpcGetMemHandle* real) noexcept {

@@ -11,10 +11,12 @@
 #include <thread>
 
 #include "adapters/error_codes.h"
+#include "adapters/intercept_captures.h"
 #include "adapters/intercepted.h"
 #include "api/state.h"
 #include "base/fork.h"
 #include "cucache/allocator.h"
+#include "driver/cuda/runtime.h"
 #include "order/capture_gate.h"
 
 namespace cucache::detail {
@@ -23,24 +25,36 @@ namespace {
 // The captures for which the gate is shut, by the stream on which each began.
 class WatchedCaptures {
  public:
-  void Add(cudaStream_t stream, int device) {
-    std::list<Capture> added;  // The gate shuts and reopens without the lock.
-    added.emplace_back(OriginOf(stream), device);
+  void Add(cudaStream_t stream, int device, cudaStreamCaptureMode mode) {
+    std::list<Open> added;  // The gate shuts and reopens without the lock.
+    added.emplace_back(OriginOf(stream), device, mode);
     const std::lock_guard lock(mutex_);
-    captures_.splice(captures_.end(), added);
+    open_.splice(open_.begin(), added);
   }
 
   bool Contains(cudaStream_t stream) {
     const std::lock_guard lock(mutex_);
-    return Find(stream) != captures_.end();
+    return Find(stream) != open_.end();
   }
 
   void Remove(cudaStream_t stream) {
-    std::list<Capture> removed;
+    std::list<Open> removed;
     const std::lock_guard lock(mutex_);
-    if (const auto found = Find(stream); found != captures_.end()) {
-      removed.splice(removed.end(), captures_, found);
+    if (const auto found = Find(stream); found != open_.end()) {
+      removed.splice(removed.end(), open_, found);
     }
+  }
+
+  // The rule of cudaThreadExchangeStreamCaptureMode, for a thread in `mode`.
+  bool Restrict(cudaStreamCaptureMode mode) {
+    if (mode == cudaStreamCaptureModeRelaxed) return false;
+    const std::lock_guard lock(mutex_);
+    return std::ranges::any_of(open_, [&](const Open& capture) {
+      return capture.thread == std::this_thread::get_id()
+                 ? capture.mode != cudaStreamCaptureModeRelaxed
+                 : capture.mode == cudaStreamCaptureModeGlobal &&
+                       mode == cudaStreamCaptureModeGlobal;
+    });
   }
 
  private:
@@ -51,13 +65,23 @@ class WatchedCaptures {
                                                   : std::thread::id()};
   }
 
-  using Capture = std::pair<Origin, CaptureGate::Closure>;
-  std::list<Capture>::iterator Find(cudaStream_t stream) {
-    return std::ranges::find(captures_, OriginOf(stream), &Capture::first);
+  struct Open {
+    Open(Origin where, int device, cudaStreamCaptureMode how)
+        : origin(std::move(where)), mode(how), closure(device) {}
+
+    Origin origin;
+    cudaStreamCaptureMode mode;
+    std::thread::id thread = std::this_thread::get_id();
+    CaptureGate::Closure closure;
+  };
+
+  // The newest, which is the one that failed if the stream was begun twice.
+  std::list<Open>::iterator Find(cudaStream_t stream) {
+    return std::ranges::find(open_, OriginOf(stream), &Open::origin);
   }
 
   std::mutex mutex_;
-  std::list<Capture> captures_;
+  std::list<Open> open_;
 };
 
 WatchedCaptures& Watched() { return OfThisProcess<WatchedCaptures>(); }
@@ -78,8 +102,8 @@ int DeviceOf(cudaStream_t stream) {
 
 // The gate is shut first, which lets any wait in progress finish.
 template <typename Begin>
-cudaError_t BeginWatched(cudaStream_t stream, Begin begin) {
-  cudaError_t error = Guarded([&] { Watched().Add(stream, DeviceOf(stream)); });
+cudaError_t BeginWatched(cudaStream_t stream, cudaStreamCaptureMode mode, Begin begin) {
+  cudaError_t error = Guarded([&] { Watched().Add(stream, DeviceOf(stream), mode); });
   if (error != cudaSuccess) return error;
   error = begin();
   if (error != cudaSuccess) Watched().Remove(stream);
@@ -100,6 +124,13 @@ void EndPromise(cudaStream_t stream) {
 }
 
 }  // namespace
+
+bool CaptureForbidsAllocation() {
+  if (!CaptureGate::IsShut()) return false;
+  return Watched().Restrict(
+      cuda::CaptureModeGuard(cudaStreamCaptureModeRelaxed).previous());
+}
+
 }  // namespace cucache::detail
 
 namespace detail = cucache::detail;
@@ -107,7 +138,7 @@ namespace detail = cucache::detail;
 cudaError_t cucacheIntercept_cudaStreamBeginCapture(
     cudaStream_t stream, cudaStreamCaptureMode mode,
     Real_cudaStreamBeginCapture* real) noexcept {
-  return detail::BeginWatched(stream, [&] { return real(stream, mode); });
+  return detail::BeginWatched(stream, mode, [&] { return real(stream, mode); });
 }
 
 cudaError_t cucacheIntercept_cudaStreamBeginCaptureToGraph(
@@ -115,7 +146,7 @@ cudaError_t cucacheIntercept_cudaStreamBeginCaptureToGraph(
     const void* edges, size_t count, cudaStreamCaptureMode mode,
     Real_cudaStreamBeginCaptureToGraph* real) noexcept {
   return detail::BeginWatched(
-      stream, [&] { return real(stream, graph, nodes, edges, count, mode); });
+      stream, mode, [&] { return real(stream, graph, nodes, edges, count, mode); });
 }
 
 cudaError_t cucacheIntercept_cudaStreamEndCapture(

@@ -6,18 +6,41 @@ if have_cuda
   wrap_options = '--undefined=__wrap_cudaFree'
   # The rest of those in intercepted.h.
   wrapped_calls = own_wrapped_calls + [
+    'cudaMalloc3D',
     'cudaMallocHost',
     'cudaIpcGetMemHandle',
     'cudaDeviceReset',
     'cudaDeviceEnablePeerAccess',
     'cudaMemcpyPeerAsync',
+    'cudaMallocArray',
+    'cudaMalloc3DArray',
+    'cudaMallocMipmappedArray',
+    'cudaHostRegister',
+    'cudaDeviceSetLimit',
+    'cudaGetSymbolAddress',
+    'cudaFuncGetAttributes',
+    'cudaLibraryLoadData',
+    'cudaLibraryLoadFromFile',
+    'cudaGraphInstantiate',
+    'cudaGraphInstantiateWithFlags',
+    'cudaMemcpyToSymbol',
+    'cudaMemcpyToSymbol_ptds',
   ]
   foreach name : [
-    'cudaMallocAsync',
     'cudaFreeAsync',
     'cudaStreamBeginCapture',
     'cudaStreamBeginCaptureToGraph',
     'cudaStreamEndCapture',
+    'cudaStreamAttachMemAsync',
+    'cudaMallocAsync',
+    'cudaMallocFromPoolAsync',
+    'cudaGraphInstantiateWithParams',
+    'cudaGraphUpload',
+    'cudaGraphLaunch',
+    'cudaLaunchKernel',
+    '__cudaLaunchKernel',
+    'cudaLaunchCooperativeKernel',
+    'cudaLaunchKernelExC',
   ]
     wrapped_calls += [name, name + '_ptsz']
   endforeach
@@ -29,10 +52,13 @@ if have_cuda
   cucache_wrap_lib = static_library(
     'cucache-wrap',
     'wrap.cc',
+    'wrap_attaching.cc',
+    'wrap_sharing.cc',
     include_directories: [public_inc, internal_inc],
     cpp_args: ['-fno-exceptions', '-fno-plt'],
     dependencies: cuda_headers_dep,
     gnu_symbol_visibility: 'hidden',
+    override_options: ['unity=off'],  # The linker takes a file only if it is needed.
     pic: true,
     install: true,
   )

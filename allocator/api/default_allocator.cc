@@ -1,6 +1,10 @@
 // The process-wide allocator, and the functions that call it.
+#include <cstdlib>
+
 #include "api/state.h"
 #include "base/messages.h"
+#include "report/program.h"
+#include "report/usage_mirror.h"
 
 namespace cucache {
 namespace {
@@ -12,10 +16,18 @@ CuAllocatorOptions FollowingTheDevice(CuAllocatorOptions options) {
   return options;
 }
 
+CuAllocatorOptions SuitingTheProgram(CuAllocatorOptions options) {
+  if (detail::Program::NeedsWhole(MemoryKind::kDevice) &&
+      std::getenv("CUCACHE_SOURCE") == nullptr) {
+    options.source = Source::kDirect;
+  }
+  return options;
+}
+
 // Threads may race here, but need no lock that a fork could leave held.
 [[gnu::noinline]] CuMemoryAllocator& MakeDefaultAllocator() {
   auto made = std::make_unique<CuMemoryAllocator>(
-      FollowingTheDevice(CuAllocatorOptions::FromEnvironment()));
+      SuitingTheProgram(FollowingTheDevice(CuAllocatorOptions::FromEnvironment())));
   CuMemoryAllocator* first = nullptr;
   if (default_allocator.compare_exchange_strong(first, made.get())) {
     return *made.release();
@@ -28,6 +40,7 @@ CuAllocatorOptions FollowingTheDevice(CuAllocatorOptions options) {
 [[gnu::destructor]] void ShutDownDefaultAllocator() {
   if (CuMemoryAllocator* allocator = default_allocator) {
     detail::AllocatorState::Of(*allocator).Shutdown();
+    detail::EndMirror();
   }
 }
 

@@ -6,6 +6,7 @@
 #include "api/state.h"
 #include "base/tags.h"
 #include "order/capture_gate.h"
+#include "report/program.h"
 
 namespace cucache {
 namespace detail {
@@ -58,6 +59,7 @@ std::size_t AllocatorState::Available(int device, MemoryKind kind,
 Usage AllocatorState::GetUsage() {
   Usage usage{options.backend, AllStats(), Blocks(true)};
   if (!usage.pools.empty()) usage.backend = devices.driver()->backend();
+  if (Program::intercepted()) usage.unseen = UnseenAmong(LoadedFiles());
   return usage;
 }
 

@@ -41,10 +41,10 @@ std::string AsUtf8(std::string_view text) {
   });
 }
 
-std::string ExpandPath(std::string_view path) {
+std::string ExpandPath(std::string_view path, pid_t process) {
   std::string expanded(path);
   for (std::size_t at; (at = expanded.find("%p")) != std::string::npos;) {
-    expanded.replace(at, 2, std::to_string(getpid()));
+    expanded.replace(at, 2, std::to_string(process));
   }
   return expanded;
 }

@@ -2,6 +2,8 @@
 // this, so fmt stays out of it.
 #pragma once
 
+#include <unistd.h>
+
 #include <string>
 #include <string_view>
 
@@ -24,6 +26,6 @@ std::string Quote(std::string_view text);
 std::string AsUtf8(std::string_view text);
 
 // `path` with each %p replaced by the process id.
-std::string ExpandPath(std::string_view path);
+std::string ExpandPath(std::string_view path, pid_t process = getpid());
 
 }  // namespace cucache::detail

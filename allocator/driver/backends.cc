@@ -1,6 +1,7 @@
 // The process's two drivers. Neither is ever destroyed, since static
 // destructors may still free memory.
 #include <strings.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
@@ -8,8 +9,11 @@
 #include "cucache/error.h"
 #include "cucache/simulator.h"
 #include "driver/sim/environment.h"
+#include "driver/toolkit.h"
 
 #if CUCACHE_HAVE_CUDA
+#include <cuda_runtime_api.h>
+
 #include "driver/cuda/cuda_driver.h"
 #endif
 
@@ -39,12 +43,30 @@ std::shared_ptr<Driver> CudaDriver() {
   return driver;
 #else
   throw DriverError(Status::kNotSupported,
-                    "cucache was built without CUDA; set CUCACHE_BACKEND=sim "
-                    "to use the simulated device");
+                    detail::MachineHasGpu()
+                        ? "cucache was built without CUDA; build it again "
+                          "where the CUDA toolkit is installed"
+                        : "cucache was built without CUDA; set "
+                          "CUCACHE_BACKEND=sim to use the simulated device");
 #endif
 }
 
 }  // namespace
+
+int detail::ToolkitMajor() {
+#if CUCACHE_HAVE_CUDA
+  return CUDART_VERSION / 1000;
+#else
+  return 0;
+#endif
+}
+
+// The kernel's driver, a container's device, and WSL's library.
+bool detail::MachineHasGpu() {
+  return access("/proc/driver/nvidia", F_OK) == 0 ||
+         access("/dev/nvidiactl", F_OK) == 0 ||
+         access("/usr/lib/wsl/lib/libcuda.so.1", F_OK) == 0;
+}
 
 std::shared_ptr<Driver> GetDriver(Backend backend) {
   if (backend == Backend::kDefault) backend = BackendFromEnvironment();

@@ -1,8 +1,11 @@
 report_sources = files(
   'call_stacks.cc',
+  'linkage.cc',
+  'program.cc',
   'recorder.cc',
   'symbols.cc',
   'trace_file.cc',
+  'usage_mirror.cc',
   'usage_report.cc',
 )
 

@@ -226,7 +226,14 @@ std::string FormatText(const Usage& usage) {
   if (usage.backend == Backend::kSim) text += " (simulated device)";
   text += usage.pools.empty() ? ": nothing was allocated\n" : "\n";
   for (const CuAllocatorStats& pool : usage.pools) {
-    text += PoolText(pool) + "\n" + LiveText(BlocksOf(pool, usage.live));
+    text += PoolText(pool) + "\n";
+    text += usage.cut_short ? "  live when the process died: " +
+                                  Count(pool.live_blocks, "block") + "\n"
+                            : LiveText(BlocksOf(pool, usage.live));
+  }
+  if (!usage.unseen.empty()) {
+    text += "\nnot counted, as cucache cannot see them: " +
+            ListUnseen(usage.unseen) + "\n";
   }
   return text;
 }
@@ -236,18 +243,23 @@ std::string FormatJson(const Usage& usage) {
   for (const CuAllocatorStats& pool : usage.pools) {
     pools.push_back(PoolJson(pool, BlocksOf(pool, usage.live)));
   }
-  const Json report{
+  Json report{
       {"format", 1}, {"backend", Name(usage.backend)}, {"pools", pools}};
+  if (usage.cut_short) report["cut_short"] = true;
+  for (const UnseenLibrary& library : usage.unseen) {
+    report["unseen_libraries"].push_back(
+        {{"path", AsUtf8(library.path)}, {"reason", library.reason}});
+  }
   return report.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
 }
 
-void WriteReport(const Usage& usage, const std::string& destination) {
+void WriteReport(const Usage& usage, const std::string& destination, pid_t process) {
   const std::string report =
       destination.ends_with(".json") ? FormatJson(usage) : FormatText(usage);
   if (destination == "stdout") {
     std::cout << report << std::flush;
   } else if (destination == "stderr" ||
-             !Save(report, ExpandPath(destination))) {
+             !Save(report, ExpandPath(destination, process))) {
     std::cerr << report;
   }
 }

@@ -116,15 +116,15 @@ case_libraries() {
   nm -DC --defined-only "$libdir/libcucache.so" | cut -d' ' -f3- >exported
   grep -x cucacheMalloc exported
   if [[ -n $toolkit ]]; then
-    # The linker is told of exactly the calls that the library intercepts.
+    # The linker is told of exactly the calls that the wrapper defines.
     pkg-config --libs cucache-wrap | grep -oP -- '--wrap=\K\w+' | sort >wrapped
-    sed -n 's/^cucacheIntercept_//p' exported | sort | diff - wrapped
+    nm --defined-only "$libdir/libcucache-wrap.a" | sed -n 's/.* T __wrap_//p' | sort | diff - wrapped
     # Every child of a program under `cucache run` loads this one.
     lacks "$libdir/libcucache-preload.so" 'lib\(cu\|stdc\)'
   fi
-  # Of the internals, only what the public headers and the wrapper call.
-  awk '!/^((typeinfo|typeinfo name|vtable) for )?cucache(::|[A-Z])/ ||
-       /^cucache::detail::/ && !/^cucache::detail::(DropIn|FreeOrForward|ExplainFailures)/ {
+  # Of the internals, only what the public headers, the wrapper and the command call.
+  awk '!/^((typeinfo|typeinfo name|vtable) for )?cucache(::|[A-Z])|^__wrap_/ ||
+       /^cucache::detail::/ && !/^cucache::detail::(DropIn|FreeOrForward|ExplainFailures|LinkageOf|UnseenAmong|ListUnseen|WriteMissingReports)/ {
          print "exported:", $0; leaked = 1
        } END { exit leaked }' exported
 

@@ -1,21 +1,22 @@
 // The flags become CUCACHE_ variables, which the program and its children
 // inherit along with LD_PRELOAD.
 #include <dlfcn.h>
-#include <elf.h>
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
+#include <chrono>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
-#include <memory>
+#include <optional>
+#include <set>
 #include <system_error>
 
 #include "allocator/adapters/preload.h"
 #include "cucache/drop_in.h"
+#include "report/usage_mirror.h"
 #include "tools/cli/child.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/flags.h"
@@ -97,68 +98,68 @@ void AnchorOutput(const char* option, const std::string& output) {
   ExportOption(option, path);
 }
 
-// What an executable says about its own calls, before it has run.
-enum class Linkage { kUnknown, kStaticRuntime, kCucache };
-
-// It holds the name of each library that it loads, and a static runtime brings
-// a table of error names that survives stripping.
-Linkage LinkageOf(std::string_view image) {
-  const auto holds = [&](std::string_view text) {
-    return memmem(image.data(), image.size(), text.data(), text.size()) !=
-           nullptr;
-  };
-  if (!image.starts_with(ELFMAG)) return Linkage::kUnknown;
-  if (holds(detail::kMainLibrary)) return Linkage::kCucache;
-  return !holds("libcudart.so") && holds("cudaErrorCudartUnloading")
-             ? Linkage::kStaticRuntime
-             : Linkage::kUnknown;
-}
-
-Linkage LinkageOfFile(const std::string& program) {
-  std::error_code error;
-  const std::size_t size = fs::file_size(program, error);
-  const int file = error ? -1 : open(program.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return Linkage::kUnknown;
-  void* image = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-  close(file);
-  if (image == MAP_FAILED) return Linkage::kUnknown;
-  const Linkage linkage = LinkageOf({static_cast<const char*>(image), size});
-  munmap(image, size);
-  return linkage;
-}
-
-// Counts the processes that allocate: see adapters/preload.h. The file has no
-// name but this process's descriptor, so nothing is ever left behind.
-class Tally {
+// A file that the program's processes append to. It has no name but this
+// process's descriptor, so nothing is ever left behind.
+class RunFile {
  public:
-  Tally()
-      : file_(memfd_create("cucache-run", MFD_CLOEXEC | MFD_ALLOW_SEALING)) {
+  explicit RunFile(const char* variable)
+      : file_(memfd_create("cucache-run", MFD_CLOEXEC | MFD_ALLOW_SEALING)),
+        path_(fs::canonical("/proc/self") / "fd" / std::to_string(file_)) {
     if (file_ < 0) {
       throw std::system_error(errno, std::generic_category(),
                               "cannot make a memory file");
     }
-    SetVariable(detail::kTallyVariable,
-                fs::canonical("/proc/self") / "fd" / std::to_string(file_));
+    SetVariable(variable, path_);
   }
-  Tally(const Tally&) = delete;
-  Tally& operator=(const Tally&) = delete;
-  ~Tally() { close(file_); }
+  RunFile(const RunFile&) = delete;
+  RunFile& operator=(const RunFile&) = delete;
+  ~RunFile() { close(file_); }
 
-  off_t processes() const { return lseek(file_, 0, SEEK_END); }
+  int descriptor() const { return file_; }
+  const fs::path& path() const { return path_; }
 
  private:
   int file_;
+  fs::path path_;
 };
 
-void WarnOfSharedOutput(off_t processes, const std::string& output) {
-  std::error_code error;
-  if (processes < 2 || !NamesFile(output) || NamesEachProcess(output) ||
-      !fs::is_regular_file(output, error)) {
-    return;
+// What the program's processes said of themselves: see adapters/preload.h.
+struct Sightings {
+  explicit Sightings(const RunFile& tally) {
+    std::set<std::string> words;
+    std::ifstream in(tally.path());
+    for (std::string word; std::getline(in, word, '\0');) words.insert(word);
+    served = words.erase(detail::kServed) > 0;
+    unseen = detail::UnseenAmong({words.begin(), words.end()});
+    loaded_torch = std::ranges::any_of(words, [](const fs::path& file) {
+      return file.filename() == detail::kTorchLibrary;
+    });
   }
-  std::cerr << "cucache: warning: " << processes << " processes wrote "
-            << trace::Quoted(output)
-            << " over each other; put %p in its name for a file each\n";
+
+  bool served = false;
+  bool loaded_torch = false;
+  std::vector<detail::UnseenLibrary> unseen;
+};
+
+void Warn(const std::string& text) {
+  std::cerr << "cucache: warning: " << text << "\n";
+}
+
+void WarnOfWhatWasMissed(const std::string& name, bool served,
+                         const Sightings& seen) {
+  if (!served && seen.loaded_torch) {
+    Warn(name +
+         " used PyTorch's own allocator, which was left alone. The cucache "
+         "command of the Python package replaces it.");
+  } else if (!served) {
+    Warn(name +
+         " made no call that cucache could see. It sees cudaMalloc and its "
+         "relatives in a shared CUDA runtime.");
+  }
+  if (!seen.unseen.empty()) {
+    std::cerr << "cucache: cannot see the allocations of "
+              << detail::ListUnseen(seen.unseen) << "\n";
+  }
 }
 
 int RunProgram(const std::vector<std::string>& words) {
@@ -171,26 +172,34 @@ int RunProgram(const std::vector<std::string>& words) {
   AnchorOutput("report", options.report);
   AnchorOutput("trace", options.trace);
   Preload(FindPreloadLibrary());
+  // A file that is newer than this is another process's of the same job.
+  const std::chrono::nanoseconds now =
+      std::chrono::system_clock::now().time_since_epoch();
+  SetVariable("CUCACHE_STARTED", std::to_string(now.count()));
 
   const std::string name = trace::Quoted(words[0]);
-  const Linkage linkage = LinkageOfFile(FindProgram(words[0]));
-  if (linkage == Linkage::kStaticRuntime) {
-    std::cerr << "cucache: warning: " << name
-              << " links the CUDA runtime statically, so cucache run cannot "
-                 "see its calls. Rebuild it with nvcc -cudart shared, or link "
-                 "it with cucache-wrap.\n";
+  const detail::Linkage linkage = detail::LinkageOf(FindProgram(words[0]));
+  const bool hidden = linkage.bypass == detail::Bypass::kStaticRuntime &&
+                      !linkage.calls_cucache;
+  if (hidden) {
+    Warn(name +
+         " links the CUDA runtime statically, so cucache run cannot see its "
+         "calls. Rebuild it with nvcc -cudart shared, or link it with "
+         "cucache-wrap.");
   }
-  const Tally tally;
+  const RunFile tally(detail::kTallyVariable);
+  std::optional<RunFile> mirror;
+  if (!options.report.empty()) mirror.emplace(detail::kMirrorVariable);
+
   const ChildOutcome outcome = RunToEnd(words);
-  if (outcome.started && linkage == Linkage::kUnknown &&
-      tally.processes() == 0) {
-    std::cerr << "cucache: warning: " << name
-              << " made no call that cucache could see. It sees cudaMalloc and "
-                 "its relatives in a shared CUDA runtime, but not a static "
-                 "one, cudaMallocAsync or the driver API.\n";
+  if (outcome.started) {
+    const Sightings seen(tally);
+    if (mirror) {
+      detail::WriteMissingReports(mirror->descriptor(), options, seen.unseen);
+    }
+    WarnOfWhatWasMissed(name, seen.served || hidden || linkage.calls_cucache,
+                        seen);
   }
-  WarnOfSharedOutput(tally.processes(), options.report);
-  WarnOfSharedOutput(tally.processes(), options.trace);
   return EndLike(outcome);
 }
 
@@ -220,7 +229,7 @@ void AddRunCommand(CLI::App& app, std::span<char*> rest) {
         SetVariable("CUCACHE_FREE_MODE", Name(ParseFreeMode(text)));
       }));
   AddOptionFlag(command, "report", "FILE",
-                "Write the usage report at exit: stderr, stdout, FILE or "
+                "Write the usage report, however the program ends: stderr, stdout, FILE or "
                 "FILE.json; %p becomes the process id",
                 ExportOption);
   AddOptionFlag(command, "trace", "FILE",

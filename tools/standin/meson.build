@@ -1,10 +1,5 @@
 # A libcudart for machines with no GPU; standin.h says how to use it. It is
 # never installed.
-cudart_major = cxx.get_define(
-  'CUDART_VERSION',
-  prefix: '#include <cuda_runtime_api.h>',
-  dependencies: cuda_headers_dep,
-).to_int() / 1000
 standin_exports = configure_file(
   input: 'exports.map.in',
   output: 'exports.map',

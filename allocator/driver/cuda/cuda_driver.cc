@@ -7,6 +7,7 @@
 #include "driver/cuda/annotations.h"
 #include "driver/cuda/runtime.h"
 #include "driver/status_text.h"
+#include "driver/toolkit.h"
 
 namespace cucache::detail::cuda {
 namespace {
@@ -111,6 +112,19 @@ Status OnBothDefaults(int device, StreamHandle stream, Here here,
                  !Runtime::InGreenContext()
              ? status
              : InPrimary(device, primary);
+}
+
+std::string AdviceWithoutDevice(Status status) {
+  int version = 0;  // As 12040 for CUDA 12.4; 0 without a driver.
+  cudaDriverGetVersion(&version);
+  if (version == 0 && !MachineHasGpu()) {
+    return "; without a GPU, set CUCACHE_BACKEND=sim to simulate one";
+  }
+  if (status == Status::kNoDevice) return "; check CUDA_VISIBLE_DEVICES";
+  if (version == 0) return "; check that the driver's libcuda.so.1 can be loaded";
+  return "; the driver serves up to CUDA " + std::to_string(version / 1000) +
+         "." + std::to_string(version % 1000 / 10) +
+         ", and this cucache is built for CUDA " + std::to_string(ToolkitMajor());
 }
 
 CUdeviceptr DevicePointer(void* address) {
@@ -219,7 +233,7 @@ class CudaDriver final : public Driver {
     text += " (CUDA error " + std::to_string(code) + ")";
     if (status == Status::kInsufficientDriver || status == Status::kNoDevice ||
         code == cudaErrorStubLibrary) {
-      text += "; without a GPU, set CUCACHE_BACKEND=sim to simulate one";
+      text += AdviceWithoutDevice(status);
     }
     return text;
   }

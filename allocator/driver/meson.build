@@ -5,6 +5,7 @@ simulator_sources = files(
   'sim/calls.cc',
   'sim/capture.cc',
   'sim/environment.cc',
+  'sim/graph.cc',
   'sim/ledger.cc',
   'sim/memory.cc',
   'sim/physical_store.cc',

@@ -44,6 +44,7 @@ bool IsForeign(CUcontext context) { return sim::AddressOf(context) % 2 != 0; }
 // does not take that context from the thread.
 CUcontext CurrentContext(Gpu& gpu) {
   const sim::Thread& thread = gpu.thread();
+  if (thread.unbound) return nullptr;
   return thread.foreign_context || thread.device != 0 ||
                  gpu.machine().HasContext(0)
              ? ContextOf(thread.device, thread.foreign_context)
@@ -90,6 +91,7 @@ CUresult CtxSetCurrent(CUcontext context) {
     const int device = context == nullptr ? 0 : DeviceOf(context);
     if (!gpu.machine().Exists(device)) return kNoContext;
     gpu.thread().device = device;
+    gpu.thread().unbound = context == nullptr;
     gpu.thread().foreign_context = IsForeign(context);
     return Status::kSuccess;
   });
@@ -305,10 +307,5 @@ cudaError_t cudaGetDriverEntryPoint(const char* name, void** function,
   return cudaGetDriverEntryPointByVersion(name, function, CUDART_VERSION, flags,
                                           result);
 }
-
-[[gnu::alias(
-    "cudaGetDriverEntryPointByVersio"
-    "n")]] decltype(cudaGetDriverEntryPointByVersion)
-    cudaGetDriverEntryPointByVersion_ptsz;
 
 }  // extern "C"

@@ -20,8 +20,13 @@ cudaError_t Allocate(MemoryKind kind, size_t bytes, void** pointer) {
 
 cudaError_t Release(MemoryKind kind, void* pointer) {
   if (pointer == nullptr) return Ignored();
-  return Unsafe(
-      [&](Gpu& gpu, int device) { return gpu.Release(device, kind, pointer); });
+  return Unsafe([&](Gpu& gpu, int device) {
+    if (sim::Machine& m = gpu.machine(); m.options.checked) {
+      const std::lock_guard lock(m.mutex);
+      if (FreeGraphBlock(m, pointer)) return Status::kSuccess;
+    }
+    return gpu.Release(device, kind, pointer);
+  });
 }
 
 cudaPointerAttributes Attributes(Gpu& gpu, const void* pointer) {
@@ -103,57 +108,13 @@ cudaError_t Fill2D(void* to, size_t pitch, int value, size_t width,
   });
 }
 
-// There is no pool: each block is an allocation of its own, and goes back when
-// its free has run. Graphs cannot hold allocations.
-Status AllocateInOrder(Gpu& gpu, int device, size_t bytes, cudaStream_t handle,
-                       void** pointer) {
-  sim::Machine& m = gpu.machine();
-  return m.Run(Call::kAllocate, device, handle, [&](sim::Stream& stream) {
-    if (stream.capture != nullptr) return Status::kNotSupported;
-    *pointer = nullptr;
-    if (bytes == 0) return Status::kSuccess;
-    if (m.memory.FreeBytes(stream.device) < cucache::DriverFootprint(bytes)) {
-      m.work.FinishDevice(stream.device);
-    }
-    return m.memory.Allocate(stream.device, MemoryKind::kDevice,
-                             sim::Origin::kStreamOrdered, bytes, pointer);
-  });
-}
-
-Status ReleaseInOrder(Gpu& gpu, int device, void* pointer,
-                      cudaStream_t handle) {
-  sim::Machine& m = gpu.machine();
-  if (pointer == nullptr || !m.options.checked) {
-    return gpu.Release(device, MemoryKind::kDevice, pointer);
-  }
-  return m.Run(Call::kRelease, device, handle, [&](sim::Stream& stream) {
-    if (stream.capture != nullptr) return Status::kNotSupported;
-    const auto find = [&m, pointer] {
-      sim::Allocation* allocation = m.memory.At(pointer);
-      if (allocation == nullptr) {
-        m.log.Add(sim::Violation::Kind::kBadRelease,
-                  "cudaFreeAsync: " + sim::Hex(pointer) + " is not live");
-      }
-      return allocation;
-    };
-    const sim::Allocation* allocation = find();
-    if (allocation == nullptr) return Status::kInvalidValue;
-    m.ledger.ChargeRelease(MemoryKind::kDevice, allocation->bytes, true);
-    return m.streams.Submit(
-        stream, {{Gpu::Writes(pointer, allocation->bytes)}, [&m, find] {
-                   if (sim::Allocation* live = find()) m.memory.Release(*live);
-                 }});
-  });
-}
-
 }  // namespace
 }  // namespace standin
 
 using standin::Gpu;
-using standin::Ignored;
+using standin::implicit_stream;
 using standin::InContext;
 using standin::MemoryKind;
-using standin::Own;
 using standin::Status;
 
 extern "C" {
@@ -164,8 +125,14 @@ cudaError_t cudaMalloc(void** pointer, size_t bytes) {
 cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
   return standin::Allocate(MemoryKind::kPinned, bytes, pointer);
 }
-cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) {
-  return standin::Allocate(MemoryKind::kPinned, bytes, pointer);
+cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
+  const cudaError_t error = standin::Allocate(MemoryKind::kPinned, bytes, pointer);
+  if (error == cudaSuccess && bytes > 0) {
+    standin::sim::Machine& m = standin::running.load()->machine();
+    const std::lock_guard lock(m.mutex);
+    m.memory.At(*pointer)->flags = flags;
+  }
+  return error;
 }
 cudaError_t cudaMallocManaged(void** pointer, size_t bytes, unsigned) {
   return standin::Allocate(MemoryKind::kManaged, bytes, pointer);
@@ -193,41 +160,10 @@ cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   });
 }
 
-cudaError_t cudaMallocAsync(void** pointer, size_t bytes, cudaStream_t stream) {
-  return InContext([&](Gpu& gpu, int device) {
-    return standin::AllocateInOrder(gpu, device, bytes, stream, pointer);
-  });
-}
-cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
-  return InContext([&](Gpu& gpu, int device) {
-    return standin::ReleaseInOrder(gpu, device, pointer, stream);
-  });
-}
-cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) {
-  *pool = reinterpret_cast<cudaMemPool_t>(std::uintptr_t{1} + device);
-  return Ignored();
-}
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) {
-  return Ignored();
-}
-cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) {
-  return InContext([](Gpu&, int) { return Status::kNotSupported; });
-}
-cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return Ignored(); }
-
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes,
                                      const void* pointer) {
   return InContext([&](Gpu& gpu, int) {
     *attributes = standin::Attributes(gpu, pointer);
-    return gpu.Note();
-  });
-}
-cudaError_t cudaHostGetDevicePointer(void** mapped, void* host, unsigned) {
-  return InContext([&](Gpu& gpu, int) {
-    if (standin::Attributes(gpu, host).type != cudaMemoryTypeHost) {
-      return Status::kInvalidValue;
-    }
-    *mapped = host;
     return gpu.Note();
   });
 }
@@ -265,46 +201,34 @@ cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width,
   return standin::Fill2D(to, pitch, value, width, height, stream);
 }
 
-// The calls without a stream, for the legacy one and the per-thread one.
-#define STANDIN_STREAMLESS(suffix, stream)                                     \
-  cudaError_t cudaMemcpy##suffix(void* to, const void* from, size_t bytes,     \
-                                 cudaMemcpyKind) {                             \
-    return standin::BlockingCopy(to, from, bytes, stream);                     \
-  }                                                                            \
-  cudaError_t cudaMemcpy2D##suffix(                                            \
-      void* to, size_t to_pitch, const void* from, size_t from_pitch,          \
-      size_t width, size_t height, cudaMemcpyKind) {                           \
-    return standin::CopyAndWait(to, to_pitch, from, from_pitch, width, height, \
-                                stream);                                       \
-  }                                                                            \
-  cudaError_t cudaMemset##suffix(void* to, int value, size_t bytes) {          \
-    return cudaMemsetAsync(to, value, bytes, stream);                          \
-  }                                                                            \
-  cudaError_t cudaMemset2D##suffix(void* to, size_t pitch, int value,          \
-                                   size_t width, size_t height) {              \
-    return standin::Fill2D(to, pitch, value, width, height, stream);           \
-  }
-STANDIN_STREAMLESS(, cudaStreamLegacy)
-STANDIN_STREAMLESS(_ptds, cudaStreamPerThread)
-
-STANDIN_PER_THREAD(cudaMallocAsync, _ptsz, (void** p, size_t n, cudaStream_t s),
-                   (p, n, Own(s)))
-STANDIN_PER_THREAD(cudaFreeAsync, _ptsz, (void* p, cudaStream_t s), (p, Own(s)))
-STANDIN_PER_THREAD(cudaMemcpyAsync, _ptsz,
-                   (void* to, const void* from, size_t n, cudaMemcpyKind kind,
-                    cudaStream_t s),
-                   (to, from, n, kind, Own(s)))
-STANDIN_PER_THREAD(cudaMemcpy2DAsync, _ptsz,
-                   (void* to, size_t to_pitch, const void* from,
-                    size_t from_pitch, size_t w, size_t h, cudaMemcpyKind kind,
-                    cudaStream_t s),
-                   (to, to_pitch, from, from_pitch, w, h, kind, Own(s)))
-STANDIN_PER_THREAD(cudaMemsetAsync, _ptsz,
-                   (void* to, int value, size_t n, cudaStream_t s),
-                   (to, value, n, Own(s)))
-STANDIN_PER_THREAD(cudaMemset2DAsync, _ptsz,
-                   (void* to, size_t pitch, int value, size_t w, size_t h,
-                    cudaStream_t s),
-                   (to, pitch, value, w, h, Own(s)))
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
+  return standin::BlockingCopy(to, from, bytes, implicit_stream);
+}
+cudaError_t cudaMemcpyPeer(void* to, int to_device, const void* from,
+                           int from_device, size_t bytes) {
+  // It is ordered with all the work of both devices, before it and after it.
+  const auto finish = [] {
+    return InContext([](Gpu& gpu, int) {
+      gpu.FinishWork();
+      return Status::kSuccess;
+    });
+  };
+  finish();
+  const cudaError_t error =
+      cudaMemcpyPeerAsync(to, to_device, from, from_device, bytes, nullptr);
+  return error != cudaSuccess ? error : finish();
+}
+cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from,
+                         size_t from_pitch, size_t width, size_t height,
+                         cudaMemcpyKind) {
+  return standin::CopyAndWait(to, to_pitch, from, from_pitch, width, height,
+                              implicit_stream);
+}
+cudaError_t cudaMemset(void* to, int value, size_t bytes) {
+  return cudaMemsetAsync(to, value, bytes, implicit_stream);
+}
+cudaError_t cudaMemset2D(void* to, size_t pitch, int value, size_t width, size_t height) {
+  return standin::Fill2D(to, pitch, value, width, height, implicit_stream);
+}
 
 }  // extern "C"

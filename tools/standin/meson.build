@@ -7,27 +7,37 @@ standin_exports = configure_file(
 )
 standin_dir = meson.current_build_dir()
 
-# Apart, since they must not be compiled beside CUDA's headers.
-peer_calls = static_library(
-  'peer-calls',
-  'framework_calls.cc',
-  'peer_calls.cc',
-  include_directories: public_inc,
+other_calls = static_library(
+  'other-calls',  # Apart, since its weak definitions cannot share a batch with the true ones.
+  custom_target(
+    'other-calls.cc',
+    input: 'other_calls.py',
+    output: 'other_calls.cc',
+    command: [find_program('python3'), '@INPUT@', '@OUTPUT@', cxx.cmd_array(), '-I' + cuda_root / 'include'],
+  ),
+  include_directories: root_inc,
+  dependencies: cuda_headers_dep,
   pic: true,
 )
 
 # It has its own copy of the simulator, which the version script hides.
 standin_lib = shared_library(
   'cudart',
+  'arrays.cc',
+  'devices.cc',
   'driver_api.cc',
+  'graph_nodes.cc',
+  'graphs.cc',
+  'host_memory.cc',
   'ipc.cc',
-  'launch_ex.cc',
+  'kernels.cc',
   'memory.cc',
+  'pools.cc',
   'runtime.cc',
   'streams.cc',
   'user_objects.cc',
   objects: [batch_objects['base'], batch_objects['simulator']],
-  link_whole: peer_calls,
+  link_whole: other_calls,
   include_directories: [root_inc, public_inc, internal_inc],
   cpp_args: ['-fno-semantic-interposition'],
   dependencies: [cuda_headers_dep, threads_dep, dl_dep],

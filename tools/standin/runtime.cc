@@ -1,4 +1,4 @@
-// The runtime's life, its errors, and its devices.
+// The runtime's life and its errors.
 #include "tools/standin/runtime.h"
 
 #include <pthread.h>
@@ -115,44 +115,15 @@ Status Start(Gpu** gpu) {
   return Status::kSuccess;
 }
 
-Status DeviceAttribute(Gpu& gpu, int device, int attribute, int* value) {
-  constexpr int kVirtualMemorySupported = 102;
-  gpu.Note();
-  if (!gpu.machine().Exists(device)) return Status::kInvalidDevice;
-  const cucache::SimulatorOptions& options = gpu.options();
-  const std::pair<int, int> known[] = {
-      {cudaDevAttrMaxThreadsPerBlock, 1024},
-      {cudaDevAttrMaxGridDimX, 0x7fffffff},
-      {cudaDevAttrMaxGridDimY, 65535},
-      {cudaDevAttrMaxGridDimZ, 65535},
-      {cudaDevAttrMaxSharedMemoryPerBlock, 48 << 10},
-      {cudaDevAttrWarpSize, 32},
-      {cudaDevAttrMaxPitch, sim::kMaxPitch},
-      {cudaDevAttrTextureAlignment, sim::kPitchAlignment},
-      {cudaDevAttrMultiProcessorCount, 132},
-      {cudaDevAttrMaxThreadsPerMultiProcessor, 2048},
-      {cudaDevAttrCanMapHostMemory, 1},
-      {cudaDevAttrUnifiedAddressing, 1},
-      {cudaDevAttrComputeCapabilityMajor, 9},
-      {cudaDevAttrManagedMemory, options.managed_memory},
-      {cudaDevAttrConcurrentManagedAccess,
-       options.managed_memory && options.concurrent_managed_access},
-      {cudaDevAttrMemoryPoolsSupported, 1},
-      {kVirtualMemorySupported, options.virtual_memory},
-  };
-  *value = 0;
-  for (const auto& [number, answer] : known) {
-    if (number == attribute) *value = answer;
-  }
-  return Status::kSuccess;
+cudaError_t NotModelled(const char* call) {
+  Complain(std::string(call) + " is not modelled");
+  return Refuse(Status::kNotSupported);
 }
 
 }  // namespace standin
 
 using standin::Call;
-using standin::Failed;
 using standin::Gpu;
-using standin::InContext;
 using standin::Plain;
 using standin::Status;
 
@@ -180,10 +151,6 @@ const char* cudaGetErrorString(cudaError_t error) {
   return cucache::detail::StatusText(static_cast<Status>(error));
 }
 
-const char* cudaGetErrorName(cudaError_t error) {
-  return cudaGetErrorString(error);
-}
-
 cudaError_t cudaRuntimeGetVersion(int* version) {
   *version = CUDART_VERSION;
   return cudaSuccess;
@@ -194,94 +161,6 @@ cudaError_t cudaDriverGetVersion(int* version) {
       standin::Setting("CUCACHE_STANDIN_ERROR") == cudaErrorInsufficientDriver;
   *version = missing ? 0 : CUDART_VERSION;
   return cudaSuccess;
-}
-
-cudaError_t cudaGetDeviceCount(int* count) {
-  return Plain([&](Gpu& gpu) { return gpu.DeviceCount(count); });
-}
-
-cudaError_t cudaGetDevice(int* device) {
-  if (const auto* thread = standin::Instant(Call::kCurrentDevice)) {
-    *device = thread->device;
-    return cudaSuccess;
-  }
-  return Plain([=](Gpu& gpu) { return gpu.CurrentDevice(device); });
-}
-
-cudaError_t cudaSetDevice(int device) {
-  return Plain([&](Gpu& gpu) { return gpu.SetDevice(device); });
-}
-
-cudaError_t cudaInitDevice(int device, unsigned, unsigned) {
-  return Plain(
-      [&](Gpu& gpu) { return gpu.machine().Enter(Call::kSetDevice, device); });
-}
-
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  return Plain([&](Gpu& gpu) {
-    cucache::DeviceInfo info;
-    const Status status = gpu.GetDeviceInfo(device, &info);
-    if (Failed(status)) return status;
-    *properties = {};
-    info.name.copy(properties->name, sizeof(properties->name) - 1);
-    properties->totalGlobalMem = info.total_bytes;
-    properties->textureAlignment = info.texture_alignment;
-    properties->memPitch = standin::sim::kMaxPitch;
-    properties->major = info.compute_major;
-    properties->minor = info.compute_minor;
-    properties->managedMemory = info.managed_memory;
-    properties->concurrentManagedAccess = info.concurrent_managed_access;
-    properties->unifiedAddressing = 1;
-    properties->warpSize = 32;
-    properties->maxThreadsPerBlock = 1024;
-    properties->multiProcessorCount = 132;
-    // PyTorch divides by these when it sizes its kernels.
-    properties->maxThreadsDim[0] = properties->maxThreadsDim[1] = 1024;
-    properties->maxThreadsDim[2] = 64;
-    properties->maxGridSize[0] = 0x7fffffff;
-    properties->maxGridSize[1] = properties->maxGridSize[2] = 65535;
-    properties->maxThreadsPerMultiProcessor = 2048;
-    properties->maxBlocksPerMultiProcessor = 32;
-    properties->regsPerBlock = properties->regsPerMultiprocessor = 65536;
-    properties->sharedMemPerBlock = 48 << 10;
-    properties->sharedMemPerBlockOptin = 227 << 10;
-    properties->sharedMemPerMultiprocessor = 228 << 10;
-    properties->l2CacheSize = 50 << 20;
-    return status;
-  });
-}
-
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute,
-                                   int device) {
-  return Plain([&](Gpu& gpu) {
-    return standin::DeviceAttribute(gpu, device, attribute, value);
-  });
-}
-
-cudaError_t cudaDeviceSynchronize() {
-  if (standin::Instant(Call::kSynchronizeDevice)) return cudaSuccess;
-  return InContext(
-      [](Gpu& gpu, int device) { return gpu.SynchronizeDevice(device); });
-}
-
-cudaError_t cudaDeviceReset() {
-  return InContext(
-      [](Gpu& gpu, int device) { return gpu.ResetDevice(device); });
-}
-
-cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
-  return Plain([&](Gpu& gpu) {
-    if (!gpu.machine().Exists(device) || !gpu.machine().Exists(peer)) {
-      return Status::kInvalidDevice;
-    }
-    *can = gpu.options().peer_access && device != peer;
-    return gpu.Note();
-  });
-}
-
-cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned) {
-  return InContext(
-      [&](Gpu& gpu, int device) { return gpu.EnablePeerAccess(device, peer); });
 }
 
 }  // extern "C"

@@ -4,16 +4,16 @@
 
 #include <cuda_runtime_api.h>
 
+#include <any>
 #include <atomic>
+#include <map>
+#include <tuple>
+#include <typeindex>
 
 #include "cucache/simulator.h"
 #include "driver/sim/machine.h"
+#include "tools/standin/per_thread.h"
 #include "tools/standin/standin.h"
-
-// Defines name_suffix, which a file compiled for per-thread default streams
-// calls instead of `name`. In `arguments`, write Own(stream) for the stream.
-#define STANDIN_PER_THREAD(name, suffix, parameters, arguments) \
-  cudaError_t name##suffix parameters { return name arguments; }
 
 namespace standin {
 
@@ -40,6 +40,7 @@ class Gpu final : public cucache::Simulator {
   }
 
   KernelHook kernel_hook;
+  std::map<std::tuple<std::type_index, int, unsigned>, std::any> states;
 };
 
 // Null unless the runtime is up.
@@ -75,7 +76,9 @@ template <typename Body>
 template <typename Body>
 cudaError_t InContext(Body body) {
   return Plain([body](Gpu& gpu) {
-    const int device = gpu.thread().device;
+    sim::Thread& thread = gpu.thread();
+    const int device = thread.device;
+    thread.unbound = false;
     gpu.machine().CreateContext(device);
     return body(gpu, device);
   });
@@ -116,9 +119,19 @@ inline cudaError_t Ignored() {
   return InContext([](Gpu& gpu, int) { return gpu.Note(); });
 }
 
-inline cudaStream_t Own(cudaStream_t stream) {
-  return stream == nullptr ? cudaStreamPerThread : stream;
+// What the stand-in itself knows of a device, since its last reset. Needs the
+// lock.
+template <typename State>
+State& StateOf(sim::Machine& m, int device) {
+  std::any& state = running.load()->states[{typeid(State), device, m.resets[device]}];
+  return state.has_value() ? std::any_cast<State&>(state) : state.emplace<State>();
 }
+
+// Frees what a graph allocated, and returns false for any other pointer. Needs
+// the lock.
+bool FreeGraphBlock(sim::Machine& m, void* pointer);
+
+inline constexpr std::size_t kTexturePitchAlignment = 32;
 
 // By the number that the runtime and the driver API both give it.
 Status DeviceAttribute(Gpu& gpu, int device, int attribute, int* value);

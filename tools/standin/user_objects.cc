@@ -26,13 +26,8 @@ cudaError_t WithAttachments(cudaGraph_t graph, Body body) {
   return InContext([&](Gpu& gpu, int device) {
     sim::Machine& m = gpu.machine();
     return m.Run(Call::kAttachToCapture, device, [&] {
-      if (sim::Capture* capture =
-              m.streams.CaptureInto(sim::AddressOf(graph))) {
-        return body(capture->attachments);
-      }
-      const auto found = m.graphs.find(sim::AddressOf(graph));
-      return found != m.graphs.end() ? body(found->second.attachments)
-                                     : Status::kInvalidValue;
+      sim::Graph* found = m.FindGraph(sim::AddressOf(graph));
+      return found != nullptr ? body(found->attachments) : Status::kInvalidValue;
     });
   });
 }

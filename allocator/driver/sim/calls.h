@@ -25,6 +25,7 @@ struct alignas(64) Thread {
   int device = 0;
   CaptureMode mode = CaptureMode::kGlobal;
   bool foreign_context = false;
+  bool unbound = false;  // It has given up its context, through the driver API.
   std::array<std::atomic<std::uint64_t>, kCallKinds> calls{};
 
   void Count(Call call) {

@@ -4,8 +4,6 @@
 
 namespace cucache::detail::sim {
 
-using StepKind = Graph::Step::Kind;
-
 bool Capture::Restricts(const Thread& thread) const {
   if (thread.mode == CaptureMode::kRelaxed) return false;
   if (thread.id == thread_) return mode_ != CaptureMode::kRelaxed;
@@ -15,35 +13,42 @@ bool Capture::Restricts(const Thread& thread) const {
 std::size_t Capture::AddStream(Stream* stream) {
   streams_.push_back(stream);
   lanes_.emplace_back();
-  for (Progress& progress : lanes_) progress.resize(lanes_.size());
   return lanes_.size() - 1;
 }
 
-void Capture::AddWork(std::size_t lane, Work work) {
-  ++lanes_[lane][lane];
-  steps_.push_back({StepKind::kWork, lane, 0, std::move(work)});
+void Capture::Add(std::size_t lane, Node node) {
+  node.after = lanes_[lane];
+  lanes_[lane] = {graph.Add(std::move(node))};
 }
 
 std::size_t Capture::Record(std::size_t lane) {
-  steps_.push_back({StepKind::kRecord, lane, marks_.size(), {}});
   marks_.push_back(lanes_[lane]);
   return marks_.size() - 1;
 }
 
 void Capture::Wait(std::size_t lane, std::size_t mark) {
-  steps_.push_back({StepKind::kWait, lane, mark, {}});
-  for (std::size_t i = 0; i < marks_[mark].size(); ++i) {
-    lanes_[lane][i] = std::max(lanes_[lane][i], marks_[mark][i]);
+  for (const NodeId tip : marks_[mark]) {
+    if (std::ranges::count(lanes_[lane], tip) == 0) lanes_[lane].push_back(tip);
   }
 }
 
-Status Capture::Finish(Graph* graph) {
+Status Capture::Finish(Graph* finished) {
   if (invalidated_) return Status::kCaptureInvalidated;
-  for (std::size_t i = 0; i < lanes_.size(); ++i) {
-    if (lanes_[0][i] != lanes_[i][i]) return kCaptureUnjoined;
+  std::vector<bool> joined(graph.last_id + 1);
+  for (std::vector<NodeId> todo = lanes_[0]; !todo.empty();) {
+    const NodeId id = todo.back();
+    todo.pop_back();
+    const auto node = graph.nodes.find(id);
+    if (joined[id] || node == graph.nodes.end()) continue;
+    joined[id] = true;
+    todo.insert(todo.end(), node->second.after.begin(), node->second.after.end());
   }
-  *graph = {std::move(steps_), lanes_.size(), marks_.size(),
-            std::move(attachments)};
+  for (const std::vector<NodeId>& lane : lanes_) {
+    for (const NodeId tip : lane) {
+      if (!joined[tip]) return kCaptureUnjoined;
+    }
+  }
+  *finished = std::move(graph);
   return Status::kSuccess;
 }
 

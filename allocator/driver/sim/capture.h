@@ -2,42 +2,14 @@
 // meanwhile. The machine's lock is held throughout.
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <vector>
 
 #include "driver/sim/calls.h"
-#include "driver/sim/common.h"
+#include "driver/sim/graph.h"
 
 namespace cucache::detail::sim {
 
 struct Stream;
-
-// A kernel, copy or fill.
-struct Work {
-  std::vector<Use> uses;
-  std::function<void()> body;
-};
-
-// References to user objects. Copies of a graph, and its launches until they
-// finish, have references of their own.
-using Attachments = std::vector<std::shared_ptr<void>>;
-
-// A capture as a script. Each stream that took part is a lane, and the one that
-// began it is lane 0.
-struct Graph {
-  struct Step {
-    enum class Kind { kWork, kRecord, kWait };
-    Kind kind;
-    std::size_t lane;
-    std::size_t mark;  // Which of the graph's events is recorded or waited for.
-    Work work;
-  };
-  std::vector<Step> steps;
-  std::size_t lanes = 0;
-  std::size_t marks = 0;
-  Attachments attachments{};
-};
 
 class Capture {
  public:
@@ -58,31 +30,30 @@ class Capture {
     return mode_ == CaptureMode::kRelaxed || thread.id == thread_;
   }
 
-  // Returns the stream's lane.
+  // Each stream that takes part is a lane, and the one that began it is lane 0.
+  // Returns the stream's.
   std::size_t AddStream(Stream* stream);
-  void AddWork(std::size_t lane, Work work);
+  // The nodes that a lane's next one will follow.
+  std::vector<NodeId>& tips(std::size_t lane) { return lanes_[lane]; }
+  void Add(std::size_t lane, Node node);
   // Returns a mark to wait for.
   std::size_t Record(std::size_t lane);
   void Wait(std::size_t lane, std::size_t mark);
   // Fails if the capture was ruined, or a lane has not rejoined the first.
-  Status Finish(Graph* graph);
+  Status Finish(Graph* finished);
 
-  // Those of the graph that it will become.
+  // What it has built so far, and the handle that this will have.
+  Graph graph;
   Simulator::GraphHandle graph_handle = 0;
-  Attachments attachments;
 
  private:
-  // For each lane, how much of its work comes first.
-  using Progress = std::vector<std::size_t>;
-
   std::uint64_t id_;
   CaptureMode mode_;
   std::uint64_t thread_;
   bool invalidated_ = false;
   std::vector<Stream*> streams_;
-  std::vector<Progress> lanes_;
-  std::vector<Progress> marks_;
-  std::vector<Graph::Step> steps_;
+  std::vector<std::vector<NodeId>> lanes_;
+  std::vector<std::vector<NodeId>> marks_;
 };
 
 }  // namespace cucache::detail::sim

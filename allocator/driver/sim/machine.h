@@ -72,7 +72,12 @@ struct Machine {
                            : calls.Enter(call);
   }
 
-  // Needs the lock.
+  // These two need the lock. A graph may still be being captured.
+  Graph* FindGraph(Simulator::GraphHandle handle) {
+    if (Capture* capture = streams.CaptureInto(handle)) return &capture->graph;
+    const auto found = graphs.find(handle);
+    return found != graphs.end() ? &found->second : nullptr;
+  }
   Status Unmap(void* address, std::size_t bytes) {
     const Status status = memory.Unmap(address, bytes);
     if (!Failed(status) && options.checked) races.Retire(address, bytes);

@@ -202,6 +202,7 @@ Allocation* Memory::Place(int device, MemoryKind kind, Origin origin,
   allocation->device = device;
   allocation->kind = kind;
   allocation->origin = origin;
+  allocation->flags = 0;
   allocation->live = true;
   ++live_;
   return allocation;

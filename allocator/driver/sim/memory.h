@@ -33,6 +33,7 @@ struct Allocation {
   MemoryKind kind = MemoryKind::kDevice;
   Origin origin = Origin::kPlain;
   bool live = false;
+  unsigned flags = 0;  // As given to the stand-in for pinned memory.
   std::shared_ptr<void> companion;  // Dropped when the allocation is released.
   // Once released: the head of its list of spares, and its successor there.
   Allocation** spares = nullptr;

@@ -328,7 +328,7 @@ Status Simulator::AttachToCapture(int device, StreamHandle stream,
     if (s.capture == nullptr || s.capture->invalidated()) {
       return Status::kCaptureInvalidated;
     }
-    s.capture->attachments.push_back(std::move(token));
+    s.capture->graph.attachments.push_back(std::move(token));
     return Status::kSuccess;
   });
 }
@@ -350,12 +350,10 @@ Status Simulator::LaunchGraph(int device, StreamHandle stream,
     const auto found = m.graphs.find(graph);
     if (found == m.graphs.end()) return Status::kInvalidValue;
     // A graph holds addresses, whose memory may have gone since the capture.
-    for (const auto& step : found->second.steps) {
-      if (!ReachesAll(m, Agent::kCopy, s.device, step.work.uses)) {
-        return Status::kIllegalAddress;
-      }
-    }
-    return m.streams.Replay(s, found->second);
+    const bool reached = found->second.All([&](const detail::sim::Node& node) {
+      return ReachesAll(m, Agent::kCopy, s.device, node.work.uses);
+    });
+    return reached ? m.streams.Replay(s, found->second) : Status::kIllegalAddress;
   });
 }
 

@@ -57,7 +57,7 @@ Event* Streams::Find(EventHandle handle) {
 Status Streams::Submit(Stream& stream, Work work) {
   if (const Status status = Admit(stream); Failed(status)) return status;
   if (stream.capture != nullptr) {
-    stream.capture->AddWork(stream.lane, std::move(work));
+    stream.capture->Add(stream.lane, {.work = std::move(work)});
   } else {
     Act(stream,
         [&](Position& end) { Queue(end, stream.device, std::move(work)); });

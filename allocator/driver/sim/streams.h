@@ -64,6 +64,8 @@ class Streams {
   // The rest is in streams_capture.cc.
   Status BeginCapture(Stream& stream, CaptureMode mode, const Thread& thread);
   Status EndCapture(Stream& stream, const Thread& thread, Graph* graph);
+  // Adds a node to the capture that `stream` is in.
+  Status Insert(Stream& stream, Node node);
   Status Replay(Stream& stream, const Graph& graph);
   // The capture that is building `graph`, or null.
   Capture* CaptureInto(Simulator::GraphHandle graph);
@@ -105,6 +107,8 @@ class Streams {
   // Fails for a barred stream, or one whose capture is ruined.
   Status Admit(Stream& stream);
   Status WaitInCapture(Stream& stream, const Event& event);
+  // Queues a graph at `end`, which moves on.
+  void Play(const Graph& graph, int device, Position& end);
   Capture* FindCapture(std::uint64_t id);
   void Close(Capture& capture);
   template <typename Predicate>

@@ -53,29 +53,51 @@ Status Streams::Replay(Stream& stream, const Graph& graph) {
     return status;
   }
   if (const Status status = Admit(stream); Failed(status)) return status;
-  Act(stream, [&](Position& end) {
-    std::vector<Position> lanes = {end};
-    while (lanes.size() < graph.lanes) lanes.push_back(work_.NewTimeline());
-    std::vector<Position> marks(graph.marks);
-    for (const Graph::Step& step : graph.steps) {
-      Position& lane = lanes[step.lane];
-      switch (step.kind) {
-        case Graph::Step::Kind::kWork:
-          Queue(lane, stream.device, step.work);
-          break;
-        case Graph::Step::Kind::kRecord:
-          marks[step.mark] = lane;
-          break;
-        case Graph::Step::Kind::kWait:
-          work_.Join(lane, marks[step.mark]);
-          break;
+  if (const Status status = graph.Prepare(); Failed(status)) return status;
+  Act(stream, [&](Position& end) { Play(graph, stream.device, end); });
+  return Status::kSuccess;
+}
+
+// A node goes on the timeline of one that it follows, unless others have taken
+// them all. Place 0 is the start of the launch.
+void Streams::Play(const Graph& graph, int device, Position& end) {
+  const std::vector<NodeId> start = {0};
+  std::vector<Position> places(graph.last_id + 1);
+  std::vector<bool> ends_timeline(graph.last_id + 1);
+  places[0] = end;
+  ends_timeline[0] = true;
+  for (const NodeId id : graph.InOrder()) {
+    const Node& node = graph.nodes.at(id);
+    const std::vector<NodeId>& after = node.after.empty() ? start : node.after;
+    const auto open = std::ranges::find_if(
+        after, [&](NodeId first) -> bool { return ends_timeline[first]; });
+    Position& here = places[id];
+    here = open != after.end() ? places[*open] : work_.NewTimeline();
+    if (open != after.end()) ends_timeline[*open] = false;
+    ends_timeline[id] = true;
+    for (const NodeId first : after) work_.Join(here, places[first]);
+    if (node.enabled) {
+      if (node.on_launch) node.on_launch(here);
+      if (node.child) {
+        Play(*node.child, device, here);
+      } else {
+        Queue(here, device, node.work);
       }
     }
-    end = lanes[0];
-    if (!graph.attachments.empty()) {
-      Queue(end, stream.device, {{}, [held = graph.attachments] {}});
-    }
-  });
+    if (here.last.timeline == end.last.timeline) end = here;
+  }
+  for (std::size_t id = 1; id < places.size(); ++id) {
+    if (ends_timeline[id]) work_.Join(end, places[id]);
+  }
+  if (!graph.attachments.empty()) {
+    Queue(end, device, {{}, [held = graph.attachments] {}});
+  }
+}
+
+Status Streams::Insert(Stream& stream, Node node) {
+  if (stream.capture == nullptr) return kIllegalState;
+  if (const Status status = Admit(stream); Failed(status)) return status;
+  stream.capture->Add(stream.lane, std::move(node));
   return Status::kSuccess;
 }
 

@@ -20,6 +20,7 @@ constexpr std::pair<std::string_view, MemoryKind> kCallsOnWholeAllocations[] = {
     {"cuStreamAttachMemAsync", MemoryKind::kManaged},
     {"cudaMemAdvise", MemoryKind::kManaged},
     {"cudaMemRangeGetAttribute", MemoryKind::kManaged},
+    {"cudaMemRangeGetAttributes", MemoryKind::kManaged},
     {"cudaHostGetFlags", MemoryKind::kPinned},
 };
 

@@ -4,12 +4,15 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <utility>
 
 #include "base/fork.h"
+#include "base/messages.h"
 #include "cucache/figures.h"
+#include "report/claim.h"
 #include "report/run_file.h"
 #include "report/usage_report.h"
 
@@ -140,6 +143,13 @@ void WriteMissingReports(int file, const CuAllocatorOptions& options,
   Usage usage;
   usage.backend = options.backend;
   usage.unseen = unseen;
+  std::list<FileClaim> claims;
+  const auto write_for = [&](pid_t process) {
+    const std::string& name = options.report;
+    WriteReport(usage, name == "stderr" || name == "stdout"
+                           ? name
+                           : claims.emplace_back(ExpandPath(name, process), process).path());
+  };
   const auto slot = std::make_unique<MirrorSlot>();
   off_t offset = 0;
   for (; pread(file, slot.get(), sizeof(*slot), offset) > 0; offset += kMirrorSlotBytes) {
@@ -147,9 +157,9 @@ void WriteMissingReports(int file, const CuAllocatorOptions& options,
     if (slot->reported || slot->process == 0 || IsRunning(slot->process)) continue;
     usage.pools = PoolsIn(*slot);
     usage.cut_short = true;
-    WriteReport(usage, options.report, slot->process);
+    write_for(slot->process);
   }
-  if (offset == 0) WriteReport(usage, options.report);
+  if (offset == 0) write_for(getpid());
 }
 
 }  // namespace cucache::detail

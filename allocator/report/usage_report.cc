@@ -253,13 +253,13 @@ std::string FormatJson(const Usage& usage) {
   return report.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
 }
 
-void WriteReport(const Usage& usage, const std::string& destination, pid_t process) {
+void WriteReport(const Usage& usage, const std::string& destination) {
   const std::string report =
       destination.ends_with(".json") ? FormatJson(usage) : FormatText(usage);
   if (destination == "stdout") {
     std::cout << report << std::flush;
   } else if (destination == "stderr" ||
-             !Save(report, ExpandPath(destination, process))) {
+             !Save(report, ExpandPath(destination))) {
     std::cerr << report;
   }
 }

@@ -1,8 +1,6 @@
 // The usage report and the out-of-memory message.
 #pragma once
 
-#include <unistd.h>
-
 #include <string>
 #include <vector>
 
@@ -25,8 +23,7 @@ std::string FormatJson(const Usage& usage);
 
 // To "stderr", "stdout" or a file, as JSON if its name ends so. If the file
 // cannot be written, the report goes to stderr.
-void WriteReport(const Usage& usage, const std::string& destination,
-                 pid_t process = getpid());
+void WriteReport(const Usage& usage, const std::string& destination);
 
 // Why `bytes` did not fit in `pool`, whose blocks are `live`, and what to try.
 // `in_capture` says that a GraphScope is open somewhere in the process.

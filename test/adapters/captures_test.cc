@@ -12,6 +12,12 @@ decltype(cudaStreamEndCapture) cudaStreamEndCapture_ptsz;
 namespace cucache {
 namespace {
 
+// Lets this thread allocate while another captures in the global mode.
+void Relax() {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  cudaThreadExchangeStreamCaptureMode(&mode);
+}
+
 struct Capturing : Wrapped {
   // Allocates a block, and leaves `stream` writing to it.
   void* BusyBlock() const {
@@ -49,6 +55,7 @@ TEST_CASE_METHOD(Capturing, "A free on another thread spares a capture") {
   int failures = 0;
   std::thread([&] {
     failures += cudaFree(busy) != cudaSuccess;
+    Relax();
     failures += cudaMalloc(&next, kBytes) != cudaSuccess;
   }).join();
   CHECK(failures == 0);
@@ -90,6 +97,7 @@ TEST_CASE_METHOD(Capturing, "Captures survive a thread that keeps freeing",
   std::atomic<int> frees = 0;
   std::atomic<int> failures = 0;
   std::thread freer([&] {
+    Relax();
     for (; frees < 500; ++frees) {
       void* block = nullptr;
       failures += cudaMalloc(&block, 1 << 20) != cudaSuccess;

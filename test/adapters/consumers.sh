@@ -245,6 +245,25 @@ case_wrap() {
   gcc app.o $(pkg-config --libs cucache-wrap) -lcudart_static -ldl -lrt -lpthread -o app
   lacks app libcudart
   backend=sim run 4 ./app without-launches
+
+  # The linker tells whether a program can share its blocks, in any order.
+  echo 'int main() { void* p; char h[64]; cudaMalloc(&p, 1L); cudaMalloc(&p, 1L); return cudaIpcGetMemHandle(h, p); }' |
+    gcc -w -xc -c - -o share.o
+  export LD_LIBRARY_PATH=$build/tools/standin:$libdir CUCACHE_REPORT=stdout
+  ./app without-launches >report || true
+  grep 'source segments' report
+  gcc $(pkg-config --libs cucache-wrap) share.o -lcudart -o late
+  ./late | grep 'source direct'
+  gcc share.o $(pkg-config --libs cucache-wrap) -lcudart_static -ldl -lrt -lpthread -o static
+  ./static >report || true # Its own runtime has no GPU here.
+  grep 'source direct' report
+
+  # A program of another major version keeps its own runtime.
+  echo 'int cudaRuntimeGetVersion(int* v) { *v = 11080; return 0; } int cudaMalloc() { return 42; }' |
+    gcc -w -xc -c - -o old.o
+  echo 'int main() { return cudaMalloc() != 42; }' | gcc -w -xc - -xnone old.o $(pkg-config --libs cucache-wrap) -o old
+  ./old 2>log
+  grep 'uses CUDA 11 and cucache was built for CUDA' log
 }
 
 case_nvcc() {

@@ -36,6 +36,15 @@ test(
   suite: 'adapters',
 )
 
+if have_cuda
+  test(
+    'manual-calls',
+    find_program('check_calls.py'),
+    args: [meson.project_source_root(), cuda_root / 'include/cuda_runtime_api.h'],
+    suite: 'adapters',
+  )
+endif
+
 # A program that is built without a sanitizer cannot load a library built with one.
 unsanitized = get_option('b_sanitize') == 'none'
 
@@ -54,7 +63,7 @@ if have_cuda and have_command and unsanitized
   test(
     'run',
     find_program('run_test.py'),
-    args: [cucache_exe, unchanged_program, unchanged_plugin],
+    args: [cucache_exe, unchanged_program, unchanged_plugin, cuda_root, cuda_libdir],
     env: standin_env,
     depends: [cucache_preload_lib, standin_lib],
     suite: 'adapters',

@@ -216,22 +216,50 @@ TEST_CASE_METHOD(Wrapped, "cudaMallocAsync gets the memory in the cache") {
   CHECK(!cudaFree(block));
 }
 
-TEST_CASE_METHOD(Wrapped, "No IPC handle is made for part of an allocation") {
-  const Source source = GENERATE(Source::kSegments, Source::kDirect);
-  DefaultAllocator().SetOptions({.backend = Backend::kCuda, .source = source});
-  std::vector<void*> blocks(3);
-  for (void*& block : blocks) REQUIRE(!cudaMalloc(&block, kBytes));
-  int refused = 0;
-  for (void* block : blocks) {
-    cudaIpcMemHandle_t handle{};
-    const cudaError_t error = cudaIpcGetMemHandle(&handle, block);
-    if (error == cudaSuccess) continue;
-    ++refused;
-    CHECK(error == cudaErrorInvalidValue);
-    CHECK_THAT(cucacheGetLastErrorMessage(), Says("CUCACHE_SOURCE=direct"));
-  }
-  CHECK((source == Source::kDirect ? refused == 0 : refused >= 2));
-  for (void* block : blocks) CHECK(!cudaFree(block));
+TEST_CASE_METHOD(Wrapped, "A launch that runs out gets the memory in the cache") {
+  void* block = nullptr;
+  REQUIRE(!cudaMalloc(&block, 64 << 20));
+  CHECK(!cudaFree(block));
+  const auto launch = [&] {
+    sim.FailCall(Simulator::Call::kLaunch, Status::kOutOfMemory);
+    return cudaLaunchKernel(nullptr, 1, 1, nullptr, 0, stream);
+  };
+  CHECK(launch() == cudaSuccess);
+  CHECK(GetStats().held_bytes == 0);
+  CHECK(launch() == cudaErrorMemoryAllocation);
+}
+
+template <typename... Arguments>
+int CallDriver(const char* name, Arguments... arguments) {
+  void* function = nullptr;
+  REQUIRE(!cudaGetDriverEntryPointByVersion(name, &function, 12000, 0, nullptr));
+  return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+}
+
+TEST_CASE_METHOD(Wrapped, "A cached cudaMalloc gives the thread a context") {
+  SetFreeMode(GENERATE(FreeMode::kWait, FreeMode::kDeferred, FreeMode::kAsync));
+  void* block = nullptr;
+  void* context = nullptr;
+  REQUIRE(!cudaMalloc(&block, kBytes));
+  CHECK(!cudaFree(block));
+  REQUIRE(!CallDriver("cuCtxSetCurrent", context));
+  REQUIRE(!CallDriver("cuCtxGetCurrent", &context));
+  REQUIRE(context == nullptr);
+  REQUIRE(!cudaMalloc(&block, kBytes));
+  REQUIRE(!CallDriver("cuCtxGetCurrent", &context));
+  CHECK(context != nullptr);
+  CHECK(!cudaFree(block));
+}
+
+TEST_CASE_METHOD(Wrapped, "CUDA serves a context of the program's own") {
+  void* block = nullptr;
+  REQUIRE(!cudaMalloc(&block, kBytes));
+  CHECK(!cudaFree(block));
+  sim.SetForeignContext(true);
+  CHECK(!cudaMalloc(&block, kBytes));
+  CHECK_FALSE(cucacheOwns(block));
+  CHECK(!cudaFree(block));
+  sim.SetForeignContext(false);
 }
 
 }  // namespace

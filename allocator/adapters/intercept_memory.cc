@@ -36,8 +36,8 @@ cudaError_t Concluded(cudaError_t error) {
   return error;
 }
 
-// Whether the pool's memory is of use in this thread's context. Like cudaMalloc,
-// it gives a thread that has no context the primary one.
+// Whether the pool's memory is of use in this thread's context. Like
+// cudaMalloc, it gives a thread that has no context the primary one.
 bool EnterServedContext() {
   using cuda::Runtime;
   static constinit thread_local CUcontext served = nullptr;
@@ -62,7 +62,8 @@ bool DividesAllocations(const CuAllocatorOptions& options) {
 }
 
 // A program that can share memory starts with the source `direct`, so this is
-// for one that loads such a library later. A user who names a source has chosen.
+// for one that loads such a library later. A user who names a source has
+// chosen.
 bool BlocksWouldNotDo(MemoryKind kind) {
   if (!Program::NeedsWhole(kind)) return false;
   return kind != MemoryKind::kDevice ||
@@ -195,8 +196,8 @@ cudaError_t cucacheIntercept_cudaMalloc3D(cudaPitchedPtr* volume,
   return detail::ServeOrLeave(&volume->ptr, MemoryKind::kDevice, serve, leave);
 }
 
-cudaError_t cucacheIntercept_cudaMallocHost(void** pointer, size_t bytes,
-                                            Real_cudaMallocHost* real) noexcept {
+cudaError_t cucacheIntercept_cudaMallocHost(
+    void** pointer, size_t bytes, Real_cudaMallocHost* real) noexcept {
   return detail::ServeBytes(pointer, bytes, MemoryKind::kPinned,
                             [&] { return real(pointer, bytes); });
 }
@@ -229,9 +230,10 @@ CUCACHE_API cudaError_t cucacheIntercept_cudaMallocAsync(
                           cucacheInterceptMakeRoom,
                           [&] { return real(pointer, bytes, stream); });
 }
-[[gnu::alias("cucacheIntercept_cudaMallocAsync")]] CUCACHE_API
-    decltype(cucacheIntercept_cudaMallocAsync)
-        cucacheIntercept_cudaMallocAsync_ptsz;
+[[gnu::alias(
+    "cucacheIntercept_"
+    "cudaMallocAsync")]] CUCACHE_API decltype(cucacheIntercept_cudaMallocAsync)
+    cucacheIntercept_cudaMallocAsync_ptsz;
 }
 
 cudaError_t cucacheIntercept_cudaFree(void* pointer,
@@ -258,8 +260,8 @@ cudaError_t cucacheIntercept_cudaFreeAsync_ptsz(
       pointer, detail::ExplicitPerThread(stream), real);
 }
 
-cudaError_t cucacheIntercept_cudaMemGetInfo(size_t* free, size_t* total,
-                                            Real_cudaMemGetInfo* real) noexcept {
+cudaError_t cucacheIntercept_cudaMemGetInfo(
+    size_t* free, size_t* total, Real_cudaMemGetInfo* real) noexcept {
   return detail::EnterServedContext() ? cucacheMemGetInfo(free, total)
                                       : real(free, total);
 }

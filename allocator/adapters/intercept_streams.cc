@@ -102,8 +102,10 @@ int DeviceOf(cudaStream_t stream) {
 
 // The gate is shut first, which lets any wait in progress finish.
 template <typename Begin>
-cudaError_t BeginWatched(cudaStream_t stream, cudaStreamCaptureMode mode, Begin begin) {
-  cudaError_t error = Guarded([&] { Watched().Add(stream, DeviceOf(stream), mode); });
+cudaError_t BeginWatched(cudaStream_t stream, cudaStreamCaptureMode mode,
+                         Begin begin) {
+  cudaError_t error =
+      Guarded([&] { Watched().Add(stream, DeviceOf(stream), mode); });
   if (error != cudaSuccess) return error;
   error = begin();
   if (error != cudaSuccess) Watched().Remove(stream);
@@ -145,8 +147,9 @@ cudaError_t cucacheIntercept_cudaStreamBeginCaptureToGraph(
     cudaStream_t stream, cudaGraph_t graph, const cudaGraphNode_t* nodes,
     const void* edges, size_t count, cudaStreamCaptureMode mode,
     Real_cudaStreamBeginCaptureToGraph* real) noexcept {
-  return detail::BeginWatched(
-      stream, mode, [&] { return real(stream, graph, nodes, edges, count, mode); });
+  return detail::BeginWatched(stream, mode, [&] {
+    return real(stream, graph, nodes, edges, count, mode);
+  });
 }
 
 cudaError_t cucacheIntercept_cudaStreamEndCapture(

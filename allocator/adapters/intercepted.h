@@ -31,10 +31,10 @@
     (p, bytes, flags))
 
 // These matter for as long as the pool may hold any of the program's blocks.
-#define CUCACHE_OWNING_CALLS(X)                                     \
-  X(cudaFree, (void* p), (p))                                       \
-  X(cudaFreeHost, (void* p), (p))                                   \
-  X(cudaFreeAsync, (void* p, cudaStream_t stream), (p, stream))     \
+#define CUCACHE_OWNING_CALLS(X)                                      \
+  X(cudaFree, (void* p), (p))                                        \
+  X(cudaFreeHost, (void* p), (p))                                    \
+  X(cudaFreeAsync, (void* p, cudaStream_t stream), (p, stream))      \
   X(cudaFreeAsync_ptsz, (void* p, cudaStream_t stream), (p, stream)) \
   X(cudaDeviceReset, (), ())
 
@@ -67,73 +67,73 @@
 // which the linker takes only if the program makes the call.
 #define CUCACHE_SHARING_CALLS(X) \
   X(cudaIpcGetMemHandle, (cudaIpcMemHandle_t * handle, void* p), (handle, p))
-#define CUCACHE_ATTACHING_CALLS(X)                                 \
-  X(cudaStreamAttachMemAsync,                                      \
-    (cudaStream_t stream, void* p, size_t bytes, unsigned flags),  \
-    (stream, p, bytes, flags))                                     \
-  X(cudaStreamAttachMemAsync_ptsz,                                 \
-    (cudaStream_t stream, void* p, size_t bytes, unsigned flags),  \
+#define CUCACHE_ATTACHING_CALLS(X)                                \
+  X(cudaStreamAttachMemAsync,                                     \
+    (cudaStream_t stream, void* p, size_t bytes, unsigned flags), \
+    (stream, p, bytes, flags))                                    \
+  X(cudaStreamAttachMemAsync_ptsz,                                \
+    (cudaStream_t stream, void* p, size_t bytes, unsigned flags), \
     (stream, p, bytes, flags))
 
 // CUDA serves these from memory that the pool may be caching. A launch can load
 // its kernel and enlarge the stacks, and a graph has memory of its own.
-#define CUCACHE_RETRIED_CALLS(X)                                               \
-  X(cudaMallocArray,                                                           \
-    (cudaArray_t * array, const cudaChannelFormatDesc* format, size_t width,   \
-     size_t height, unsigned flags),                                           \
-    (array, format, width, height, flags))                                     \
-  X(cudaMalloc3DArray,                                                         \
-    (cudaArray_t * array, const cudaChannelFormatDesc* format,                 \
-     cudaExtent extent, unsigned flags),                                       \
-    (array, format, extent, flags))                                            \
-  X(cudaMallocMipmappedArray,                                                  \
-    (cudaMipmappedArray_t * array, const cudaChannelFormatDesc* format,        \
-     cudaExtent extent, unsigned levels, unsigned flags),                      \
-    (array, format, extent, levels, flags))                                    \
-  X(cudaHostRegister, (void* p, size_t bytes, unsigned flags),                 \
-    (p, bytes, flags))                                                         \
-  X(cudaDeviceSetLimit, (cudaLimit limit, size_t value), (limit, value))       \
-  X(cudaGetSymbolAddress, (void** p, const void* symbol), (p, symbol))         \
-  X(cudaFuncGetAttributes, (cudaFuncAttributes * found, const void* kernel),   \
-    (found, kernel))                                                           \
-  X(cudaLibraryLoadData, CUCACHE_LOAD_PARAMETERS, CUCACHE_LOAD_ARGUMENTS)      \
-  X(cudaLibraryLoadFromFile, CUCACHE_LOAD_PARAMETERS, CUCACHE_LOAD_ARGUMENTS)  \
-  X(cudaGraphInstantiate,                                                      \
-    (cudaGraphExec_t * made, cudaGraph_t graph, unsigned long long flags),     \
-    (made, graph, flags))                                                      \
-  X(cudaGraphInstantiateWithFlags,                                             \
-    (cudaGraphExec_t * made, cudaGraph_t graph, unsigned long long flags),     \
-    (made, graph, flags))                                                      \
-  X(cudaMemcpyToSymbol, CUCACHE_SYMBOL_PARAMETERS, CUCACHE_SYMBOL_ARGUMENTS)   \
-  X(cudaMemcpyToSymbol_ptds, CUCACHE_SYMBOL_PARAMETERS,                        \
-    CUCACHE_SYMBOL_ARGUMENTS)                                                  \
-  CUCACHE_RETRIED_STREAM_CALLS(X, )                                            \
+#define CUCACHE_RETRIED_CALLS(X)                                              \
+  X(cudaMallocArray,                                                          \
+    (cudaArray_t * array, const cudaChannelFormatDesc* format, size_t width,  \
+     size_t height, unsigned flags),                                          \
+    (array, format, width, height, flags))                                    \
+  X(cudaMalloc3DArray,                                                        \
+    (cudaArray_t * array, const cudaChannelFormatDesc* format,                \
+     cudaExtent extent, unsigned flags),                                      \
+    (array, format, extent, flags))                                           \
+  X(cudaMallocMipmappedArray,                                                 \
+    (cudaMipmappedArray_t * array, const cudaChannelFormatDesc* format,       \
+     cudaExtent extent, unsigned levels, unsigned flags),                     \
+    (array, format, extent, levels, flags))                                   \
+  X(cudaHostRegister, (void* p, size_t bytes, unsigned flags),                \
+    (p, bytes, flags))                                                        \
+  X(cudaDeviceSetLimit, (cudaLimit limit, size_t value), (limit, value))      \
+  X(cudaGetSymbolAddress, (void** p, const void* symbol), (p, symbol))        \
+  X(cudaFuncGetAttributes, (cudaFuncAttributes * found, const void* kernel),  \
+    (found, kernel))                                                          \
+  X(cudaLibraryLoadData, CUCACHE_LOAD_PARAMETERS, CUCACHE_LOAD_ARGUMENTS)     \
+  X(cudaLibraryLoadFromFile, CUCACHE_LOAD_PARAMETERS, CUCACHE_LOAD_ARGUMENTS) \
+  X(cudaGraphInstantiate,                                                     \
+    (cudaGraphExec_t * made, cudaGraph_t graph, unsigned long long flags),    \
+    (made, graph, flags))                                                     \
+  X(cudaGraphInstantiateWithFlags,                                            \
+    (cudaGraphExec_t * made, cudaGraph_t graph, unsigned long long flags),    \
+    (made, graph, flags))                                                     \
+  X(cudaMemcpyToSymbol, CUCACHE_SYMBOL_PARAMETERS, CUCACHE_SYMBOL_ARGUMENTS)  \
+  X(cudaMemcpyToSymbol_ptds, CUCACHE_SYMBOL_PARAMETERS,                       \
+    CUCACHE_SYMBOL_ARGUMENTS)                                                 \
+  CUCACHE_RETRIED_STREAM_CALLS(X, )                                           \
   CUCACHE_RETRIED_STREAM_CALLS(X, _ptsz)
 
-#define CUCACHE_RETRIED_STREAM_CALLS(X, suffix)                               \
-  X(cudaMallocAsync##suffix, (void** p, size_t bytes, cudaStream_t stream),   \
-    (p, bytes, stream))                                                       \
-  X(cudaMallocFromPoolAsync##suffix,                                          \
-    (void** p, size_t bytes, cudaMemPool_t pool, cudaStream_t stream),        \
-    (p, bytes, pool, stream))                                                 \
-  X(cudaGraphInstantiateWithParams##suffix,                                   \
-    (cudaGraphExec_t * made, cudaGraph_t graph, void* how),                   \
-    (made, graph, how))                                                       \
-  X(cudaGraphUpload##suffix, (cudaGraphExec_t graph, cudaStream_t stream),    \
-    (graph, stream))                                                          \
-  X(cudaGraphLaunch##suffix, (cudaGraphExec_t graph, cudaStream_t stream),    \
-    (graph, stream))                                                          \
-  X(cudaLaunchKernel##suffix, CUCACHE_LAUNCH_PARAMETERS,                      \
-    CUCACHE_LAUNCH_ARGUMENTS)                                                 \
-  X(__cudaLaunchKernel##suffix, CUCACHE_LAUNCH_PARAMETERS,                    \
-    CUCACHE_LAUNCH_ARGUMENTS)                                                 \
-  X(cudaLaunchCooperativeKernel##suffix, CUCACHE_LAUNCH_PARAMETERS,           \
-    CUCACHE_LAUNCH_ARGUMENTS)                                                 \
-  X(cudaLaunchKernelExC##suffix,                                              \
-    (const void* how, const void* kernel, void** arguments),                  \
+#define CUCACHE_RETRIED_STREAM_CALLS(X, suffix)                             \
+  X(cudaMallocAsync##suffix, (void** p, size_t bytes, cudaStream_t stream), \
+    (p, bytes, stream))                                                     \
+  X(cudaMallocFromPoolAsync##suffix,                                        \
+    (void** p, size_t bytes, cudaMemPool_t pool, cudaStream_t stream),      \
+    (p, bytes, pool, stream))                                               \
+  X(cudaGraphInstantiateWithParams##suffix,                                 \
+    (cudaGraphExec_t * made, cudaGraph_t graph, void* how),                 \
+    (made, graph, how))                                                     \
+  X(cudaGraphUpload##suffix, (cudaGraphExec_t graph, cudaStream_t stream),  \
+    (graph, stream))                                                        \
+  X(cudaGraphLaunch##suffix, (cudaGraphExec_t graph, cudaStream_t stream),  \
+    (graph, stream))                                                        \
+  X(cudaLaunchKernel##suffix, CUCACHE_LAUNCH_PARAMETERS,                    \
+    CUCACHE_LAUNCH_ARGUMENTS)                                               \
+  X(__cudaLaunchKernel##suffix, CUCACHE_LAUNCH_PARAMETERS,                  \
+    CUCACHE_LAUNCH_ARGUMENTS)                                               \
+  X(cudaLaunchCooperativeKernel##suffix, CUCACHE_LAUNCH_PARAMETERS,         \
+    CUCACHE_LAUNCH_ARGUMENTS)                                               \
+  X(cudaLaunchKernelExC##suffix,                                            \
+    (const void* how, const void* kernel, void** arguments),                \
     (how, kernel, arguments))
 
-#define CUCACHE_LAUNCH_PARAMETERS                                          \
+#define CUCACHE_LAUNCH_PARAMETERS                                              \
   (const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared, \
    cudaStream_t stream)
 #define CUCACHE_LAUNCH_ARGUMENTS \
@@ -142,8 +142,8 @@
   (const void* symbol, const void* from, size_t bytes, size_t offset, \
    cudaMemcpyKind kind)
 #define CUCACHE_SYMBOL_ARGUMENTS (symbol, from, bytes, offset, kind)
-#define CUCACHE_LOAD_PARAMETERS                                              \
-  (void* library, const void* code, void* jit_options, void** jit_values,    \
+#define CUCACHE_LOAD_PARAMETERS                                           \
+  (void* library, const void* code, void* jit_options, void** jit_values, \
    unsigned jit_count, void* options, void** values, unsigned count)
 #define CUCACHE_LOAD_ARGUMENTS \
   (library, code, jit_options, jit_values, jit_count, options, values, count)

@@ -176,7 +176,8 @@ bool Watching() {
 
 bool Owning() { return Watching() || started; }
 
-// A library that was loaded since the last block may be about to share the next.
+// A library that was loaded since the last block may be about to share the
+// next.
 bool Allocating() {
   Survey();
   if (aside.load(std::memory_order_relaxed)) return false;
@@ -214,26 +215,26 @@ namespace detail = cucache::detail;
     auto* const real = detail::Remembered(known, detail::FindInRuntime, #f); \
     return real arguments;                                                   \
   }
-#define CUCACHE_RETRY(name, f, parameters, arguments)                        \
-  cudaError_t name parameters {                                              \
-    if (!detail::started) return __real_##f arguments;                       \
-    return detail::WithRoom(__real_cudaPeekAtLastError,                      \
-                            __real_cudaGetLastError, detail::MakeRoom,       \
-                            [&] { return __real_##f arguments; });           \
+#define CUCACHE_RETRY(name, f, parameters, arguments)                  \
+  cudaError_t name parameters {                                        \
+    if (!detail::started) return __real_##f arguments;                 \
+    return detail::WithRoom(__real_cudaPeekAtLastError,                \
+                            __real_cudaGetLastError, detail::MakeRoom, \
+                            [&] { return __real_##f arguments; });     \
   }
-#define CUCACHE_PRELOAD(f, parameters, arguments, wanted, real)             \
-  CUCACHE_API cudaError_t f parameters {                                    \
-    static constinit std::atomic<decltype(&cucacheIntercept_##f)> known;    \
-    if (!detail::wanted()) return real arguments;                           \
-    auto* const ours = detail::Remembered(known, detail::FindIntercept,     \
-                                          "cucacheIntercept_" #f);          \
-    return ours(CUCACHE_THEN arguments real);                               \
+#define CUCACHE_PRELOAD(f, parameters, arguments, wanted, real)          \
+  CUCACHE_API cudaError_t f parameters {                                 \
+    static constinit std::atomic<decltype(&cucacheIntercept_##f)> known; \
+    if (!detail::wanted()) return real arguments;                        \
+    auto* const ours = detail::Remembered(known, detail::FindIntercept,  \
+                                          "cucacheIntercept_" #f);       \
+    return ours(CUCACHE_THEN arguments real);                            \
   }
 
 #define CUCACHE_PRELOAD_ALLOCATING(f, ...)        \
   CUCACHE_REAL(f, __VA_ARGS__)                    \
   static CUCACHE_RETRY(Retry_##f, f, __VA_ARGS__) \
-  CUCACHE_PRELOAD(f, __VA_ARGS__, Allocating, Retry_##f)
+      CUCACHE_PRELOAD(f, __VA_ARGS__, Allocating, Retry_##f)
 #define CUCACHE_PRELOAD_OWNING(f, ...) \
   CUCACHE_REAL(f, __VA_ARGS__)         \
   CUCACHE_PRELOAD(f, __VA_ARGS__, Owning, __real_##f)

@@ -10,7 +10,8 @@
 #include "adapters/intercepted.h"
 
 // These are weak, since a runtime may lack a call that the program never makes.
-#define CUCACHE_REAL(f, parameters, arguments) [[gnu::weak]] Real_##f __real_##f;
+#define CUCACHE_REAL(f, parameters, arguments) \
+  [[gnu::weak]] Real_##f __real_##f;
 
 extern "C" {
 CUCACHE_ALLOCATING_CALLS(CUCACHE_REAL)
@@ -56,15 +57,14 @@ bool Serving() {
 
 }  // namespace
 
-#define CUCACHE_RETRY(f, parameters, arguments)                          \
-  cucache::detail::WithRoom(__real_cudaPeekAtLastError,                  \
-                            __real_cudaGetLastError,                     \
-                            cucacheInterceptMakeRoom,                    \
+#define CUCACHE_RETRY(f, parameters, arguments)                                \
+  cucache::detail::WithRoom(__real_cudaPeekAtLastError,                        \
+                            __real_cudaGetLastError, cucacheInterceptMakeRoom, \
                             [&] { return __real_##f arguments; })
-#define CUCACHE_WRAP_WITH(f, parameters, arguments, real)              \
-  cudaError_t __wrap_##f parameters {                                  \
+#define CUCACHE_WRAP_WITH(f, parameters, arguments, real)                \
+  cudaError_t __wrap_##f parameters {                                    \
     return Serving() ? cucacheIntercept_##f(CUCACHE_THEN arguments real) \
-                     : __real_##f arguments;                           \
+                     : __real_##f arguments;                             \
   }
 
 #define CUCACHE_WRAP(f, parameters, arguments) \

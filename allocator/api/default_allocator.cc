@@ -26,8 +26,8 @@ CuAllocatorOptions SuitingTheProgram(CuAllocatorOptions options) {
 
 // Threads may race here, but need no lock that a fork could leave held.
 [[gnu::noinline]] CuMemoryAllocator& MakeDefaultAllocator() {
-  auto made = std::make_unique<CuMemoryAllocator>(
-      SuitingTheProgram(FollowingTheDevice(CuAllocatorOptions::FromEnvironment())));
+  auto made = std::make_unique<CuMemoryAllocator>(SuitingTheProgram(
+      FollowingTheDevice(CuAllocatorOptions::FromEnvironment())));
   CuMemoryAllocator* first = nullptr;
   if (default_allocator.compare_exchange_strong(first, made.get())) {
     return *made.release();

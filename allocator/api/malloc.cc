@@ -5,6 +5,7 @@
 
 #include "api/state.h"
 #include "order/capture_gate.h"
+#include "report/usage_mirror.h"
 
 namespace cucache {
 namespace detail {
@@ -111,6 +112,10 @@ void* Obtain(AllocatorState& state, Pool& pool, const BlockRequest& request,
     pointer = state.pressure->Relieve(
         {pool.device(), pool.kind(), request.used},
         [&] { return pool.heap().calls(); }, supply);
+  }
+  // The hit leaves the mirror alone, but the peaks are kept up to date.
+  if (UsageIsMirrored() && !state.options.report.empty()) {
+    MirrorUsage([&] { return state.AllStats(); });
   }
   if (pointer != nullptr) return pointer;
   const CuAllocatorStats stats = pool.Stats();

@@ -35,7 +35,8 @@ class ElfImage {
   ElfImage(const ElfImage&) = delete;
   ElfImage& operator=(const ElfImage&) = delete;
   ~ElfImage() {
-    if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+    if (!bytes_.empty())
+      munmap(const_cast<char*>(bytes_.data()), bytes_.size());
   }
 
   // Empty if there is no such section.
@@ -80,7 +81,8 @@ class ElfImage {
   static Item ItemAt(std::string_view table, std::size_t index) {
     Item item{};
     const std::string_view rest = From(table, index * sizeof(Item));
-    if (rest.size() >= sizeof(Item)) std::memcpy(&item, rest.data(), sizeof(Item));
+    if (rest.size() >= sizeof(Item))
+      std::memcpy(&item, rest.data(), sizeof(Item));
     return item;
   }
   static std::string_view NameAt(std::string_view names, std::size_t offset) {
@@ -115,7 +117,8 @@ bool IsDriverCall(const std::string& name) {
   return name.starts_with("cu") && name[2] >= 'A' && name[2] <= 'Z';
 }
 
-Bypass BypassOf(const ElfImage& image, const std::vector<std::string>& imports) {
+Bypass BypassOf(const ElfImage& image,
+                const std::vector<std::string>& imports) {
   const auto has = [&](const char* name) {
     return std::ranges::count(imports, name) > 0;
   };
@@ -145,7 +148,8 @@ std::string ReasonFor(const Linkage& linkage) {
   if (linkage.bypass == Bypass::kStaticRuntime) return "static runtime";
   if (linkage.bypass == Bypass::kDriver) return "driver API";
   return "CUDA " + std::to_string(linkage.runtime_major) +
-         ", and this cucache is built for CUDA " + std::to_string(ToolkitMajor());
+         ", and this cucache is built for CUDA " +
+         std::to_string(ToolkitMajor());
 }
 
 }  // namespace
@@ -160,7 +164,8 @@ std::vector<std::string> LoadedFiles() {
               std::filesystem::canonical(*name != '\0' ? name
                                                        : "/proc/self/exe"));
         } catch (const std::exception&) {
-          // The kernel's own library has no file, and the loader's lock is held.
+          // The kernel's own library has no file, and the loader's lock is
+          // held.
         }
         return 0;
       },
@@ -175,7 +180,8 @@ std::vector<std::string> ImportsOf(const std::string& path) {
 
 Linkage LinkageOf(const std::string& path) {
   const std::string name = FileNameOf(path);
-  if (const int major = RuntimeMajorOf(name); major != 0 && major != ToolkitMajor()) {
+  if (const int major = RuntimeMajorOf(name);
+      major != 0 && major != ToolkitMajor()) {
     return {.bypass = Bypass::kOtherRuntime, .runtime_major = major};
   }
   if (IsInfrastructure(name)) return {};

@@ -97,17 +97,20 @@ void UpdateMirror(Change change) noexcept {
 
 // A zombie, which nobody has yet waited for, has no program any more.
 bool IsRunning(pid_t process) {
-  return access(("/proc/" + std::to_string(process) + "/exe").c_str(), F_OK) == 0;
+  return access(("/proc/" + std::to_string(process) + "/exe").c_str(), F_OK) ==
+         0;
 }
 
 std::vector<CuAllocatorStats> PoolsIn(const MirrorSlot& slot) {
-  std::vector<CuAllocatorStats> pools(std::min(slot.pool_count, slot.pools.size()));
+  std::vector<CuAllocatorStats> pools(
+      std::min(slot.pool_count, slot.pools.size()));
   for (std::size_t i = 0; i < pools.size(); ++i) {
     const FlatStats& flat = slot.pools[i];
     CopyFigures(pools[i], flat);
     pools[i].buckets.assign(
         flat.buckets.begin(),
-        flat.buckets.begin() + std::min(flat.bucket_count, flat.buckets.size()));
+        flat.buckets.begin() +
+            std::min(flat.bucket_count, flat.buckets.size()));
   }
   return pools;
 }
@@ -128,7 +131,8 @@ void MirrorUsage(
       FlatStats& flat = slot.pools[i];
       CopyFigures(flat, now[i]);
       flat.bucket_count = std::min(now[i].buckets.size(), flat.buckets.size());
-      std::copy_n(now[i].buckets.begin(), flat.bucket_count, flat.buckets.begin());
+      std::copy_n(now[i].buckets.begin(), flat.bucket_count,
+                  flat.buckets.begin());
     }
     slot.pool_count = count;
   });
@@ -146,15 +150,19 @@ void WriteMissingReports(int file, const CuAllocatorOptions& options,
   std::list<FileClaim> claims;
   const auto write_for = [&](pid_t process) {
     const std::string& name = options.report;
-    WriteReport(usage, name == "stderr" || name == "stdout"
-                           ? name
-                           : claims.emplace_back(ExpandPath(name, process), process).path());
+    WriteReport(
+        usage,
+        name == "stderr" || name == "stdout"
+            ? name
+            : claims.emplace_back(ExpandPath(name, process), process).path());
   };
   const auto slot = std::make_unique<MirrorSlot>();
   off_t offset = 0;
-  for (; pread(file, slot.get(), sizeof(*slot), offset) > 0; offset += kMirrorSlotBytes) {
+  for (; pread(file, slot.get(), sizeof(*slot), offset) > 0;
+       offset += kMirrorSlotBytes) {
     // One that outlives the command will write its own.
-    if (slot->reported || slot->process == 0 || IsRunning(slot->process)) continue;
+    if (slot->reported || slot->process == 0 || IsRunning(slot->process))
+      continue;
     usage.pools = PoolsIn(*slot);
     usage.cut_short = true;
     write_for(slot->process);

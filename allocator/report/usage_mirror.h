@@ -27,7 +27,8 @@ void EndMirror() noexcept;
 
 // For the command, whose `file` it is. If no process has a report, one is
 // written that says so.
-CUCACHE_API void WriteMissingReports(int file, const CuAllocatorOptions& options,
+CUCACHE_API void WriteMissingReports(int file,
+                                     const CuAllocatorOptions& options,
                                      const std::vector<UnseenLibrary>& unseen);
 
 }  // namespace cucache::detail

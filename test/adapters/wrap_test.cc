@@ -216,7 +216,8 @@ TEST_CASE_METHOD(Wrapped, "cudaMallocAsync gets the memory in the cache") {
   CHECK(!cudaFree(block));
 }
 
-TEST_CASE_METHOD(Wrapped, "A launch that runs out gets the memory in the cache") {
+TEST_CASE_METHOD(Wrapped,
+                 "A launch that runs out gets the memory in the cache") {
   void* block = nullptr;
   REQUIRE(!cudaMalloc(&block, 64 << 20));
   CHECK(!cudaFree(block));
@@ -232,7 +233,8 @@ TEST_CASE_METHOD(Wrapped, "A launch that runs out gets the memory in the cache")
 template <typename... Arguments>
 int CallDriver(const char* name, Arguments... arguments) {
   void* function = nullptr;
-  REQUIRE(!cudaGetDriverEntryPointByVersion(name, &function, 12000, 0, nullptr));
+  REQUIRE(
+      !cudaGetDriverEntryPointByVersion(name, &function, 12000, 0, nullptr));
   return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
 }
 

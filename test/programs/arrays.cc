@@ -5,7 +5,8 @@
 
 namespace {
 
-constexpr cudaChannelFormatDesc kBytes{8, 0, 0, 0, cudaChannelFormatKindUnsigned};
+constexpr cudaChannelFormatDesc kBytes{8, 0, 0, 0,
+                                       cudaChannelFormatKindUnsigned};
 
 // Makes arrays of at least 64 MiB until they fill most of the device.
 template <typename Array, typename Make>
@@ -21,10 +22,14 @@ void FillTheDevice(Make make, cudaError_t (*release)(Array)) {
 int main() {
   Clutter();
   FillTheDevice(
-      [](cudaArray_t* array) { return cudaMallocArray(array, &kBytes, 8192, 8192); },
+      [](cudaArray_t* array) {
+        return cudaMallocArray(array, &kBytes, 8192, 8192);
+      },
       cudaFreeArray);
   FillTheDevice(
-      [](cudaArray_t* array) { return cudaMalloc3DArray(array, &kBytes, {512, 512, 256}); },
+      [](cudaArray_t* array) {
+        return cudaMalloc3DArray(array, &kBytes, {512, 512, 256});
+      },
       cudaFreeArray);
   FillTheDevice(
       [](cudaMipmappedArray_t* array) {

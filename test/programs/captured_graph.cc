@@ -19,7 +19,8 @@ void* AllocateScratch(void* data) {
   return nullptr;
 }
 
-void CaptureStep(cudaStream_t stream, cudaStreamCaptureMode mode, bool elsewhere) {
+void CaptureStep(cudaStream_t stream, cudaStreamCaptureMode mode,
+                 bool elsewhere) {
   CUDA(cudaFree(NewBlock(kMiB)));  // So that a cache could serve the step.
   Scratch scratch;
   CUDA(cudaStreamBeginCapture(stream, mode));
@@ -29,11 +30,13 @@ void CaptureStep(cudaStream_t stream, cudaStreamCaptureMode mode, bool elsewhere
   } else {
     AllocateScratch(&scratch);
   }
-  if (scratch.error == cudaSuccess) CUDA(cudaMemsetAsync(scratch.block, 3, kMiB, stream));
+  if (scratch.error == cudaSuccess)
+    CUDA(cudaMemsetAsync(scratch.block, 3, kMiB, stream));
   cudaGraph_t graph = nullptr;
   const cudaError_t ended = cudaStreamEndCapture(stream, &graph);
-  std::printf("mode %d, %s thread: %s, then %s\n", mode, elsewhere ? "another" : "this",
-              cudaGetErrorName(scratch.error), cudaGetErrorName(ended));
+  std::printf("mode %d, %s thread: %s, then %s\n", mode,
+              elsewhere ? "another" : "this", cudaGetErrorName(scratch.error),
+              cudaGetErrorName(ended));
   cudaGetLastError();
   if (ended != cudaSuccess) return;
 
@@ -54,9 +57,11 @@ void CaptureStep(cudaStream_t stream, cudaStreamCaptureMode mode, bool elsewhere
 
 int main() {
   Clutter();
-  for (cudaStream_t stream : {NewStream(), NewStream(cudaStreamDefault), cudaStreamPerThread}) {
-    for (const auto mode : {cudaStreamCaptureModeGlobal, cudaStreamCaptureModeThreadLocal,
-                            cudaStreamCaptureModeRelaxed}) {
+  for (cudaStream_t stream :
+       {NewStream(), NewStream(cudaStreamDefault), cudaStreamPerThread}) {
+    for (const auto mode :
+         {cudaStreamCaptureModeGlobal, cudaStreamCaptureModeThreadLocal,
+          cudaStreamCaptureModeRelaxed}) {
       CaptureStep(stream, mode, false);
       CaptureStep(stream, mode, true);
     }

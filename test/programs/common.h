@@ -1,5 +1,5 @@
-// For programs that have never heard of cucache. What they print must not depend
-// on addresses, timing or the size of the device.
+// For programs that have never heard of cucache. What they print must not
+// depend on addresses, timing or the size of the device.
 #pragma once
 
 #include <cuda_runtime_api.h>

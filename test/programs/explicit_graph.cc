@@ -1,4 +1,5 @@
-// A graph is built node by node, nested, cloned and changed, and owns an object.
+// A graph is built node by node, nested, cloned and changed, and owns an
+// object.
 #include <unistd.h>
 
 #include <atomic>
@@ -20,14 +21,16 @@ int main() {
   CUDA(cudaGraphAddMemsetNode(&fills[0], inner, nullptr, 0, &fill));
   fill = {halves + kSize / 2, 0, 9, 1, kSize / 2, 1};
   CUDA(cudaGraphAddMemsetNode(&fills[1], inner, nullptr, 0, &fill));
-  CUDA(cudaGraphAddMemcpyNode1D(&copy, inner, fills, 2, joined, halves, kSize, cudaMemcpyDefault));
+  CUDA(cudaGraphAddMemcpyNode1D(&copy, inner, fills, 2, joined, halves, kSize,
+                                cudaMemcpyDefault));
   size_t roots = 0;
   CUDA(cudaGraphGetRootNodes(inner, nullptr, &roots));
   REQUIRE(roots == 2);
 
   cudaUserObject_t object = nullptr;
-  CUDA(cudaUserObjectCreate(&object, &destroyed, [](void*) { ++destroyed; }, 1,
-                            cudaUserObjectNoDestructorSync));
+  CUDA(cudaUserObjectCreate(
+      &object, &destroyed, [](void*) { ++destroyed; }, 1,
+      cudaUserObjectNoDestructorSync));
   CUDA(cudaGraphRetainUserObject(inner, object, 1, cudaGraphUserObjectMove));
 
   cudaGraph_t outer = nullptr;
@@ -46,7 +49,8 @@ int main() {
   fill.value = 11;
   CUDA(cudaGraphExecMemsetNodeSetParams(changed, cloned_fill, &fill));
   cudaGraphExecUpdateResultInfo update{};
-  REQUIRE(cudaGraphExecUpdate(nested, clone, &update) == cudaErrorGraphExecUpdateFailure);
+  REQUIRE(cudaGraphExecUpdate(nested, clone, &update) ==
+          cudaErrorGraphExecUpdateFailure);
   CUDA(cudaGraphDestroy(inner));
   CUDA(cudaGraphDestroy(outer));
   CUDA(cudaGraphDestroy(clone));

@@ -23,7 +23,8 @@ void Consume(int channel) {
   CUDA(cudaEventSynchronize(filled));
   for (int i = 0; i < kBuffers; ++i) {
     void* buffer = nullptr;
-    CUDA(cudaIpcOpenMemHandle(&buffer, offer.buffers[i], cudaIpcMemLazyEnablePeerAccess));
+    CUDA(cudaIpcOpenMemHandle(&buffer, offer.buffers[i],
+                              cudaIpcMemLazyEnablePeerAccess));
     ExpectByte("received", static_cast<char*>(buffer) + kSizes[i] - 1, 1 + i);
     Fill(buffer, 11 + i, kSizes[i]);
     CUDA(cudaIpcCloseMemHandle(buffer));
@@ -53,7 +54,8 @@ int main() {
     CUDA(cudaMemsetAsync(buffers[i], 1 + i, kSizes[i], stream));
   }
   cudaEvent_t filled = nullptr;
-  CUDA(cudaEventCreateWithFlags(&filled, cudaEventInterprocess | cudaEventDisableTiming));
+  CUDA(cudaEventCreateWithFlags(
+      &filled, cudaEventInterprocess | cudaEventDisableTiming));
   CUDA(cudaIpcGetEventHandle(&offer.filled, filled));
   CUDA(cudaEventRecord(filled, stream));
   REQUIRE(write(channel[1], &offer, sizeof(offer)) == sizeof(offer));

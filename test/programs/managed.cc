@@ -9,13 +9,15 @@ int main() {
     for (void*& task : tasks) CUDA(cudaMallocManaged(&task, bytes));
     for (void* task : tasks) {
       cudaStream_t stream = NewStream();
-      CUDA(cudaStreamAttachMemAsync(stream, task, round == 0 ? 0 : bytes, cudaMemAttachSingle));
+      CUDA(cudaStreamAttachMemAsync(stream, task, round == 0 ? 0 : bytes,
+                                    cudaMemAttachSingle));
       CUDA(cudaMemsetAsync(task, round + 1, bytes, stream));
       CUDA(cudaStreamSynchronize(stream));
       REQUIRE(static_cast<char*>(task)[bytes - 1] == round + 1);
       CUDA(cudaStreamDestroy(stream));
     }
-    SHOW(cudaStreamAttachMemAsync(NewStream(), static_cast<char*>(tasks[0]) + 512, 512,
+    SHOW(cudaStreamAttachMemAsync(NewStream(),
+                                  static_cast<char*>(tasks[0]) + 512, 512,
                                   cudaMemAttachSingle));
     for (void* task : tasks) CUDA(cudaFree(task));
   }

@@ -20,8 +20,11 @@ void* RunJob(void* data) {
   for (int step = 0; step < 50; ++step) {
     char* scratch = NewBlock(kMiB + 4096 * (step % 5));
     CUDA(cudaMemsetAsync(scratch, job.value, kMiB, stream));
-    CUDA(cudaMemcpyAsync(result, scratch + step, 1, cudaMemcpyDeviceToHost, stream));
-    CUDA(cudaLaunchHostFunc(stream, [](void* count) { ++*static_cast<int*>(count); }, &job.callbacks));
+    CUDA(cudaMemcpyAsync(result, scratch + step, 1, cudaMemcpyDeviceToHost,
+                         stream));
+    CUDA(cudaLaunchHostFunc(
+        stream, [](void* count) { ++*static_cast<int*>(count); },
+        &job.callbacks));
     CUDA(cudaFree(scratch));
   }
   CUDA(cudaStreamSynchronize(stream));
@@ -34,7 +37,8 @@ void* RunJob(void* data) {
 
 int main() {
   Job jobs[3] = {{1, 0, {}}, {2, 0, {}}, {3, 0, {}}};
-  for (Job& job : jobs) REQUIRE(pthread_create(&job.thread, nullptr, RunJob, &job) == 0);
+  for (Job& job : jobs)
+    REQUIRE(pthread_create(&job.thread, nullptr, RunJob, &job) == 0);
   for (Job& job : jobs) {
     pthread_join(job.thread, nullptr);
     std::printf("job %d had %d callbacks\n", job.value, job.callbacks);
@@ -45,7 +49,8 @@ int main() {
   float milliseconds = 0;
   CUDA(cudaEventCreate(&start));
   CUDA(cudaEventCreate(&stop));
-  REQUIRE(cudaEventElapsedTime(&milliseconds, start, stop) == cudaErrorInvalidResourceHandle);
+  REQUIRE(cudaEventElapsedTime(&milliseconds, start, stop) ==
+          cudaErrorInvalidResourceHandle);
   CUDA(cudaEventRecord(start));
   CUDA(cudaMemsetAsync(NewBlock(kMiB), 0, kMiB));
   CUDA(cudaEventRecord(stop));

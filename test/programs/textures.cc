@@ -3,12 +3,14 @@
 
 namespace {
 
-constexpr cudaChannelFormatDesc kFloats{32, 0, 0, 0, cudaChannelFormatKindFloat};
+constexpr cudaChannelFormatDesc kFloats{32, 0, 0, 0,
+                                        cudaChannelFormatKindFloat};
 
 cudaError_t TryTexture(const cudaResourceDesc& resource) {
   const cudaTextureDesc sampling{};
   cudaTextureObject_t texture = 0;
-  const cudaError_t error = cudaCreateTextureObject(&texture, &resource, &sampling, nullptr);
+  const cudaError_t error =
+      cudaCreateTextureObject(&texture, &resource, &sampling, nullptr);
   return error != cudaSuccess ? error : cudaDestroyTextureObject(texture);
 }
 
@@ -30,13 +32,15 @@ int main() {
   for (size_t rows = 1; rows < 200; rows *= 3) {
     resource.resType = cudaResourceTypePitch2D;
     auto& image = resource.res.pitch2D = {nullptr, kFloats, 75, rows, 0};
-    CUDA(cudaMallocPitch(&image.devPtr, &image.pitchInBytes, 4 * image.width, rows));
+    CUDA(cudaMallocPitch(&image.devPtr, &image.pitchInBytes, 4 * image.width,
+                         rows));
     CUDA(TryTexture(resource));
   }
 
   resource = {};
   resource.resType = cudaResourceTypeArray;
-  CUDA(cudaMallocArray(&resource.res.array.array, &kFloats, 64, 64, cudaArraySurfaceLoadStore));
+  CUDA(cudaMallocArray(&resource.res.array.array, &kFloats, 64, 64,
+                       cudaArraySurfaceLoadStore));
   SHOW(TryTexture(resource));
   cudaSurfaceObject_t surface = 0;
   CUDA(cudaCreateSurfaceObject(&surface, &resource));

@@ -9,7 +9,8 @@ int main() {
   cudaPitchedPtr to{};
   CUDA(cudaMalloc3D(&from, extent));
   CUDA(cudaMalloc3D(&to, extent));
-  std::printf("pitch %zu, width %zu, height %zu\n", to.pitch, to.xsize, to.ysize);
+  std::printf("pitch %zu, width %zu, height %zu\n", to.pitch, to.xsize,
+              to.ysize);
   CUDA(cudaMemset3D(from, 7, extent));
   CUDA(cudaMemset3D(to, 1, extent));
 

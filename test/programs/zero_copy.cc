@@ -25,8 +25,9 @@ int main() {
   REQUIRE(device.canMapHostMemory != 0);
   Clutter();
 
-  for (const unsigned flags : {cudaHostAllocDefault, cudaHostAllocMapped,
-                               cudaHostAllocPortable, cudaHostAllocWriteCombined}) {
+  for (const unsigned flags :
+       {cudaHostAllocDefault, cudaHostAllocMapped, cudaHostAllocPortable,
+        cudaHostAllocWriteCombined}) {
     void* blocks[2] = {};
     for (void*& block : blocks) CUDA(cudaHostAlloc(&block, kSize, flags));
     WriteThrough("pinned", blocks[1]);

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <chrono>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -229,7 +229,8 @@ void AddRunCommand(CLI::App& app, std::span<char*> rest) {
         SetVariable("CUCACHE_FREE_MODE", Name(ParseFreeMode(text)));
       }));
   AddOptionFlag(command, "report", "FILE",
-                "Write the usage report, however the program ends: stderr, stdout, FILE or "
+                "Write the usage report, however the program ends: stderr, "
+                "stdout, FILE or "
                 "FILE.json; %p becomes the process id",
                 ExportOption);
   AddOptionFlag(command, "trace", "FILE",

@@ -1,6 +1,6 @@
 // Volumes, arrays and textures. An array is plain rows, which take the device's
-// memory as any allocation does. No kernel reads a texture, but one is made only
-// where CUDA would make it.
+// memory as any allocation does. No kernel reads a texture, but one is made
+// only where CUDA would make it.
 #include <algorithm>
 #include <vector>
 
@@ -48,9 +48,11 @@ struct Corner {
 
 // For cudaMemcpy3DParms, and its twin for peers.
 template <typename Parameters>
-cudaError_t CopyVolume(const Parameters& p, cudaStream_t stream, bool blocking) {
+cudaError_t CopyVolume(const Parameters& p, cudaStream_t stream,
+                       bool blocking) {
   const cudaArray* array = p.dstArray != nullptr ? p.dstArray : p.srcArray;
-  const size_t width = p.extent.width * (array ? ElementBytes(array->format) : 1);
+  const size_t width =
+      p.extent.width * (array ? ElementBytes(array->format) : 1);
   const Corner to(p.dstArray, p.dstPtr, p.dstPos);
   const Corner from(p.srcArray, p.srcPtr, p.srcPos);
   if (!to.Holds(width, p.extent) || !from.Holds(width, p.extent)) {
@@ -58,13 +60,13 @@ cudaError_t CopyVolume(const Parameters& p, cudaStream_t stream, bool blocking) 
   }
   cudaError_t error = cudaSuccess;
   for (size_t z = 0; z < p.extent.depth && error == cudaSuccess; ++z) {
-    error = blocking ? cudaMemcpy2D(to.Slice(z), to.rows.pitch, from.Slice(z),
+    error = blocking
+                ? cudaMemcpy2D(to.Slice(z), to.rows.pitch, from.Slice(z),
+                               from.rows.pitch, width, p.extent.height,
+                               cudaMemcpyDefault)
+                : cudaMemcpy2DAsync(to.Slice(z), to.rows.pitch, from.Slice(z),
                                     from.rows.pitch, width, p.extent.height,
-                                    cudaMemcpyDefault)
-                     : cudaMemcpy2DAsync(to.Slice(z), to.rows.pitch,
-                                         from.Slice(z), from.rows.pitch, width,
-                                         p.extent.height, cudaMemcpyDefault,
-                                         stream);
+                                    cudaMemcpyDefault, stream);
   }
   return error;
 }
@@ -144,7 +146,8 @@ cudaError_t cudaMemcpy3DAsync(const cudaMemcpy3DParms* p, cudaStream_t stream) {
 cudaError_t cudaMemcpy3DPeer(const cudaMemcpy3DPeerParms* p) {
   return standin::CopyVolume(*p, nullptr, true);
 }
-cudaError_t cudaMemcpy3DPeerAsync(const cudaMemcpy3DPeerParms* p, cudaStream_t stream) {
+cudaError_t cudaMemcpy3DPeerAsync(const cudaMemcpy3DPeerParms* p,
+                                  cudaStream_t stream) {
   return standin::CopyVolume(*p, stream, false);
 }
 
@@ -153,18 +156,21 @@ cudaChannelFormatDesc cudaCreateChannelDesc(int x, int y, int z, int w,
   return {x, y, z, w, kind};
 }
 
-cudaError_t cudaMalloc3DArray(cudaArray_t* array, const cudaChannelFormatDesc* format,
+cudaError_t cudaMalloc3DArray(cudaArray_t* array,
+                              const cudaChannelFormatDesc* format,
                               cudaExtent extent, unsigned flags) {
   const size_t width = extent.width * standin::ElementBytes(*format);
   if (width == 0) return Refuse(Status::kInvalidValue);
   cudaPitchedPtr rows{nullptr, width, width, AtLeastOne(extent.height)};
   const cudaError_t error =
       cudaMalloc(&rows.ptr, width * rows.ysize * AtLeastOne(extent.depth));
-  if (error == cudaSuccess) *array = new cudaArray{*format, extent, flags, rows};
+  if (error == cudaSuccess)
+    *array = new cudaArray{*format, extent, flags, rows};
   return error;
 }
-cudaError_t cudaMallocArray(cudaArray_t* array, const cudaChannelFormatDesc* format,
-                            size_t width, size_t height, unsigned flags) {
+cudaError_t cudaMallocArray(cudaArray_t* array,
+                            const cudaChannelFormatDesc* format, size_t width,
+                            size_t height, unsigned flags) {
   return cudaMalloc3DArray(array, format, {width, height, 0}, flags);
 }
 cudaError_t cudaFreeArray(cudaArray_t array) {
@@ -181,7 +187,8 @@ cudaError_t cudaArrayGetInfo(cudaChannelFormatDesc* format, cudaExtent* extent,
   if (flags != nullptr) *flags = array->flags;
   return Ignored();
 }
-cudaError_t cudaGetChannelDesc(cudaChannelFormatDesc* format, cudaArray_const_t array) {
+cudaError_t cudaGetChannelDesc(cudaChannelFormatDesc* format,
+                               cudaArray_const_t array) {
   *format = array->format;
   return Ignored();
 }
@@ -190,7 +197,9 @@ cudaError_t cudaMallocMipmappedArray(cudaMipmappedArray_t* array,
                                      const cudaChannelFormatDesc* format,
                                      cudaExtent extent, unsigned levels,
                                      unsigned flags) {
-  const auto halve = [](size_t& count) { count -= count > 1 ? (count + 1) / 2 : 0; };
+  const auto halve = [](size_t& count) {
+    count -= count > 1 ? (count + 1) / 2 : 0;
+  };
   auto* made = new cudaMipmappedArray;
   while (made->levels.size() < AtLeastOne(levels)) {
     const cudaError_t error =
@@ -201,7 +210,8 @@ cudaError_t cudaMallocMipmappedArray(cudaMipmappedArray_t* array,
     }
     halve(extent.width);
     halve(extent.height);
-    if ((flags & (cudaArrayLayered | cudaArrayCubemap)) == 0) halve(extent.depth);
+    if ((flags & (cudaArrayLayered | cudaArrayCubemap)) == 0)
+      halve(extent.depth);
   }
   *array = made;
   return cudaSuccess;
@@ -216,7 +226,8 @@ cudaError_t cudaGetMipmappedArrayLevel(cudaArray_t* found,
 cudaError_t cudaFreeMipmappedArray(cudaMipmappedArray_t array) {
   if (array == nullptr) return Ignored();
   for (; !array->levels.empty(); array->levels.pop_back()) {
-    if (const cudaError_t error = cudaFreeArray(array->levels.back())) return error;
+    if (const cudaError_t error = cudaFreeArray(array->levels.back()))
+      return error;
   }
   delete array;
   return cudaSuccess;
@@ -225,26 +236,30 @@ cudaError_t cudaFreeMipmappedArray(cudaMipmappedArray_t array) {
 cudaError_t cudaMemcpy2DToArray(cudaArray_t to, size_t x, size_t y,
                                 const void* from, size_t pitch, size_t width,
                                 size_t height, cudaMemcpyKind kind) {
-  return cudaMemcpy2D(InArray(to, x, y), to->rows.pitch, from, pitch, width, height, kind);
+  return cudaMemcpy2D(InArray(to, x, y), to->rows.pitch, from, pitch, width,
+                      height, kind);
 }
 cudaError_t cudaMemcpy2DToArrayAsync(cudaArray_t to, size_t x, size_t y,
-                                     const void* from, size_t pitch, size_t width,
-                                     size_t height, cudaMemcpyKind kind,
-                                     cudaStream_t stream) {
-  return cudaMemcpy2DAsync(InArray(to, x, y), to->rows.pitch, from, pitch, width,
-                           height, kind, stream);
+                                     const void* from, size_t pitch,
+                                     size_t width, size_t height,
+                                     cudaMemcpyKind kind, cudaStream_t stream) {
+  return cudaMemcpy2DAsync(InArray(to, x, y), to->rows.pitch, from, pitch,
+                           width, height, kind, stream);
 }
-cudaError_t cudaMemcpy2DFromArray(void* to, size_t pitch, cudaArray_const_t from,
-                                  size_t x, size_t y, size_t width, size_t height,
+cudaError_t cudaMemcpy2DFromArray(void* to, size_t pitch,
+                                  cudaArray_const_t from, size_t x, size_t y,
+                                  size_t width, size_t height,
                                   cudaMemcpyKind kind) {
-  return cudaMemcpy2D(to, pitch, InArray(from, x, y), from->rows.pitch, width, height, kind);
+  return cudaMemcpy2D(to, pitch, InArray(from, x, y), from->rows.pitch, width,
+                      height, kind);
 }
 cudaError_t cudaMemcpy2DFromArrayAsync(void* to, size_t pitch,
-                                       cudaArray_const_t from, size_t x, size_t y,
-                                       size_t width, size_t height,
-                                       cudaMemcpyKind kind, cudaStream_t stream) {
-  return cudaMemcpy2DAsync(to, pitch, InArray(from, x, y), from->rows.pitch, width,
-                           height, kind, stream);
+                                       cudaArray_const_t from, size_t x,
+                                       size_t y, size_t width, size_t height,
+                                       cudaMemcpyKind kind,
+                                       cudaStream_t stream) {
+  return cudaMemcpy2DAsync(to, pitch, InArray(from, x, y), from->rows.pitch,
+                           width, height, kind, stream);
 }
 cudaError_t cudaMemcpy2DArrayToArray(cudaArray_t to, size_t to_x, size_t to_y,
                                      cudaArray_const_t from, size_t x, size_t y,
@@ -254,7 +269,8 @@ cudaError_t cudaMemcpy2DArrayToArray(cudaArray_t to, size_t to_x, size_t to_y,
                              from->rows.pitch, width, height, kind);
 }
 cudaError_t cudaMemcpyToArray(cudaArray_t to, size_t x, size_t y,
-                              const void* from, size_t bytes, cudaMemcpyKind kind) {
+                              const void* from, size_t bytes,
+                              cudaMemcpyKind kind) {
   return cudaMemcpy(InArray(to, x, y), from, bytes, kind);
 }
 cudaError_t cudaMemcpyFromArray(void* to, cudaArray_const_t from, size_t x,
@@ -282,7 +298,8 @@ cudaError_t cudaDestroyTextureObject(cudaTextureObject_t texture) {
 
 cudaError_t cudaCreateSurfaceObject(cudaSurfaceObject_t* surface,
                                     const cudaResourceDesc* resource) {
-  if (resource->resType != cudaResourceTypeArray) return Refuse(Status::kInvalidValue);
+  if (resource->resType != cudaResourceTypeArray)
+    return Refuse(Status::kInvalidValue);
   return cudaCreateTextureObject(surface, resource, nullptr, nullptr);
 }
 cudaError_t cudaDestroySurfaceObject(cudaSurfaceObject_t surface) {

@@ -8,7 +8,8 @@
 namespace standin {
 namespace {
 
-cudaDeviceProp PropertiesOf(const cucache::SimulatorOptions& options, int device) {
+cudaDeviceProp PropertiesOf(const cucache::SimulatorOptions& options,
+                            int device) {
   cudaDeviceProp p{};
   std::strcpy(p.name, "Simulated device");
   p.uuid.bytes[0] = static_cast<char>(device);
@@ -50,10 +51,12 @@ cudaDeviceProp PropertiesOf(const cucache::SimulatorOptions& options, int device
 struct DeviceSettings {
   unsigned flags = 0;
   cudaFuncCache cache = cudaFuncCachePreferNone;
-  std::map<cudaLimit, std::size_t> limits = {{cudaLimitStackSize, 1024},
-                                             {cudaLimitPrintfFifoSize, 1 << 20},
-                                             {cudaLimitMallocHeapSize, 8 << 20}};
-  void* heap = nullptr;  // What kernels' malloc would use, once it has been sized.
+  std::map<cudaLimit, std::size_t> limits = {
+      {cudaLimitStackSize, 1024},
+      {cudaLimitPrintfFifoSize, 1 << 20},
+      {cudaLimitMallocHeapSize, 8 << 20}};
+  void* heap =
+      nullptr;  // What kernels' malloc would use, once it has been sized.
 };
 
 template <typename Body>
@@ -80,7 +83,8 @@ Status DeviceAttribute(Gpu& gpu, int device, int attribute, int* value) {
       {cudaDevAttrMaxGridDimZ, p.maxGridSize[2]},
       {cudaDevAttrMaxSharedMemoryPerBlock, p.sharedMemPerBlock},
       {cudaDevAttrMaxSharedMemoryPerBlockOptin, p.sharedMemPerBlockOptin},
-      {cudaDevAttrMaxSharedMemoryPerMultiprocessor, p.sharedMemPerMultiprocessor},
+      {cudaDevAttrMaxSharedMemoryPerMultiprocessor,
+       p.sharedMemPerMultiprocessor},
       {cudaDevAttrTotalConstantMemory, p.totalConstMem},
       {cudaDevAttrMaxRegistersPerBlock, p.regsPerBlock},
       {cudaDevAttrMaxRegistersPerMultiprocessor, p.regsPerMultiprocessor},
@@ -165,7 +169,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   return Plain([&](Gpu& gpu) {
     cucache::DeviceInfo info;
     const Status status = gpu.GetDeviceInfo(device, &info);
-    if (!Failed(status)) *properties = standin::PropertiesOf(gpu.options(), device);
+    if (!Failed(status))
+      *properties = standin::PropertiesOf(gpu.options(), device);
     return status;
   });
 }
@@ -195,7 +200,8 @@ cudaError_t cudaDeviceSynchronize() {
 }
 
 cudaError_t cudaDeviceReset() {
-  return InContext([](Gpu& gpu, int device) { return gpu.ResetDevice(device); });
+  return InContext(
+      [](Gpu& gpu, int device) { return gpu.ResetDevice(device); });
 }
 
 cudaError_t cudaSetDeviceFlags(unsigned flags) {
@@ -231,10 +237,9 @@ cudaError_t cudaDeviceSetLimit(cudaLimit limit, size_t value) {
       if (auto* old = m.memory.At(std::exchange(settings.heap, nullptr))) {
         m.memory.Release(*old);
       }
-      const Status status =
-          m.memory.Allocate(device, standin::MemoryKind::kDevice,
-                            standin::sim::Origin::kPlain,
-                            std::max<size_t>(value, 1), &settings.heap);
+      const Status status = m.memory.Allocate(
+          device, standin::MemoryKind::kDevice, standin::sim::Origin::kPlain,
+          std::max<size_t>(value, 1), &settings.heap);
       if (Failed(status)) return status;
     }
     settings.limits[limit] = value;
@@ -248,7 +253,9 @@ cudaError_t cudaDeviceGetLimit(size_t* value, cudaLimit limit) {
   });
 }
 
-cudaError_t cudaDeviceSetSharedMemConfig(cudaSharedMemConfig) { return Ignored(); }
+cudaError_t cudaDeviceSetSharedMemConfig(cudaSharedMemConfig) {
+  return Ignored();
+}
 cudaError_t cudaCtxResetPersistingL2Cache() { return Ignored(); }
 cudaError_t cudaProfilerStart() { return cudaSuccess; }
 cudaError_t cudaProfilerStop() { return cudaSuccess; }

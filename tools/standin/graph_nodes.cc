@@ -16,8 +16,8 @@ struct Task {
 
 Task KernelTask(const auto& p) {
   return {cudaGraphNodeTypeKernel, [=](cudaStream_t stream) {
-            return cudaLaunchKernel(p.func, p.gridDim, p.blockDim, p.kernelParams,
-                                    p.sharedMemBytes, stream);
+            return cudaLaunchKernel(p.func, p.gridDim, p.blockDim,
+                                    p.kernelParams, p.sharedMemBytes, stream);
           }};
 }
 
@@ -34,7 +34,9 @@ Task CopyTask(void* to, const void* from, size_t bytes) {
 
 // Unlike cudaMemset, a node may repeat a value of 2 or 4 bytes.
 Task FillTask(const auto& p) {
-  const auto row = [p](size_t y) { return static_cast<char*>(p.dst) + y * p.pitch; };
+  const auto row = [p](size_t y) {
+    return static_cast<char*>(p.dst) + y * p.pitch;
+  };
   const size_t width = p.width * p.elementSize;
   const auto fill = [=] {
     for (size_t y = 0; y < p.height; ++y) {
@@ -43,17 +45,19 @@ Task FillTask(const auto& p) {
       }
     }
   };
-  return {cudaGraphNodeTypeMemset, [=](cudaStream_t stream) {
-            return InContext([&](Gpu& gpu, int device) {
-              if (p.elementSize != 1 && p.elementSize != 2 && p.elementSize != 4) {
-                return Status::kInvalidValue;
-              }
-              std::vector<sim::Use> rows;
-              rows.reserve(p.height);
-              for (size_t y = 0; y < p.height; ++y) rows.push_back(Gpu::Writes(row(y), width));
-              return gpu.Launch(device, stream, std::move(rows), fill);
-            });
-          }};
+  return {
+      cudaGraphNodeTypeMemset, [=](cudaStream_t stream) {
+        return InContext([&](Gpu& gpu, int device) {
+          if (p.elementSize != 1 && p.elementSize != 2 && p.elementSize != 4) {
+            return Status::kInvalidValue;
+          }
+          std::vector<sim::Use> rows;
+          rows.reserve(p.height);
+          for (size_t y = 0; y < p.height; ++y)
+            rows.push_back(Gpu::Writes(row(y), width));
+          return gpu.Launch(device, stream, std::move(rows), fill);
+        });
+      }};
 }
 
 Task HostTask(const auto& p) {
@@ -62,7 +66,9 @@ Task HostTask(const auto& p) {
           }};
 }
 
-Task ChildTask(cudaGraph_t graph) { return {cudaGraphNodeTypeGraph, nullptr, graph}; }
+Task ChildTask(cudaGraph_t graph) {
+  return {cudaGraphNodeTypeGraph, nullptr, graph};
+}
 
 cudaError_t CaptureOf(const Task& task, cudaGraph_t* graph) {
   cudaStream_t stream = nullptr;
@@ -105,7 +111,8 @@ cudaError_t WithNode(const void* owner, cudaGraphNode_t node, Body body) {
   });
 }
 
-cudaError_t SetTask(const void* owner, cudaGraphNode_t handle, const Task& task) {
+cudaError_t SetTask(const void* owner, cudaGraphNode_t handle,
+                    const Task& task) {
   sim::Node changed;
   if (const cudaError_t error = MakeNode(task, &changed)) return error;
   return WithNode(owner, handle, [&](sim::Graph&, sim::Node& node) {
@@ -120,7 +127,8 @@ cudaError_t AddNode(const NodePlace& place, sim::Node node) {
   return WithGraph(place.graph, [&](sim::Machine&, sim::Graph& graph) {
     const Status status = IdsIn(graph, place.after, place.count, &node.after);
     if (!Failed(status)) {
-      *place.made = HandleOf(sim::AddressOf(place.graph), graph.Add(std::move(node)));
+      *place.made =
+          HandleOf(sim::AddressOf(place.graph), graph.Add(std::move(node)));
     }
     return status;
   });
@@ -133,7 +141,8 @@ sim::Node EventNode(cudaGraphNodeType type, cudaEvent_t handle) {
   node.on_launch = [&m, type, handle](sim::Position& here) {
     sim::Event* event = m.streams.Find(handle);
     if (event == nullptr) return;
-    if (type == cudaGraphNodeTypeWaitEvent) return m.work.Join(here, event->position);
+    if (type == cudaGraphNodeTypeWaitEvent)
+      return m.work.Join(here, event->position);
     event->recorded = true;
     event->capture = 0;
     event->position = here;
@@ -152,51 +161,58 @@ namespace sim = standin::sim;
 
 // The three calls that add a kind of node, change it, and change it in an
 // executable graph.
-#define STANDIN_NODE_CALLS(Kind, Set, task, ...)                                \
-  cudaError_t cudaGraphAdd##Kind(cudaGraphNode_t* made, cudaGraph_t graph,      \
-                                 const cudaGraphNode_t* after, size_t count,    \
-                                 __VA_ARGS__) {                                 \
-    return AddTask({made, graph, after, count}, standin::task);                 \
-  }                                                                             \
-  cudaError_t cudaGraph##Set(cudaGraphNode_t node, __VA_ARGS__) {               \
-    return SetTask(GraphOf(node), node, standin::task);                         \
-  }                                                                             \
-  cudaError_t cudaGraphExec##Set(cudaGraphExec_t executable,                    \
-                                 cudaGraphNode_t node, __VA_ARGS__) {           \
-    return SetTask(executable, node, standin::task);                            \
+#define STANDIN_NODE_CALLS(Kind, Set, task, ...)                             \
+  cudaError_t cudaGraphAdd##Kind(cudaGraphNode_t* made, cudaGraph_t graph,   \
+                                 const cudaGraphNode_t* after, size_t count, \
+                                 __VA_ARGS__) {                              \
+    return AddTask({made, graph, after, count}, standin::task);              \
+  }                                                                          \
+  cudaError_t cudaGraph##Set(cudaGraphNode_t node, __VA_ARGS__) {            \
+    return SetTask(GraphOf(node), node, standin::task);                      \
+  }                                                                          \
+  cudaError_t cudaGraphExec##Set(cudaGraphExec_t executable,                 \
+                                 cudaGraphNode_t node, __VA_ARGS__) {        \
+    return SetTask(executable, node, standin::task);                         \
   }
 
 extern "C" {
 
-STANDIN_NODE_CALLS(KernelNode, KernelNodeSetParams, KernelTask(*p), const cudaKernelNodeParams* p)
-STANDIN_NODE_CALLS(MemcpyNode, MemcpyNodeSetParams, CopyTask(*p), const cudaMemcpy3DParms* p)
-STANDIN_NODE_CALLS(MemcpyNode1D, MemcpyNodeSetParams1D, CopyTask(to, from, bytes),
-                   void* to, const void* from, size_t bytes, cudaMemcpyKind)
-STANDIN_NODE_CALLS(MemsetNode, MemsetNodeSetParams, FillTask(*p), const cudaMemsetParams* p)
-STANDIN_NODE_CALLS(HostNode, HostNodeSetParams, HostTask(*p), const cudaHostNodeParams* p)
+STANDIN_NODE_CALLS(KernelNode, KernelNodeSetParams, KernelTask(*p),
+                   const cudaKernelNodeParams* p)
+STANDIN_NODE_CALLS(MemcpyNode, MemcpyNodeSetParams, CopyTask(*p),
+                   const cudaMemcpy3DParms* p)
+STANDIN_NODE_CALLS(MemcpyNode1D, MemcpyNodeSetParams1D,
+                   CopyTask(to, from, bytes), void* to, const void* from,
+                   size_t bytes, cudaMemcpyKind)
+STANDIN_NODE_CALLS(MemsetNode, MemsetNodeSetParams, FillTask(*p),
+                   const cudaMemsetParams* p)
+STANDIN_NODE_CALLS(HostNode, HostNodeSetParams, HostTask(*p),
+                   const cudaHostNodeParams* p)
 
 cudaError_t cudaGraphAddChildGraphNode(cudaGraphNode_t* made, cudaGraph_t graph,
-                                       const cudaGraphNode_t* after, size_t count,
-                                       cudaGraph_t child) {
+                                       const cudaGraphNode_t* after,
+                                       size_t count, cudaGraph_t child) {
   return AddTask({made, graph, after, count}, standin::ChildTask(child));
 }
 cudaError_t cudaGraphExecChildGraphNodeSetParams(cudaGraphExec_t executable,
-                                                 cudaGraphNode_t node, cudaGraph_t child) {
+                                                 cudaGraphNode_t node,
+                                                 cudaGraph_t child) {
   return SetTask(executable, node, standin::ChildTask(child));
 }
 cudaError_t cudaGraphAddEmptyNode(cudaGraphNode_t* made, cudaGraph_t graph,
                                   const cudaGraphNode_t* after, size_t count) {
   return AddNode({made, graph, after, count}, {.type = cudaGraphNodeTypeEmpty});
 }
-cudaError_t cudaGraphAddEventRecordNode(cudaGraphNode_t* made, cudaGraph_t graph,
-                                        const cudaGraphNode_t* after, size_t count,
-                                        cudaEvent_t event) {
+cudaError_t cudaGraphAddEventRecordNode(cudaGraphNode_t* made,
+                                        cudaGraph_t graph,
+                                        const cudaGraphNode_t* after,
+                                        size_t count, cudaEvent_t event) {
   return AddNode({made, graph, after, count},
                  standin::EventNode(cudaGraphNodeTypeEventRecord, event));
 }
 cudaError_t cudaGraphAddEventWaitNode(cudaGraphNode_t* made, cudaGraph_t graph,
-                                      const cudaGraphNode_t* after, size_t count,
-                                      cudaEvent_t event) {
+                                      const cudaGraphNode_t* after,
+                                      size_t count, cudaEvent_t event) {
   return AddNode({made, graph, after, count},
                  standin::EventNode(cudaGraphNodeTypeWaitEvent, event));
 }
@@ -229,25 +245,30 @@ cudaError_t cudaGraphAddNode(cudaGraphNode_t* made, cudaGraph_t graph,
 cudaError_t cudaGraphDestroyNode(cudaGraphNode_t handle) {
   return WithNode(GraphOf(handle), handle, [&](sim::Graph& graph, sim::Node&) {
     graph.nodes.erase(standin::IdOf(handle));
-    for (auto& [id, node] : graph.nodes) std::erase(node.after, standin::IdOf(handle));
+    for (auto& [id, node] : graph.nodes)
+      std::erase(node.after, standin::IdOf(handle));
   });
 }
 // The nodes of a capture all pass for kernels.
-cudaError_t cudaGraphNodeGetType(cudaGraphNode_t handle, cudaGraphNodeType* type) {
-  return WithNode(GraphOf(handle), handle, [&](sim::Graph&, const sim::Node& node) {
-    *type = static_cast<cudaGraphNodeType>(node.type);
-  });
+cudaError_t cudaGraphNodeGetType(cudaGraphNode_t handle,
+                                 cudaGraphNodeType* type) {
+  return WithNode(GraphOf(handle), handle,
+                  [&](sim::Graph&, const sim::Node& node) {
+                    *type = static_cast<cudaGraphNodeType>(node.type);
+                  });
 }
-cudaError_t cudaGraphNodeFindInClone(cudaGraphNode_t* found, cudaGraphNode_t original,
+cudaError_t cudaGraphNodeFindInClone(cudaGraphNode_t* found,
+                                     cudaGraphNode_t original,
                                      cudaGraph_t clone) {
   return WithNode(clone, original, [&](sim::Graph&, const sim::Node&) {
     *found = standin::HandleOf(sim::AddressOf(clone), standin::IdOf(original));
   });
 }
-cudaError_t cudaGraphNodeSetEnabled(cudaGraphExec_t executable, cudaGraphNode_t handle,
-                                    unsigned enabled) {
-  return WithNode(executable, handle,
-                  [&](sim::Graph&, sim::Node& node) { node.enabled = enabled != 0; });
+cudaError_t cudaGraphNodeSetEnabled(cudaGraphExec_t executable,
+                                    cudaGraphNode_t handle, unsigned enabled) {
+  return WithNode(executable, handle, [&](sim::Graph&, sim::Node& node) {
+    node.enabled = enabled != 0;
+  });
 }
 
 }  // extern "C"

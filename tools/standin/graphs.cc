@@ -7,8 +7,9 @@
 namespace standin {
 namespace {
 
-cudaError_t CaptureState(cudaStream_t handle, cudaStreamCaptureStatus* state,
-                         const std::function<void(sim::Capture&, sim::Stream&)>& read) {
+cudaError_t CaptureState(
+    cudaStream_t handle, cudaStreamCaptureStatus* state,
+    const std::function<void(sim::Capture&, sim::Stream&)>& read) {
   return InContext([&](Gpu& gpu, int device) {
     sim::Machine& m = gpu.machine();
     *state = cudaStreamCaptureStatusNone;
@@ -34,7 +35,8 @@ Status Keep(sim::Machine& m, sim::Graph graph, Handle* handle) {
 Status GiveNodes(cudaGraph_t graph, const std::vector<sim::NodeId>& ids,
                  cudaGraphNode_t* nodes, size_t* count) {
   for (size_t i = 0; nodes != nullptr && i < *count; ++i) {
-    nodes[i] = i < ids.size() ? HandleOf(sim::AddressOf(graph), ids[i]) : nullptr;
+    nodes[i] =
+        i < ids.size() ? HandleOf(sim::AddressOf(graph), ids[i]) : nullptr;
   }
   *count = nodes != nullptr ? std::min(*count, ids.size()) : ids.size();
   return Status::kSuccess;
@@ -56,7 +58,8 @@ cudaError_t ChangeEdges(cudaGraph_t handle, const cudaGraphNode_t* from,
                         const cudaGraphNode_t* to, size_t count, bool add) {
   return WithGraph(handle, [&](sim::Machine&, sim::Graph& graph) {
     for (size_t i = 0; i < count; ++i) {
-      if (!graph.nodes.contains(IdOf(from[i])) || !graph.nodes.contains(IdOf(to[i]))) {
+      if (!graph.nodes.contains(IdOf(from[i])) ||
+          !graph.nodes.contains(IdOf(to[i]))) {
         return Status::kInvalidValue;
       }
       std::vector<sim::NodeId>& after = graph.nodes.at(IdOf(to[i])).after;
@@ -78,8 +81,8 @@ bool SameShape(const sim::Graph& a, const sim::Graph& b) {
 
 }  // namespace
 
-Status IdsIn(const sim::Graph& graph, const cudaGraphNode_t* nodes, size_t count,
-             std::vector<sim::NodeId>* ids) {
+Status IdsIn(const sim::Graph& graph, const cudaGraphNode_t* nodes,
+             size_t count, std::vector<sim::NodeId>* ids) {
   for (size_t i = 0; i < count; ++i) {
     if (!graph.nodes.contains(IdOf(nodes[i]))) return Status::kInvalidValue;
     ids->push_back(IdOf(nodes[i]));
@@ -122,27 +125,30 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   });
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream,
+                                   cudaStreamCaptureMode mode) {
   return InContext([&](Gpu& gpu, int device) {
-    return gpu.BeginCapture(device, stream, static_cast<sim::CaptureMode>(mode));
+    return gpu.BeginCapture(device, stream,
+                            static_cast<sim::CaptureMode>(mode));
   });
 }
 
 #if CUDART_VERSION >= 12030
-cudaError_t cudaStreamBeginCaptureToGraph(cudaStream_t stream, cudaGraph_t handle,
-                                          const cudaGraphNode_t* after,
-                                          const cudaGraphEdgeData*, size_t count,
-                                          cudaStreamCaptureMode mode) {
+cudaError_t cudaStreamBeginCaptureToGraph(
+    cudaStream_t stream, cudaGraph_t handle, const cudaGraphNode_t* after,
+    const cudaGraphEdgeData*, size_t count, cudaStreamCaptureMode mode) {
   std::vector<sim::NodeId> ids;
-  cudaError_t error = WithGraph(handle, [&](sim::Machine& m, const sim::Graph& graph) {
-    return m.graphs.contains(sim::AddressOf(handle))
-               ? standin::IdsIn(graph, after, count, &ids)
-               : sim::kIllegalState;
-  });
+  cudaError_t error =
+      WithGraph(handle, [&](sim::Machine& m, const sim::Graph& graph) {
+        return m.graphs.contains(sim::AddressOf(handle))
+                   ? standin::IdsIn(graph, after, count, &ids)
+                   : sim::kIllegalState;
+      });
   if (error == cudaSuccess) error = cudaStreamBeginCapture(stream, mode);
   if (error != cudaSuccess) return error;
   return standin::Locked([&](sim::Machine& m, int device) {
-    sim::Capture& capture = *m.streams.Find(stream, device, m.calls.thread())->capture;
+    sim::Capture& capture =
+        *m.streams.Find(stream, device, m.calls.thread())->capture;
     capture.graph_handle = sim::AddressOf(handle);
     capture.graph = std::move(m.graphs.extract(capture.graph_handle).mapped());
     capture.tips(0) = ids;
@@ -160,7 +166,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   });
 }
 
-cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* state) {
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream,
+                                  cudaStreamCaptureStatus* state) {
   *state = cudaStreamCaptureStatusNone;
   if (standin::Instant(Call::kQueryCapture)) return cudaSuccess;
   return standin::CaptureState(stream, state, nullptr);
@@ -176,27 +183,30 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
                                      size_t* count) {
   *state = cudaStreamCaptureStatusNone;
   if (standin::Instant(Call::kQueryCapture)) return cudaSuccess;
-  return standin::CaptureState(stream, state, [&](sim::Capture& capture, sim::Stream& s) {
-    if (id != nullptr) *id = capture.id();
-    if (capture.invalidated()) return;
-    if (graph != nullptr) *graph = reinterpret_cast<cudaGraph_t>(capture.graph_handle);
-    if (count != nullptr) *count = capture.tips(s.lane).size();
-    if (tips == nullptr) return;
-    static thread_local std::vector<cudaGraphNode_t> handles;
-    handles.clear();
-    for (const sim::NodeId tip : capture.tips(s.lane)) {
-      handles.push_back(standin::HandleOf(capture.graph_handle, tip));
-    }
-    *tips = handles.data();
+  return standin::CaptureState(
+      stream, state, [&](sim::Capture& capture, sim::Stream& s) {
+        if (id != nullptr) *id = capture.id();
+        if (capture.invalidated()) return;
+        if (graph != nullptr)
+          *graph = reinterpret_cast<cudaGraph_t>(capture.graph_handle);
+        if (count != nullptr) *count = capture.tips(s.lane).size();
+        if (tips == nullptr) return;
+        static thread_local std::vector<cudaGraphNode_t> handles;
+        handles.clear();
+        for (const sim::NodeId tip : capture.tips(s.lane)) {
+          handles.push_back(standin::HandleOf(capture.graph_handle, tip));
+        }
+        *tips = handles.data();
 #if CUDART_VERSION >= 13000
-    if (edges != nullptr) *edges = nullptr;
+        if (edges != nullptr) *edges = nullptr;
 #endif
-  });
+      });
 }
 
 cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream,
                                                 cudaGraphNode_t* nodes,
-                                                STANDIN_EDGE_DATA(const) size_t count,
+                                                STANDIN_EDGE_DATA(const)
+                                                    size_t count,
                                                 unsigned flags) {
   return standin::Locked([&](sim::Machine& m, int device) {
     const sim::Stream* s = m.streams.Find(stream, device, m.calls.thread());
@@ -208,7 +218,8 @@ cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream,
 }
 
 cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned) {
-  return standin::Locked([&](sim::Machine& m, int) { return standin::Keep(m, {}, graph); });
+  return standin::Locked(
+      [&](sim::Machine& m, int) { return standin::Keep(m, {}, graph); });
 }
 cudaError_t cudaGraphClone(cudaGraph_t* clone, cudaGraph_t original) {
   return WithGraph(original, [&](sim::Machine& m, const sim::Graph& graph) {
@@ -216,33 +227,43 @@ cudaError_t cudaGraphClone(cudaGraph_t* clone, cudaGraph_t original) {
   });
 }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  return InContext([&](Gpu& gpu, int) { return gpu.DestroyGraph(sim::AddressOf(graph)); });
+  return InContext(
+      [&](Gpu& gpu, int) { return gpu.DestroyGraph(sim::AddressOf(graph)); });
 }
 
-cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
-  return standin::ListNodes(graph, nodes, count, [](const sim::Node&) { return true; });
-}
-cudaError_t cudaGraphGetRootNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes,
+                              size_t* count) {
   return standin::ListNodes(graph, nodes, count,
-                            [](const sim::Node& node) { return node.after.empty(); });
+                            [](const sim::Node&) { return true; });
 }
-cudaError_t cudaGraphNodeGetDependentNodes(cudaGraphNode_t first, cudaGraphNode_t* nodes,
-                                           STANDIN_EDGE_DATA() size_t* count) {
-  return standin::ListNodes(GraphOf(first), nodes, count, [&](const sim::Node& node) {
-    return std::ranges::count(node.after, IdOf(first)) > 0;
+cudaError_t cudaGraphGetRootNodes(cudaGraph_t graph, cudaGraphNode_t* nodes,
+                                  size_t* count) {
+  return standin::ListNodes(graph, nodes, count, [](const sim::Node& node) {
+    return node.after.empty();
   });
 }
-cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node, cudaGraphNode_t* nodes,
+cudaError_t cudaGraphNodeGetDependentNodes(cudaGraphNode_t first,
+                                           cudaGraphNode_t* nodes,
+                                           STANDIN_EDGE_DATA() size_t* count) {
+  return standin::ListNodes(
+      GraphOf(first), nodes, count, [&](const sim::Node& node) {
+        return std::ranges::count(node.after, IdOf(first)) > 0;
+      });
+}
+cudaError_t cudaGraphNodeGetDependencies(cudaGraphNode_t node,
+                                         cudaGraphNode_t* nodes,
                                          STANDIN_EDGE_DATA() size_t* count) {
   return WithGraph(GraphOf(node), [&](sim::Machine&, const sim::Graph& graph) {
     const auto found = graph.nodes.find(IdOf(node));
     return found == graph.nodes.end()
                ? Status::kInvalidValue
-               : standin::GiveNodes(GraphOf(node), found->second.after, nodes, count);
+               : standin::GiveNodes(GraphOf(node), found->second.after, nodes,
+                                    count);
   });
 }
 cudaError_t cudaGraphGetEdges(cudaGraph_t handle, cudaGraphNode_t* from,
-                              cudaGraphNode_t* to, STANDIN_EDGE_DATA() size_t* count) {
+                              cudaGraphNode_t* to,
+                              STANDIN_EDGE_DATA() size_t* count) {
   return WithGraph(handle, [&](sim::Machine&, const sim::Graph& graph) {
     std::vector<sim::NodeId> firsts;
     std::vector<sim::NodeId> seconds;
@@ -255,32 +276,36 @@ cudaError_t cudaGraphGetEdges(cudaGraph_t handle, cudaGraphNode_t* from,
     return standin::GiveNodes(handle, seconds, to, count);
   });
 }
-cudaError_t cudaGraphAddDependencies(cudaGraph_t graph, const cudaGraphNode_t* from,
+cudaError_t cudaGraphAddDependencies(cudaGraph_t graph,
+                                     const cudaGraphNode_t* from,
                                      const cudaGraphNode_t* to,
                                      STANDIN_EDGE_DATA(const) size_t count) {
   return standin::ChangeEdges(graph, from, to, count, true);
 }
-cudaError_t cudaGraphRemoveDependencies(cudaGraph_t graph, const cudaGraphNode_t* from,
+cudaError_t cudaGraphRemoveDependencies(cudaGraph_t graph,
+                                        const cudaGraphNode_t* from,
                                         const cudaGraphNode_t* to,
                                         STANDIN_EDGE_DATA(const) size_t count) {
   return standin::ChangeEdges(graph, from, to, count, false);
 }
 
-cudaError_t cudaGraphDebugDotPrint(cudaGraph_t handle, const char* path, unsigned) {
+cudaError_t cudaGraphDebugDotPrint(cudaGraph_t handle, const char* path,
+                                   unsigned) {
   return WithGraph(handle, [&](sim::Machine&, const sim::Graph& graph) {
     std::ofstream out(path);
     out << "digraph dot {\n";
     for (const auto& [id, node] : graph.nodes) {
       out << id << ";\n";
-      for (const sim::NodeId first : node.after) out << first << " -> " << id << ";\n";
+      for (const sim::NodeId first : node.after)
+        out << first << " -> " << id << ";\n";
     }
     return out << "}\n" ? Status::kSuccess : Status{cudaErrorOperatingSystem};
   });
 }
 
 // An executable graph is a copy, with a handle of the same kind.
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t handle,
-                                 unsigned long long) {
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable,
+                                 cudaGraph_t handle, unsigned long long) {
   return WithGraph(handle, [&](sim::Machine& m, const sim::Graph& graph) {
     const bool cyclic = graph.InOrder().size() < graph.nodes.size();
     return cyclic || !m.graphs.contains(sim::AddressOf(handle))

@@ -35,8 +35,8 @@ cudaError_t WithGraph(const void* handle, Body body) {
 }
 
 // Fails if one of the nodes is not that graph's.
-Status IdsIn(const sim::Graph& graph, const cudaGraphNode_t* nodes, size_t count,
-             std::vector<sim::NodeId>* ids);
+Status IdsIn(const sim::Graph& graph, const cudaGraphNode_t* nodes,
+             size_t count, std::vector<sim::NodeId>* ids);
 
 // Where a new node goes, and where its handle is stored.
 struct NodePlace {

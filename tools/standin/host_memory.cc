@@ -8,11 +8,13 @@ namespace {
 
 // Runs `body` on the allocation of that kind in which a whole range lies.
 template <typename Body>
-cudaError_t WithRange(MemoryKind kind, const void* pointer, size_t bytes, Body body) {
+cudaError_t WithRange(MemoryKind kind, const void* pointer, size_t bytes,
+                      Body body) {
   return Locked([&](sim::Machine& m, int) {
     const sim::Allocation* around = m.memory.Around(pointer);
     return around == nullptr || around->kind != kind ||
-                   bytes > around->start + around->bytes - sim::AddressOf(pointer)
+                   bytes >
+                       around->start + around->bytes - sim::AddressOf(pointer)
                ? Status::kInvalidValue
                : body(*around);
   });
@@ -66,17 +68,19 @@ cudaError_t cudaHostGetDevicePointer(void** mapped, void* host, unsigned) {
 }
 
 cudaError_t cudaHostGetFlags(unsigned* flags, void* host) {
-  return WithRange(MemoryKind::kPinned, host, 1, [&](const sim::Allocation& pinned) {
-    *flags = pinned.flags | cudaHostAllocMapped;
-    return Status::kSuccess;
-  });
+  return WithRange(MemoryKind::kPinned, host, 1,
+                   [&](const sim::Allocation& pinned) {
+                     *flags = pinned.flags | cudaHostAllocMapped;
+                     return Status::kSuccess;
+                   });
 }
 
 // Only a whole allocation can be attached.
 cudaError_t cudaStreamAttachMemAsync(cudaStream_t stream, void* pointer,
                                      size_t bytes, unsigned flags) {
   return WithRange(
-      MemoryKind::kManaged, pointer, bytes, [&](const sim::Allocation& managed) {
+      MemoryKind::kManaged, pointer, bytes,
+      [&](const sim::Allocation& managed) {
         const bool whole = managed.start == sim::AddressOf(pointer) &&
                            (bytes == 0 || bytes == managed.bytes);
         const bool legacy = stream == nullptr || stream == cudaStreamLegacy;
@@ -96,10 +100,12 @@ cudaError_t cudaMemPrefetchAsync(const void* pointer, size_t bytes,
   return standin::Hint(pointer, bytes);
 }
 #else
-cudaError_t cudaMemAdvise(const void* pointer, size_t bytes, cudaMemoryAdvise, int) {
+cudaError_t cudaMemAdvise(const void* pointer, size_t bytes, cudaMemoryAdvise,
+                          int) {
   return standin::Hint(pointer, bytes);
 }
-cudaError_t cudaMemPrefetchAsync(const void* pointer, size_t bytes, int, cudaStream_t) {
+cudaError_t cudaMemPrefetchAsync(const void* pointer, size_t bytes, int,
+                                 cudaStream_t) {
   return standin::Hint(pointer, bytes);
 }
 #endif

@@ -52,20 +52,24 @@ cudaError_t FindVariable(const void* symbol, char** start, size_t* bytes) {
     *bytes = variable.bytes;
     *start = static_cast<char*>(variable.managed);
     if (*start == nullptr) {
-      *start = variable.by_device.try_emplace(device, *bytes).first->second.data();
+      *start =
+          variable.by_device.try_emplace(device, *bytes).first->second.data();
     }
-    m.memory.Adopt(device, variable.managed ? MemoryKind::kManaged : MemoryKind::kDevice,
-                   *start, *bytes);
+    m.memory.Adopt(
+        device, variable.managed ? MemoryKind::kManaged : MemoryKind::kDevice,
+        *start, *bytes);
     return Status::kSuccess;
   });
 }
 
 // Runs `copy` on a part of a variable.
 template <typename Copy>
-cudaError_t WithPart(const void* symbol, size_t offset, size_t bytes, Copy copy) {
+cudaError_t WithPart(const void* symbol, size_t offset, size_t bytes,
+                     Copy copy) {
   char* start = nullptr;
   size_t size = 0;
-  if (const cudaError_t error = FindVariable(symbol, &start, &size)) return error;
+  if (const cudaError_t error = FindVariable(symbol, &start, &size))
+    return error;
   return offset > size || bytes > size - offset ? Refuse(Status::kInvalidValue)
                                                 : copy(start + offset);
 }
@@ -97,7 +101,8 @@ cudaError_t cudaLaunchKernel(const void* stub, dim3 grid, dim3 block,
                             stream});
   });
 }
-[[gnu::alias("cudaLaunchKernel")]] decltype(cudaLaunchKernel) __cudaLaunchKernel;
+[[gnu::alias(
+    "cudaLaunchKernel")]] decltype(cudaLaunchKernel) __cudaLaunchKernel;
 cudaError_t __cudaLaunchKernel_ptsz(const void* stub, dim3 grid, dim3 block,
                                     void** arguments, size_t shared_bytes,
                                     cudaStream_t stream) {
@@ -112,10 +117,10 @@ cudaError_t cudaLaunchCooperativeKernel(const void* stub, dim3 grid, dim3 block,
 // Its attributes only loosen the ordering between kernels of one stream.
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config,
                                 const void* stub, void** arguments) {
-  return cudaLaunchKernel(stub, config->gridDim, config->blockDim, arguments,
-                          config->dynamicSmemBytes,
-                          config->stream != nullptr ? config->stream
-                                                    : standin::implicit_stream);
+  return cudaLaunchKernel(
+      stub, config->gridDim, config->blockDim, arguments,
+      config->dynamicSmemBytes,
+      config->stream != nullptr ? config->stream : standin::implicit_stream);
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
@@ -124,11 +129,18 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
   attributes->ptxVersion = attributes->binaryVersion = 90;
   return Ignored();
 }
-cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return Ignored(); }
-cudaError_t cudaFuncSetCacheConfig(const void*, cudaFuncCache) { return Ignored(); }
-cudaError_t cudaFuncSetSharedMemConfig(const void*, cudaSharedMemConfig) { return Ignored(); }
+cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) {
+  return Ignored();
+}
+cudaError_t cudaFuncSetCacheConfig(const void*, cudaFuncCache) {
+  return Ignored();
+}
+cudaError_t cudaFuncSetSharedMemConfig(const void*, cudaSharedMemConfig) {
+  return Ignored();
+}
 #if CUDART_VERSION >= 12080
-cudaError_t cudaKernelSetAttributeForDevice(cudaKernel_t, cudaFuncAttribute, int, int) {
+cudaError_t cudaKernelSetAttributeForDevice(cudaKernel_t, cudaFuncAttribute,
+                                            int, int) {
   return Ignored();
 }
 #endif
@@ -137,8 +149,10 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
   *blocks = 2048 / std::max(threads, 64);
   return Ignored();
 }
-cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-    int* blocks, const void* stub, int threads, size_t shared_bytes) {
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks,
+                                                          const void* stub,
+                                                          int threads,
+                                                          size_t shared_bytes) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
       blocks, stub, threads, shared_bytes, 0);
 }
@@ -153,15 +167,17 @@ cudaError_t cudaGetSymbolSize(size_t* bytes, const void* symbol) {
   char* start = nullptr;
   return standin::FindVariable(symbol, &start, bytes);
 }
-cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from, size_t bytes,
-                               size_t offset, cudaMemcpyKind kind) {
+cudaError_t cudaMemcpyToSymbol(const void* symbol, const void* from,
+                               size_t bytes, size_t offset,
+                               cudaMemcpyKind kind) {
   return WithPart(symbol, offset, bytes,
                   [&](char* to) { return cudaMemcpy(to, from, bytes, kind); });
 }
 cudaError_t cudaMemcpyFromSymbol(void* to, const void* symbol, size_t bytes,
                                  size_t offset, cudaMemcpyKind kind) {
-  return WithPart(symbol, offset, bytes,
-                  [&](char* from) { return cudaMemcpy(to, from, bytes, kind); });
+  return WithPart(symbol, offset, bytes, [&](char* from) {
+    return cudaMemcpy(to, from, bytes, kind);
+  });
 }
 cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from,
                                     size_t bytes, size_t offset,
@@ -170,8 +186,9 @@ cudaError_t cudaMemcpyToSymbolAsync(const void* symbol, const void* from,
     return cudaMemcpyAsync(to, from, bytes, kind, stream);
   });
 }
-cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol, size_t bytes,
-                                      size_t offset, cudaMemcpyKind kind,
+cudaError_t cudaMemcpyFromSymbolAsync(void* to, const void* symbol,
+                                      size_t bytes, size_t offset,
+                                      cudaMemcpyKind kind,
                                       cudaStream_t stream) {
   return WithPart(symbol, offset, bytes, [&](char* from) {
     return cudaMemcpyAsync(to, from, bytes, kind, stream);

@@ -126,7 +126,8 @@ cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
   return standin::Allocate(MemoryKind::kPinned, bytes, pointer);
 }
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
-  const cudaError_t error = standin::Allocate(MemoryKind::kPinned, bytes, pointer);
+  const cudaError_t error =
+      standin::Allocate(MemoryKind::kPinned, bytes, pointer);
   if (error == cudaSuccess && bytes > 0) {
     standin::sim::Machine& m = standin::running.load()->machine();
     const std::lock_guard lock(m.mutex);
@@ -201,7 +202,8 @@ cudaError_t cudaMemset2DAsync(void* to, size_t pitch, int value, size_t width,
   return standin::Fill2D(to, pitch, value, width, height, stream);
 }
 
-cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes,
+                       cudaMemcpyKind) {
   return standin::BlockingCopy(to, from, bytes, implicit_stream);
 }
 cudaError_t cudaMemcpyPeer(void* to, int to_device, const void* from,
@@ -227,7 +229,8 @@ cudaError_t cudaMemcpy2D(void* to, size_t to_pitch, const void* from,
 cudaError_t cudaMemset(void* to, int value, size_t bytes) {
   return cudaMemsetAsync(to, value, bytes, implicit_stream);
 }
-cudaError_t cudaMemset2D(void* to, size_t pitch, int value, size_t width, size_t height) {
+cudaError_t cudaMemset2D(void* to, size_t pitch, int value, size_t width,
+                         size_t height) {
   return standin::Fill2D(to, pitch, value, width, height, implicit_stream);
 }
 

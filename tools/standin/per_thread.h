@@ -18,7 +18,8 @@ inline cudaStream_t Own(cudaStream_t stream) {
 
 class OnOwnStream {
  public:
-  OnOwnStream() : before_(std::exchange(implicit_stream, cudaStreamPerThread)) {}
+  OnOwnStream()
+      : before_(std::exchange(implicit_stream, cudaStreamPerThread)) {}
   OnOwnStream(const OnOwnStream&) = delete;
   OnOwnStream& operator=(const OnOwnStream&) = delete;
   ~OnOwnStream() { implicit_stream = before_; }

@@ -19,7 +19,8 @@ namespace standin {
 namespace {
 
 // An allocation in a graph. Its address is fixed when the node is made, and it
-// takes the device's memory from the first launch until it is freed and trimmed.
+// takes the device's memory from the first launch until it is freed and
+// trimmed.
 struct GraphBlock {
   size_t bytes = 0;
   void* charge = nullptr;  // An allocation that stands for that memory.
@@ -40,14 +41,15 @@ cudaMemPool_t PoolOf(sim::Machine& m, int device, bool standard) {
 
 GraphBlock* GraphBlockAt(sim::Machine& m, void* pointer) {
   const sim::Allocation* allocation = m.memory.At(pointer);
-  if (allocation == nullptr || allocation->origin != sim::Origin::kAdopted) return nullptr;
+  if (allocation == nullptr || allocation->origin != sim::Origin::kAdopted)
+    return nullptr;
   auto& blocks = StateOf<DevicePools>(m, allocation->device).graph_blocks;
   const auto found = blocks.find(pointer);
   return found != blocks.end() ? &found->second : nullptr;
 }
 
-Status NewAllocationNode(sim::Machine& m, int device, size_t bytes, void** pointer,
-                         sim::Node* node) {
+Status NewAllocationNode(sim::Machine& m, int device, size_t bytes,
+                         void** pointer, sim::Node* node) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return Status::kInvalidValue;
@@ -61,7 +63,9 @@ Status NewAllocationNode(sim::Machine& m, int device, size_t bytes, void** point
     return m.memory.Allocate(device, MemoryKind::kDevice, sim::Origin::kPlain,
                              block->bytes, &block->charge);
   };
-  node->on_launch = [&m, start](sim::Position&) { GraphBlockAt(m, start)->in_use = true; };
+  node->on_launch = [&m, start](sim::Position&) {
+    GraphBlockAt(m, start)->in_use = true;
+  };
   *pointer = start;
   return Status::kSuccess;
 }
@@ -70,7 +74,9 @@ Status NewAllocationNode(sim::Machine& m, int device, size_t bytes, void** point
 Status NewFreeNode(sim::Machine& m, void* pointer, sim::Node* node) {
   if (GraphBlockAt(m, pointer) == nullptr) return Status::kInvalidValue;
   node->type = cudaGraphNodeTypeMemFree;
-  node->on_launch = [&m, pointer](sim::Position&) { FreeGraphBlock(m, pointer); };
+  node->on_launch = [&m, pointer](sim::Position&) {
+    FreeGraphBlock(m, pointer);
+  };
   return Status::kSuccess;
 }
 
@@ -84,13 +90,15 @@ Status AllocateInOrder(Gpu& gpu, int device, size_t bytes, cudaMemPool_t pool,
     if (stream.capture != nullptr) {
       sim::Node node;
       const Status status = NewAllocationNode(m, owner, bytes, pointer, &node);
-      return Failed(status) ? status : m.streams.Insert(stream, std::move(node));
+      return Failed(status) ? status
+                            : m.streams.Insert(stream, std::move(node));
     }
     if (m.memory.FreeBytes(owner) < cucache::DriverFootprint(bytes)) {
       m.work.FinishDevice(owner);
     }
-    const Status status = m.memory.Allocate(owner, MemoryKind::kDevice,
-                                            sim::Origin::kStreamOrdered, bytes, pointer);
+    const Status status =
+        m.memory.Allocate(owner, MemoryKind::kDevice,
+                          sim::Origin::kStreamOrdered, bytes, pointer);
     if (Failed(status) || !m.options.checked) return status;
     if (pool == nullptr) pool = PoolOf(m, owner, false);
     pool->peak = std::max(pool->peak, *pool->used += bytes);
@@ -100,7 +108,8 @@ Status AllocateInOrder(Gpu& gpu, int device, size_t bytes, cudaMemPool_t pool,
   });
 }
 
-Status ReleaseInOrder(Gpu& gpu, int device, void* pointer, cudaStream_t handle) {
+Status ReleaseInOrder(Gpu& gpu, int device, void* pointer,
+                      cudaStream_t handle) {
   sim::Machine& m = gpu.machine();
   if (pointer == nullptr || !m.options.checked) {
     return gpu.Release(device, MemoryKind::kDevice, pointer);
@@ -109,12 +118,14 @@ Status ReleaseInOrder(Gpu& gpu, int device, void* pointer, cudaStream_t handle) 
     if (stream.capture != nullptr) {
       sim::Node node;
       const Status status = NewFreeNode(m, pointer, &node);
-      return Failed(status) ? status : m.streams.Insert(stream, std::move(node));
+      return Failed(status) ? status
+                            : m.streams.Insert(stream, std::move(node));
     }
     if (FreeGraphBlock(m, pointer)) return Status::kSuccess;
     const auto find = [&m, pointer] {
       sim::Allocation* allocation = m.memory.At(pointer);
-      if (allocation == nullptr || allocation->origin == sim::Origin::kAdopted) {
+      if (allocation == nullptr ||
+          allocation->origin == sim::Origin::kAdopted) {
         m.log.Add(sim::Violation::Kind::kBadRelease,
                   "cudaFreeAsync: " + sim::Hex(pointer) + " is not live");
         allocation = nullptr;
@@ -188,9 +199,11 @@ cudaError_t cudaDeviceGetMemPool(cudaMemPool_t* pool, int device) {
   });
 }
 cudaError_t cudaDeviceSetMemPool(int device, cudaMemPool_t pool) {
-  return OnDevice(device, [&](sim::Machine&, DevicePools& pools) { pools.chosen = pool; });
+  return OnDevice(
+      device, [&](sim::Machine&, DevicePools& pools) { pools.chosen = pool; });
 }
-cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool,
+                              const cudaMemPoolProps* properties) {
   const int device = properties->location.id;
   return OnDevice(device, [&](sim::Machine&, DevicePools&) {
     *pool = new CUmemPoolHandle_st{.device = device};
@@ -205,8 +218,8 @@ cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
     return Status::kSuccess;
   });
 }
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute,
-                                    void* value) {
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool,
+                                    cudaMemPoolAttr attribute, void* value) {
   return Locked([&](sim::Machine&, int) {
     if (attribute == cudaMemPoolAttrReleaseThreshold) {
       pool->threshold = *static_cast<std::uint64_t*>(value);
@@ -216,8 +229,8 @@ cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribut
     return Status::kSuccess;
   });
 }
-cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute,
-                                    void* value) {
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool,
+                                    cudaMemPoolAttr attribute, void* value) {
   return Locked([&](sim::Machine& m, int) {
     auto* bytes = static_cast<std::uint64_t*>(value);
     if (attribute < cudaMemPoolAttrReleaseThreshold) {
@@ -236,7 +249,8 @@ cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribut
 }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t, size_t) { return Ignored(); }
 // It opens all of the pool's device to those others.
-cudaError_t cudaMemPoolSetAccess(cudaMemPool_t pool, const cudaMemAccessDesc* grants,
+cudaError_t cudaMemPoolSetAccess(cudaMemPool_t pool,
+                                 const cudaMemAccessDesc* grants,
                                  size_t count) {
   return Locked([&](sim::Machine& m, int) {
     for (size_t i = 0; i < count; ++i) {
@@ -253,19 +267,24 @@ cudaError_t cudaGraphAddMemAllocNode(cudaGraphNode_t* made, cudaGraph_t graph,
   sim::Node node;
   const cudaError_t error = Locked([&](sim::Machine& m, int) {
     const int device = p->poolProps.location.id;
-    return m.Exists(device)
-               ? standin::NewAllocationNode(m, device, p->bytesize, &p->dptr, &node)
-               : Status::kInvalidDevice;
+    return m.Exists(device) ? standin::NewAllocationNode(m, device, p->bytesize,
+                                                         &p->dptr, &node)
+                            : Status::kInvalidDevice;
   });
-  return error != cudaSuccess ? error : standin::AddNode({made, graph, after, count}, node);
+  return error != cudaSuccess
+             ? error
+             : standin::AddNode({made, graph, after, count}, node);
 }
 cudaError_t cudaGraphAddMemFreeNode(cudaGraphNode_t* made, cudaGraph_t graph,
                                     const cudaGraphNode_t* after, size_t count,
                                     void* pointer) {
   sim::Node node;
-  const cudaError_t error = Locked(
-      [&](sim::Machine& m, int) { return standin::NewFreeNode(m, pointer, &node); });
-  return error != cudaSuccess ? error : standin::AddNode({made, graph, after, count}, node);
+  const cudaError_t error = Locked([&](sim::Machine& m, int) {
+    return standin::NewFreeNode(m, pointer, &node);
+  });
+  return error != cudaSuccess
+             ? error
+             : standin::AddNode({made, graph, after, count}, node);
 }
 cudaError_t cudaDeviceGraphMemTrim(int device) {
   return OnDevice(device, [](sim::Machine& m, DevicePools& pools) {
@@ -276,16 +295,19 @@ cudaError_t cudaDeviceGraphMemTrim(int device) {
   });
 }
 // No peak is kept, so the high marks are the present figure.
-cudaError_t cudaDeviceGetGraphMemAttribute(int device, cudaGraphMemAttributeType,
+cudaError_t cudaDeviceGetGraphMemAttribute(int device,
+                                           cudaGraphMemAttributeType,
                                            void* value) {
   return OnDevice(device, [&](sim::Machine&, const DevicePools& pools) {
     auto& bytes = *static_cast<std::uint64_t*>(value) = 0;
     for (const auto& [start, block] : pools.graph_blocks) {
-      if (block.charge != nullptr) bytes += cucache::DriverFootprint(block.bytes);
+      if (block.charge != nullptr)
+        bytes += cucache::DriverFootprint(block.bytes);
     }
   });
 }
-cudaError_t cudaDeviceSetGraphMemAttribute(int, cudaGraphMemAttributeType, void*) {
+cudaError_t cudaDeviceSetGraphMemAttribute(int, cudaGraphMemAttributeType,
+                                           void*) {
   return Ignored();
 }
 

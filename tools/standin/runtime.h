@@ -123,8 +123,10 @@ inline cudaError_t Ignored() {
 // lock.
 template <typename State>
 State& StateOf(sim::Machine& m, int device) {
-  std::any& state = running.load()->states[{typeid(State), device, m.resets[device]}];
-  return state.has_value() ? std::any_cast<State&>(state) : state.emplace<State>();
+  std::any& state =
+      running.load()->states[{typeid(State), device, m.resets[device]}];
+  return state.has_value() ? std::any_cast<State&>(state)
+                           : state.emplace<State>();
 }
 
 // Frees what a graph allocated, and returns false for any other pointer. Needs

@@ -20,8 +20,10 @@ bool HasPolledLong(const Gpu& gpu, const void* handle) {
   return polls >= kPatience;
 }
 
-// With a flag for it, a capture records or waits for an event outside the graph.
-cudaError_t CaptureEvent(cudaGraphNodeType type, cudaEvent_t event, cudaStream_t handle) {
+// With a flag for it, a capture records or waits for an event outside the
+// graph.
+cudaError_t CaptureEvent(cudaGraphNodeType type, cudaEvent_t event,
+                         cudaStream_t handle) {
   return Locked([&](sim::Machine& m, int device) {
     sim::Stream* stream = m.streams.Find(handle, device, m.calls.thread());
     return stream != nullptr ? m.streams.Insert(*stream, EventNode(type, event))
@@ -85,9 +87,12 @@ cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
 }
 cudaError_t cudaStreamGetFlags(cudaStream_t handle, unsigned* flags) {
   return standin::Locked([&](sim::Machine& m, int device) {
-    const sim::Stream* stream = m.streams.Find(handle, device, m.calls.thread());
+    const sim::Stream* stream =
+        m.streams.Find(handle, device, m.calls.thread());
     if (stream == nullptr) return Status::kInvalidHandle;
-    *flags = stream->kind == sim::StreamKind::kNonBlocking ? cudaStreamNonBlocking : 0;
+    *flags = stream->kind == sim::StreamKind::kNonBlocking
+                 ? cudaStreamNonBlocking
+                 : 0;
     return Status::kSuccess;
   });
 }
@@ -96,7 +101,8 @@ cudaError_t cudaStreamGetPriority(cudaStream_t, int* priority) {
   return cudaSuccess;
 }
 // Each attribute is a hint about caches or scheduling.
-cudaError_t cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID, const cudaStreamAttrValue*) {
+cudaError_t cudaStreamSetAttribute(cudaStream_t, cudaStreamAttrID,
+                                   const cudaStreamAttrValue*) {
   return Ignored();
 }
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
@@ -167,9 +173,11 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     return status;
   });
 }
-cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream,
+                                     unsigned flags) {
   return flags == cudaEventRecordExternal && standin::IsCapturing(stream)
-             ? standin::CaptureEvent(cudaGraphNodeTypeEventRecord, event, stream)
+             ? standin::CaptureEvent(cudaGraphNodeTypeEventRecord, event,
+                                     stream)
              : cudaEventRecord(event, stream);
 }
 cudaError_t cudaEventQuery(cudaEvent_t event) {
@@ -187,7 +195,8 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   });
 }
 // Simulated work takes no time, so every interval is a nominal millisecond.
-cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start,
+                                 cudaEvent_t end) {
   return standin::Locked([&](sim::Machine& m, int) {
     for (cudaEvent_t handle : {start, end}) {
       if (!m.options.checked) break;
@@ -204,17 +213,20 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   });
 }
 
-cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function,
+                               void* data) {
   return InContext([&](Gpu& gpu, int device) {
     return gpu.Launch(device, stream, {}, [=] { function(data); });
   });
 }
 // Its callers mostly wait for it by other means than CUDA's, so it runs now. It
 // cannot be captured.
-cudaError_t cudaStreamAddCallback(cudaStream_t stream, cudaStreamCallback_t callback,
-                                  void* data, unsigned) {
-  const cudaError_t error = InContext(
-      [&](Gpu& gpu, int device) { return gpu.SynchronizeStream(device, stream); });
+cudaError_t cudaStreamAddCallback(cudaStream_t stream,
+                                  cudaStreamCallback_t callback, void* data,
+                                  unsigned) {
+  const cudaError_t error = InContext([&](Gpu& gpu, int device) {
+    return gpu.SynchronizeStream(device, stream);
+  });
   if (error == cudaSuccess) callback(stream, cudaSuccess, data);
   return error;
 }

@@ -27,7 +27,8 @@ cudaError_t WithAttachments(cudaGraph_t graph, Body body) {
     sim::Machine& m = gpu.machine();
     return m.Run(Call::kAttachToCapture, device, [&] {
       sim::Graph* found = m.FindGraph(sim::AddressOf(graph));
-      return found != nullptr ? body(found->attachments) : Status::kInvalidValue;
+      return found != nullptr ? body(found->attachments)
+                              : Status::kInvalidValue;
     });
   });
 }

@@ -121,10 +121,12 @@ std::string AdviceWithoutDevice(Status status) {
     return "; without a GPU, set CUCACHE_BACKEND=sim to simulate one";
   }
   if (status == Status::kNoDevice) return "; check CUDA_VISIBLE_DEVICES";
-  if (version == 0) return "; check that the driver's libcuda.so.1 can be loaded";
+  if (version == 0)
+    return "; check that the driver's libcuda.so.1 can be loaded";
   return "; the driver serves up to CUDA " + std::to_string(version / 1000) +
          "." + std::to_string(version % 1000 / 10) +
-         ", and this cucache is built for CUDA " + std::to_string(ToolkitMajor());
+         ", and this cucache is built for CUDA " +
+         std::to_string(ToolkitMajor());
 }
 
 CUdeviceptr DevicePointer(void* address) {

@@ -41,7 +41,8 @@ Status Capture::Finish(Graph* finished) {
     const auto node = graph.nodes.find(id);
     if (joined[id] || node == graph.nodes.end()) continue;
     joined[id] = true;
-    todo.insert(todo.end(), node->second.after.begin(), node->second.after.end());
+    todo.insert(todo.end(), node->second.after.begin(),
+                node->second.after.end());
   }
   for (const std::vector<NodeId>& lane : lanes_) {
     for (const NodeId tip : lane) {

@@ -24,7 +24,8 @@ std::vector<NodeId> Graph::InOrder() const {
 bool Graph::All(const std::function<bool(const Node&)>& test) const {
   return std::ranges::all_of(nodes, [&](const auto& entry) {
     const Node& node = entry.second;
-    return !node.enabled || (test(node) && (!node.child || node.child->All(test)));
+    return !node.enabled ||
+           (test(node) && (!node.child || node.child->All(test)));
   });
 }
 

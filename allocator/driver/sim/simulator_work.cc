@@ -353,7 +353,8 @@ Status Simulator::LaunchGraph(int device, StreamHandle stream,
     const bool reached = found->second.All([&](const detail::sim::Node& node) {
       return ReachesAll(m, Agent::kCopy, s.device, node.work.uses);
     });
-    return reached ? m.streams.Replay(s, found->second) : Status::kIllegalAddress;
+    return reached ? m.streams.Replay(s, found->second)
+                   : Status::kIllegalAddress;
   });
 }
 

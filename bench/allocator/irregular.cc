@@ -36,14 +36,15 @@ void MeasureIrregular(State& state, const Entry& entry,
   Pass pass(entry, workload);
   BusyDevice busy(device, workload.lag, pass.streams());
   const std::size_t ops = workload.ops.size();
-  std::size_t failures = Endure(pass, workload, busy, 0, ops / 2);
+  const std::size_t half = ops / 2;
+  std::size_t failures = Endure(pass, workload, busy, 0, half);
   const CallCounter calls;
   for ([[maybe_unused]] auto iteration : state) {
-    failures += Endure(pass, workload, busy, ops / 2, ops);
+    failures += Endure(pass, workload, busy, half, ops);
   }
-  calls.Report(state, ops - ops / 2);
+  calls.Report(state, ops - half);
   // A busy device's checks would be charged to whoever calls CUDA most.
-  if (idle && workload.turns.size() <= 1) ReportTime(state, ops - ops / 2);
+  if (idle && workload.turns.size() <= 1) ReportTime(state, ops - half);
   state.counters["failures"] = failures;
   ReportHeld(state, device.PeakHeldBytes(), workload.peak_live_bytes);
   if (!device.Violations().empty()) {

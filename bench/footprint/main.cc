@@ -17,6 +17,8 @@
 namespace bench {
 namespace {
 
+constexpr const char* kRecordings = CUCACHE_TRACES "/pytorch/";
+
 constexpr const char* kUsage =
     R"(usage: footprint [LOAD...] [OPTION=VALUE...] [FLAG...]
 LOAD is `recorded`, `pytorch` or `generated` (the default is all three), one of
@@ -120,10 +122,12 @@ void Choose(const std::string& word, Choices& choices) {
   }
 }
 
-// From the peaks.csv beside a trace, whose third column it is; or else 0.
+// 0 unless the trace is one of PyTorch's recordings. It is the third column.
 std::size_t StockPeak(const std::filesystem::path& trace,
                       const std::string& name) {
-  std::ifstream peaks(trace.parent_path() / "peaks.csv");
+  std::error_code unread;
+  if (!equivalent(trace.parent_path(), kRecordings, unread)) return 0;
+  std::ifstream peaks(kRecordings + std::string("peaks.csv"));
   for (std::string line; std::getline(peaks, line);) {
     if (line.starts_with(name + ',')) {
       return std::stoull(line.substr(line.find(',', name.size() + 1) + 1));
@@ -156,7 +160,7 @@ class Survey {
   static std::vector<std::string> MembersOf(const std::string& load) {
     if (load == "generated") return GeneratedNames();
     if (load == "recorded") return TracesIn(CUCACHE_TRACES);
-    if (load == "pytorch") return TracesIn(CUCACHE_TRACES "/pytorch");
+    if (load == "pytorch") return TracesIn(kRecordings);
     if (std::filesystem::is_directory(load)) return TracesIn(load);
     return {};
   }
@@ -170,7 +174,7 @@ class Survey {
       return;
     }
     for (const char* folder :
-         {CUCACHE_TRACES "/", CUCACHE_TRACES "/pytorch/"}) {
+         {CUCACHE_TRACES "/", kRecordings}) {
       const std::string path = folder + load + ".csv.gz";
       if (std::filesystem::exists(path)) return AddTrace(path);
     }

@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <iterator>
 
+#include "base/text.h"
+
 namespace bench {
 namespace {
 
@@ -55,7 +57,7 @@ void Table::Add(const Row& row) {
                    row.figures.worst_call_ns / 1e6,
                    Ratio(last.held_bytes, last.live_bytes), last.driver_calls,
                    WaitsPer100Frees(last), Ratio(row.figures.step, 1)});
-  Print(row.load, rows_.back());
+  Print(csv_ ? cucache::detail::CsvText(row.load) : row.load, rows_.back());
 }
 
 void Table::Summarize() {

@@ -39,7 +39,7 @@ class Script {
   template <typename Item>
   Item RemoveAny(std::vector<Item>& items) {
     std::swap(items[dice.Below(items.size())], items.back());
-    const Item item = items.back();
+    Item item = std::move(items.back());
     items.pop_back();
     return item;
   }
@@ -104,7 +104,7 @@ void Cache(Script& s) {
     std::size_t bytes = 0;
   } lasting, passing;
   const auto add_to = [&](Half& half) {
-    const std::size_t bytes = s.dice.LogUniform(kMiB / 4, 512 * kMiB);
+    const std::size_t bytes = s.dice.LogUniform(256 << 10, 512 * kMiB);
     half.bytes += bytes;
     while (half.bytes > s.Budget() / 2 && !half.blocks.empty()) {
       const Script::Block old = s.RemoveAny(half.blocks);

@@ -19,6 +19,7 @@ void EnterCucache(std::vector<Entry>& entries) {
   promised.long_lived_streams = true;
   cucache::CuAllocatorOptions overlap = promised;  // As it runs in PyTorch.
   overlap.prefer = cucache::Prefer::kOverlap;
+  overlap.keep_to_stream = true;
   entries.insert(
       entries.end(),
       {EnterOnStream("cucache-Stream", plain),

@@ -173,8 +173,7 @@ class Survey {
       }
       return;
     }
-    for (const char* folder :
-         {CUCACHE_TRACES "/", kRecordings}) {
+    for (const char* folder : {CUCACHE_TRACES "/", kRecordings}) {
       const std::string path = folder + load + ".csv.gz";
       if (std::filesystem::exists(path)) return AddTrace(path);
     }

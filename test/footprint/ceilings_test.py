@@ -21,7 +21,7 @@ RUNS = {
     "mapped": "source=mapped recorded --smallest --passes=10",
     "mapped, other loads": "source=mapped pytorch generated --blocks=30000",
     "direct": "source=direct recorded",
-    "overlap": "prefer=overlap pytorch",
+    "overlap": "prefer=overlap keep_to_stream=1 pytorch",
     "streamless": "--way=streamless recorded",
 }
 # A factor, and then an amount for the figures that are close to zero.

@@ -155,7 +155,7 @@
   using Real_##f = cudaError_t parameters;
 #define CUCACHE_DECLARE_INTERCEPT(f, parameters, arguments) \
   using Real_##f = cudaError_t parameters;                  \
-  CUCACHE_API cudaError_t cucacheIntercept_##f(             \
+  CUCACHE_C_API cudaError_t cucacheIntercept_##f(             \
       CUCACHE_THEN parameters Real_##f* real) noexcept;
 
 extern "C" {
@@ -163,15 +163,15 @@ extern "C" {
 // Called first, and again when the program may have loaded more libraries. From
 // then on failures are written to stderr, since a program that has never heard
 // of cucache will not ask for their cause.
-CUCACHE_API void cucacheInterceptStart() noexcept;
+CUCACHE_C_API void cucacheInterceptStart() noexcept;
 
 // Says that the program needs each block of this kind to be a CUDA allocation
 // of its own.
-CUCACHE_API void cucacheInterceptNeedWhole(cucache::MemoryKind kind) noexcept;
+CUCACHE_C_API void cucacheInterceptNeedWhole(cucache::MemoryKind kind) noexcept;
 
 // Gives the cache back, and returns whether there was any. If so, `pending` is
 // kept for the program's next cudaGetLastError.
-CUCACHE_API bool cucacheInterceptMakeRoom(cudaError_t pending) noexcept;
+CUCACHE_C_API bool cucacheInterceptMakeRoom(cudaError_t pending) noexcept;
 
 CUCACHE_ALLOCATING_CALLS(CUCACHE_DECLARE_INTERCEPT)
 CUCACHE_OWNING_CALLS(CUCACHE_DECLARE_INTERCEPT)

@@ -210,7 +210,7 @@ namespace detail = cucache::detail;
 // libcucache makes its own calls through __real_f wherever that exists (see
 // driver/cuda/unwrapped.cc), so they never come back here.
 #define CUCACHE_REAL(f, parameters, arguments)                               \
-  CUCACHE_API cudaError_t __real_##f parameters {                            \
+  CUCACHE_C_API cudaError_t __real_##f parameters {                            \
     static constinit std::atomic<Real_##f*> known;                           \
     auto* const real = detail::Remembered(known, detail::FindInRuntime, #f); \
     return real arguments;                                                   \
@@ -223,7 +223,7 @@ namespace detail = cucache::detail;
                             [&] { return __real_##f arguments; });     \
   }
 #define CUCACHE_PRELOAD(f, parameters, arguments, wanted, real)          \
-  CUCACHE_API cudaError_t f parameters {                                 \
+  CUCACHE_C_API cudaError_t f parameters {                                 \
     static constinit std::atomic<decltype(&cucacheIntercept_##f)> known; \
     if (!detail::wanted()) return real arguments;                        \
     auto* const ours = detail::Remembered(known, detail::FindIntercept,  \
@@ -243,12 +243,12 @@ namespace detail = cucache::detail;
   CUCACHE_PRELOAD(f, __VA_ARGS__, Watching, __real_##f)
 #define CUCACHE_PRELOAD_RETRIED(f, ...) \
   CUCACHE_REAL(f, __VA_ARGS__)          \
-  CUCACHE_API CUCACHE_RETRY(f, f, __VA_ARGS__)
+  CUCACHE_C_API CUCACHE_RETRY(f, f, __VA_ARGS__)
 
 extern "C" {
 
 // For the Python package, once it has become a framework's allocator.
-CUCACHE_API void cucachePreloadStandAside() {
+CUCACHE_C_API void cucachePreloadStandAside() {
   detail::aside = true;
   detail::TellServed();
 }

@@ -127,6 +127,13 @@ case_libraries() {
        /^cucache::detail::/ && !/^cucache::detail::(DropIn|FreeOrForward|ExplainFailures|LinkageOf|UnseenAmong|ListUnseen|WriteMissingReports)/ {
          print "exported:", $0; leaked = 1
        } END { exit leaked }' exported
+  # A C++ program of another release finds none of its symbols.
+  local version
+  version=$(gcc -E -P $(pkg-config --cflags cucache) -include cucache/version.h -xc - \
+    <<<'CUCACHE_VERSION_MAJOR CUCACHE_VERSION_MINOR CUCACHE_VERSION_PATCH' | xargs | tr ' ' .)
+  [[ $version == "$(pkg-config --modversion cucache)" ]]
+  version=${version%.*}
+  if grep 'cucache::' exported | grep -vF "[abi:v${version/./_}]"; then false; fi
 
   g++ -std=c++17 native.cc $(pkg-config --cflags --libs cucache) -o app
   loads app libcucache

@@ -2,7 +2,7 @@ adapters_test = executable(
   'adapters-test',
   'adapters_test.cc',
   'c_control_test.cc',
-  have_cuda ? ['captures_test.cc', 'devices_test.cc', 'free_modes_test.cc', 'wrap_test.cc'] : [],
+  have_cuda ? ['captures_test.cc', 'devices_test.cc', 'free_modes_test.cc', 'refusals_test.cc', 'wrap_test.cc'] : [],
   dependencies: [test_dep, dl_dep, have_cuda ? [cucache_wrap_dep, standin_dep] : cucache_dep],
   cpp_args: '-Wno-missing-field-initializers',
   override_options: test_options,

@@ -39,7 +39,7 @@ TEST_CASE("eleven batch sizes of a 3 GiB graph share a GraphPool") {
   const bool outgrown = rising && stats.source == Source::kSegments;
   CHECK(Ratio(stats.peak_held_bytes, 3 * GiB) <= (outgrown ? 3 : 1.05));
 
-  // The memory stays theirs for as long as the pool does.
+  // The memory stays theirs for as long as the pool or a graph does.
   rig->Trim();
   const Stream other(*rig);
   rig.Churn(GiB, other);
@@ -47,6 +47,8 @@ TEST_CASE("eleven batch sizes of a 3 GiB graph share a GraphPool") {
     CHECK(rig.sim->LaunchGraph(0, stream.handle(), graph) == Status::kSuccess);
   }
   pool.reset();
+  CHECK(rig.stats().graph_bytes >= 3 * GiB);
+  for (const Simulator::GraphHandle graph : graphs) rig.sim->DestroyGraph(graph);
   rig->Trim();
   CHECK(rig.sim->HeldBytes() == 0);
 }

@@ -22,6 +22,7 @@ void DuringCapture(const std::string& label, cudaStreamCaptureMode begun,
   cudaStream_t idle = NewStream();
   cudaStream_t stream = nullptr;
   cudaEvent_t event = NewEvent();
+  cudaEvent_t unrecorded = NewEvent();
   Must(cudaEventRecord(event, idle));
   const Mapping whole = Mapping::Whole();
   Mapping bare;
@@ -44,6 +45,7 @@ void DuringCapture(const std::string& label, cudaStreamCaptureMode begun,
       {"cudaFreeHost", [&] { return cudaFreeHost(pinned); }},
       {"cudaEventCreate", [&] { return cudaEventCreate(&made); }},
       {"cudaEventQuery", [&] { return cudaEventQuery(event); }},
+      {"cudaEventQuery_unrecorded", [&] { return cudaEventQuery(unrecorded); }},
       {"cudaEventSynchronize", [&] { return cudaEventSynchronize(event); }},
       {"cudaStreamSynchronize", [&] { return cudaStreamSynchronize(idle); }},
       {"cudaDeviceSynchronize", cudaDeviceSynchronize},
@@ -85,6 +87,10 @@ void LegacyDuringCapture() {
   Print("legacy_is_capturing",
         cudaStreamIsCapturing(cudaStreamLegacy, &status));
   Print("legacy_is_capturing_last_error", cudaGetLastError());
+  CUstreamCaptureStatus of_driver{};
+  Print("legacy_is_capturing_in_driver",
+        DRIVER(cuStreamIsCapturing)(CU_STREAM_LEGACY, &of_driver));
+  Print("legacy_is_capturing_in_driver_last_error", cudaGetLastError());
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What creates a context, what a reset leaves, and how green contexts differ.
+// What creates a context, what a reset leaves, what reveals a peer, and how green contexts differ.
 #include "tools/probe/probe.h"
 
 namespace probe {
@@ -36,6 +36,25 @@ void Reset() {
   Print("mapping_survives_reset",
         cudaMemset(reinterpret_cast<void*>(mapping.at), 0, 1) == cudaSuccess &&
             cudaDeviceSynchronize() == cudaSuccess);
+}
+
+// Whether a peer can be told by what CUDA says of a pointer.
+void Peers() {
+  int count = 0;
+  int possible = 0;
+  Must(cudaGetDeviceCount(&count));
+  if (count > 1) Must(cudaDeviceCanAccessPeer(&possible, 1, 0));
+  Print("peer_possible", possible);
+  if (possible == 0) return;
+  const auto ask = [block = reinterpret_cast<CUdeviceptr>(NewMemory(kPage))] {
+    CUdeviceptr alias = 0;
+    return DRIVER(cuPointerGetAttribute)(
+        &alias, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, block);
+  };
+  Must(cudaSetDevice(1));
+  Print("peer_pointer_before_access", ask());
+  Must(cudaDeviceEnablePeerAccess(0, 0));
+  Print("peer_pointer_after_access", ask());
 }
 
 #if CUDA_VERSION >= 12040
@@ -104,6 +123,7 @@ void GreenContexts() { Print("green_contexts", false); }
 void AskAboutContexts() {
   Isolated("contexts", Creation);
   Isolated("reset", Reset);
+  Isolated("peer", Peers);
   Isolated("green", GreenContexts);
 }
 

@@ -35,6 +35,7 @@ int main(int argc, char** argv) {
   } else if (argc == 1) {
     probe::AskAboutStreams();
     probe::AskAboutCapture();
+    probe::AskAboutUserObjects();
     probe::AskAboutMemory();
     probe::AskAboutContexts();
   } else {

@@ -13,6 +13,7 @@ probe_exe = executable(
   'prices.cc',
   'probe.cc',
   'streams.cc',
+  'user_objects.cc',
   dependencies: [standin_dep, threads_dep],
   override_options: ['optimization=1'],
 )

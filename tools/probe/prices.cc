@@ -150,6 +150,7 @@ void PriceQueries() {
   std::size_t bytes = 0;
   int device = 0;
   CUcontext context = nullptr;
+  const auto context_id = DRIVER(cuCtxGetId);
   const auto get_context = DRIVER(cuCtxGetCurrent);
   PrintPrices(Sample([&](Timings& timings) {
     const auto time = [&](const char* name, auto call) {
@@ -162,6 +163,7 @@ void PriceQueries() {
     time("# cudaStreamIsCapturing:",
          [&] { return cudaStreamIsCapturing(stream, &status); });
     time("# cuCtxGetCurrent:", [&] { return get_context(&context); });
+    time("# cuCtxGetId:", [&] { return context_id(nullptr, &id); });
     time("other", [&] { return cudaThreadExchangeStreamCaptureMode(&mode); });
     time("cudaStreamSynchronize",
          [&] { return cudaStreamSynchronize(stream); });
@@ -220,6 +222,31 @@ void PriceEvents() {
   PrintPrices(prices);
 }
 
+// One event for all work of a context, which could take the place of a deferred
+// free's wait. Its price may grow with the number of busy streams.
+void PriceContextEvents() {
+  Must(cudaFree(nullptr));
+  const auto record = reinterpret_cast<CUresult (*)(CUcontext, CUevent)>(
+      FindEntryPoint("cuCtxRecordEvent", 12050));
+  if (record == nullptr) return Print("# cuCtxRecordEvent", "not available");
+  CUcontext context = nullptr;
+  Must(DRIVER(cuCtxGetCurrent)(&context));
+  cudaEvent_t event = NewEvent();
+  char* block = NewMemory(kPage);
+  std::vector<cudaStream_t> streams;
+  for (const std::size_t count : {1, 32, 1000}) {
+    while (streams.size() < count) streams.push_back(NewStream());
+    PrintPrices(Sample([&](Timings& timings) {
+      for (std::size_t i = 0; i < count; ++i) {
+        Must(cudaMemsetAsync(block + i, 0, 1, streams[i]));
+      }
+      timings.Time("# cuCtxRecordEvent with " + std::to_string(count) + " streams:",
+                   [&] { return record(context, event); });
+      Must(cudaDeviceSynchronize());
+    }));
+  }
+}
+
 void PriceStreamOrderedPool() {
   int supported = 0;
   Must(cudaDeviceGetAttribute(&supported, cudaDevAttrMemoryPoolsSupported, 0));
@@ -252,6 +279,7 @@ void MeasurePrices() {
   Isolated("# mappings", PriceMappings);
   Isolated("# queries", PriceQueries);
   Isolated("# events", PriceEvents);
+  Isolated("# context events", PriceContextEvents);
   Isolated("# stream-ordered pool", PriceStreamOrderedPool);
 }
 

@@ -73,6 +73,7 @@ void AskAboutCapture();
 void AskAboutContexts();
 void AskAboutMemory();
 void AskAboutStreams();
+void AskAboutUserObjects();
 // Prints the file that CUCACHE_SIM_PRICES names.
 void MeasurePrices();
 

@@ -1,4 +1,12 @@
+// Marks what the shared libraries export; everything else is hidden.
 #pragma once
 
-// Marks what the shared libraries export; everything else is hidden.
-#define CUCACHE_API __attribute__((visibility("default")))
+#include "cucache/version.h"
+
+// The C interface keeps its names and layouts from release to release.
+#define CUCACHE_C_API __attribute__((visibility("default")))
+
+// The C++ interface does not, so the release is part of each of its symbols.
+// The loader then refuses a program that was compiled for another, which would
+// otherwise be corrupted. A class has this on its first declaration too.
+#define CUCACHE_API __attribute__((visibility("default"), abi_tag("v0_2")))

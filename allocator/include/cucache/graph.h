@@ -6,7 +6,8 @@
 
 namespace cucache {
 
-class CuMemoryAllocator;
+class CUCACHE_API CuMemoryAllocator;
+class CUCACHE_API GraphScope;
 namespace detail {
 class GraphLease;
 class OpenScope;

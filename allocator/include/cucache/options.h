@@ -10,7 +10,7 @@
 
 namespace cucache {
 
-class Driver;
+class CUCACHE_API Driver;
 
 // Values for CuAllocatorOptions::device, beside an index.
 inline constexpr int kFirstDevice = -1;    // The one current at the first call.

@@ -9,7 +9,8 @@
 
 namespace cucache {
 
-class CuMemoryAllocator;
+class CUCACHE_API CuMemoryAllocator;
+class CUCACHE_API StreamRef;
 namespace detail {
 struct StreamState;
 }

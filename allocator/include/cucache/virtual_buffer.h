@@ -13,6 +13,8 @@
 
 namespace cucache {
 
+class CUCACHE_API VirtualBuffer;
+class CUCACHE_API VirtualManager;
 namespace detail {
 struct Tenant;
 }

@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(client C CXX)
 
 add_executable(app native.cc)
-find_package(cucache 0.1 REQUIRED)
+find_package(cucache 0.2 REQUIRED)
 target_link_libraries(app PRIVATE cucache::cucache)
 
 # CUDA_INCLUDE, CUDART and CUBLAS come from the command line.

@@ -1,4 +1,5 @@
 // Graphs replay beside ordinary work that asks for blocks of the same sizes.
+#include <algorithm>
 #include <list>
 
 #include "tools/probe/verify/native.h"
@@ -11,8 +12,8 @@ constexpr std::size_t kGraphSizes[] = {512, 96 << 10, kMiB, 5 * kMiB, 3 * kMiB};
 // Fills, checks and frees temporaries on two streams, and leaves one result.
 class Graph {
  public:
-  // `scope` is open.
-  Graph(Client& client, Checker& checker, cucache::GraphScope scope)
+  // `scope` is open, if there is one.
+  Graph(Client& client, Checker& checker, std::optional<cucache::GraphScope> scope)
       : client_(client), checker_(checker), scope_(std::move(scope)) {
     const std::int64_t before = checker.expected();
     cudaStream_t main = client.OpenStream();
@@ -22,7 +23,7 @@ class Graph {
          "begin a capture");
     Queue(main, side);
     Must(cudaStreamEndCapture(main, &graph), "end a capture");
-    scope_.Close();
+    if (scope_) scope_->Close();
     Must(cudaGraphInstantiate(&launchable_, graph, 0), "instantiate a graph");
     Must(cudaGraphDestroy(graph), "destroy a graph");
     client.CloseStream(main);
@@ -41,7 +42,7 @@ class Graph {
   void Release(cudaStream_t stream) {
     client_.Free(result_.pointer, stream);
     Must(cudaGraphExecDestroy(launchable_), "destroy a graph");
-    scope_.Release();
+    if (scope_) scope_->Release();
   }
 
  private:
@@ -68,16 +69,19 @@ class Graph {
 
   Client& client_;
   Checker& checker_;
-  cucache::GraphScope scope_;
+  std::optional<cucache::GraphScope> scope_;
   cudaGraphExec_t launchable_ = nullptr;
   Block result_;
   std::int64_t checks_ = 0;
 };
 
-// Three graphs take turns on one stream, with their memory in `pool` if given.
+enum class Ceremony { kNone, kScopes, kPool };
+
+// Three graphs take turns on one stream.
 void RunGraphs(Client& client, Checker& checker,
-               cucache::CuMemoryAllocator& allocator,
-               std::optional<cucache::GraphPool> pool) {
+               cucache::CuMemoryAllocator& allocator, Ceremony ceremony) {
+  std::optional<cucache::GraphPool> pool;
+  if (ceremony == Ceremony::kPool) pool.emplace(allocator);
   cudaStream_t replaying = client.OpenStream();
   cudaStream_t eager = client.OpenStream();
   // Ordinary blocks, which must keep their contents while the graphs run.
@@ -97,9 +101,10 @@ void RunGraphs(Client& client, Checker& checker,
   std::list<Graph> graphs;
   for (int i = 0; i < 3; ++i) {
     beside();
-    graphs.emplace_back(
-        client, checker,
-        pool ? cucache::GraphScope(*pool) : cucache::GraphScope(allocator));
+    std::optional<cucache::GraphScope> scope;
+    if (ceremony == Ceremony::kScopes) scope.emplace(allocator);
+    if (pool) scope.emplace(*pool);
+    graphs.emplace_back(client, checker, std::move(scope));
   }
   for (int round = Rehearsing() ? 3 : 50; round >= 0; --round) {
     for (Graph& graph : graphs) graph.Launch(replaying);
@@ -114,25 +119,30 @@ void RunGraphs(Client& client, Checker& checker,
   client.CloseStream(eager);
 }
 
-void VerifyGraphs(Checker& checker, Fault fault, bool pooled) {
+void VerifyGraphs(Checker& checker, Fault fault, Ceremony ceremony) {
   for (const Form form : {Form::kStream, Form::kRaw}) {
     NativeClient client({form});
     FaultyClient tested(client, fault);
-    std::optional<cucache::GraphPool> pool;
-    if (pooled) pool.emplace(client.allocator());
-    RunGraphs(tested, checker, client.allocator(), std::move(pool));
+    // That option is a promise to open a scope.
+    const bool promised = client.allocator().options().long_lived_streams;
+    RunGraphs(tested, checker, client.allocator(),
+              promised ? std::max(ceremony, Ceremony::kScopes) : ceremony);
     client.Finish(checker, form == Form::kRaw ? "raw streams" : "Stream");
   }
 }
 
 }  // namespace
 
+void VerifyPlainGraphs(Checker& checker, Fault fault) {
+  VerifyGraphs(checker, fault, Ceremony::kNone);
+}
+
 void VerifyGraphScopes(Checker& checker, Fault fault) {
-  VerifyGraphs(checker, fault, /*pooled=*/false);
+  VerifyGraphs(checker, fault, Ceremony::kScopes);
 }
 
 void VerifyGraphPools(Checker& checker, Fault fault) {
-  VerifyGraphs(checker, fault, /*pooled=*/true);
+  VerifyGraphs(checker, fault, Ceremony::kPool);
 }
 
 }  // namespace verify

@@ -43,7 +43,7 @@ verify_plain = executable(
 )
 
 verify_jobs = {'thrust': [verify_thrust, 'streams']}
-foreach job : ['streams', 'aliases', 'stitching', 'graph-scopes', 'graph-pools']
+foreach job : ['streams', 'aliases', 'stitching', 'graphs', 'graph-scopes', 'graph-pools']
   verify_jobs += {job: [verify_native, job]}
 endforeach
 foreach mode : ['wait', 'deferred', 'async']

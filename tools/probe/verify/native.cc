@@ -6,7 +6,7 @@ namespace verify {
 cudaStream_t NativeClient::OpenStream() {
   const std::lock_guard lock(mutex_);
   const Form form = forms_[turn_++ % forms_.size()];
-  cudaStream_t stream = form == Form::kNone     ? cudaStreamPerThread
+  cudaStream_t stream = form == Form::kThreadDefault ? cudaStreamPerThread
                         : form == Form::kLegacy ? cudaStreamLegacy
                                                 : NewStream();
   Opened& opened = opened_[stream];
@@ -24,8 +24,10 @@ cudaStream_t NativeClient::OpenStream() {
     case Form::kDeferred:
       opened.name = cucache::StreamRef::Deferred();
       break;
-    case Form::kNone:
+    case Form::kThreadDefault:
       opened.name = cucache::StreamRef::ThreadDefault();
+      break;
+    case Form::kNone:
       break;
   }
   return stream;
@@ -74,11 +76,11 @@ void VerifyEachForm(Checker& checker, Fault fault) {
   const std::pair<const char*, std::vector<Form>> cases[] = {
       {"Stream", {kStream}},
       {"raw streams", {kRaw}},
-      {"no stream", {kNone}},
+      {"default streams", {kThreadDefault}},
       {"legacy and raw streams", {kLegacy, kRaw}},
-      {"all of those", {kStream, kRaw, kNone, kLegacy}},
-      {"Synchronous", {kSynchronous}},
-      {"Deferred", {kDeferred}},
+      {"all of those", {kStream, kRaw, kThreadDefault, kLegacy}},
+      {"Synchronous and Deferred", {kSynchronous, kDeferred}},
+      {"no stream", {kNone}},
   };
   for (const auto& [name, forms] : cases) {
     NativeClient client(forms);
@@ -93,7 +95,8 @@ void VerifyEachForm(Checker& checker, Fault fault) {
 int main(int argc, char** argv) {
   return verify::RunJob(argc, argv,
                         {{"streams", verify::VerifyEachForm},
-                         {"graph-scopes", verify::VerifyGraphScopes},
+                         {"graphs", verify::VerifyPlainGraphs},
+ {"graph-scopes", verify::VerifyGraphScopes},
                          {"graph-pools", verify::VerifyGraphPools},
                          {"aliases", verify::VerifyAliases},
                          {"stitching", verify::VerifyStitching}});

@@ -10,7 +10,7 @@
 namespace verify {
 
 // The ways to name a stream, as docs/streams.md lists them.
-enum class Form { kStream, kRaw, kNone, kLegacy, kSynchronous, kDeferred };
+enum class Form { kStream, kRaw, kThreadDefault, kLegacy, kNone, kSynchronous, kDeferred };
 
 // An allocator of its own, with options from the environment. The streams that
 // it opens take each of `forms` in turn.
@@ -47,6 +47,7 @@ class NativeClient final : public Client {
   std::map<cudaStream_t, Opened> opened_;
 };
 
+void VerifyPlainGraphs(Checker& checker, Fault fault);
 void VerifyGraphScopes(Checker& checker, Fault fault);
 void VerifyGraphPools(Checker& checker, Fault fault);
 void VerifyAliases(Checker& checker, Fault fault);

@@ -9,7 +9,7 @@
 namespace cucache {
 
 class Dependencies;
-class VirtualBuffer;
+class CUCACHE_API VirtualBuffer;
 
 using MatrixIndexT = std::int32_t;
 

@@ -10,7 +10,7 @@
 namespace cucache {
 
 template <class Real>
-class CuMatrixBase;
+class CUCACHE_API CuMatrixBase;
 template <class Real>
 class CuSubVector;
 

@@ -185,10 +185,10 @@ std::string Advice(std::size_t bytes, const CuAllocatorStats& pool,
   const std::size_t unused = pool.held_bytes - pool.in_use_bytes;
   if (in_capture && unused - pool.graph_bytes >= bytes) {
     return "calling Trim before the capture, or again after it, as nothing can "
-           "be released or merged while a GraphScope is open";
+           "be released or merged while a capture or a GraphScope is open";
   }
   if (pool.graph_bytes >= bytes) {
-    return "releasing the GraphScopes that keep " +
+    return "destroying the graphs or GraphScopes that keep " +
            FormatBytes(pool.graph_bytes) +
            ", or a GraphPool for graphs that never run together";
   }

@@ -223,7 +223,7 @@ cudaError_t cucacheIntercept_cudaMallocManaged(
 
 // A C program that was linked with the wrapper of 0.1 imports these two.
 extern "C" {
-CUCACHE_API cudaError_t cucacheIntercept_cudaMallocAsync(
+CUCACHE_C_API cudaError_t cucacheIntercept_cudaMallocAsync(
     void** pointer, size_t bytes, cudaStream_t stream,
     Real_cudaMallocAsync* real) noexcept {
   return detail::WithRoom(cudaPeekAtLastError, cudaGetLastError,
@@ -232,7 +232,8 @@ CUCACHE_API cudaError_t cucacheIntercept_cudaMallocAsync(
 }
 [[gnu::alias(
     "cucacheIntercept_"
-    "cudaMallocAsync")]] CUCACHE_API decltype(cucacheIntercept_cudaMallocAsync)
+    "cudaMallocAsyn"
+    "c")]] CUCACHE_C_API decltype(cucacheIntercept_cudaMallocAsync)
     cucacheIntercept_cudaMallocAsync_ptsz;
 }
 

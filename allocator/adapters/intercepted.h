@@ -155,7 +155,7 @@
   using Real_##f = cudaError_t parameters;
 #define CUCACHE_DECLARE_INTERCEPT(f, parameters, arguments) \
   using Real_##f = cudaError_t parameters;                  \
-  CUCACHE_C_API cudaError_t cucacheIntercept_##f(             \
+  CUCACHE_C_API cudaError_t cucacheIntercept_##f(           \
       CUCACHE_THEN parameters Real_##f* real) noexcept;
 
 extern "C" {

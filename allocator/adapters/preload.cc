@@ -210,7 +210,7 @@ namespace detail = cucache::detail;
 // libcucache makes its own calls through __real_f wherever that exists (see
 // driver/cuda/unwrapped.cc), so they never come back here.
 #define CUCACHE_REAL(f, parameters, arguments)                               \
-  CUCACHE_C_API cudaError_t __real_##f parameters {                            \
+  CUCACHE_C_API cudaError_t __real_##f parameters {                          \
     static constinit std::atomic<Real_##f*> known;                           \
     auto* const real = detail::Remembered(known, detail::FindInRuntime, #f); \
     return real arguments;                                                   \
@@ -223,7 +223,7 @@ namespace detail = cucache::detail;
                             [&] { return __real_##f arguments; });     \
   }
 #define CUCACHE_PRELOAD(f, parameters, arguments, wanted, real)          \
-  CUCACHE_C_API cudaError_t f parameters {                                 \
+  CUCACHE_C_API cudaError_t f parameters {                               \
     static constinit std::atomic<decltype(&cucacheIntercept_##f)> known; \
     if (!detail::wanted()) return real arguments;                        \
     auto* const ours = detail::Remembered(known, detail::FindIntercept,  \

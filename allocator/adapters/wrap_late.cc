@@ -5,7 +5,7 @@
 
 #define CUCACHE_WRAP_LATE(f, parameters, arguments) \
   Real_##f f;                                       \
-  CUCACHE_API cudaError_t __wrap_##f parameters { return f arguments; }
+  CUCACHE_C_API cudaError_t __wrap_##f parameters { return f arguments; }
 
 extern "C" {
 CUCACHE_SHARING_CALLS(CUCACHE_WRAP_LATE)

@@ -48,7 +48,8 @@ TEST_CASE("eleven batch sizes of a 3 GiB graph share a GraphPool") {
   }
   pool.reset();
   CHECK(rig.stats().graph_bytes >= 3 * GiB);
-  for (const Simulator::GraphHandle graph : graphs) rig.sim->DestroyGraph(graph);
+  for (const Simulator::GraphHandle graph : graphs)
+    rig.sim->DestroyGraph(graph);
   rig->Trim();
   CHECK(rig.sim->HeldBytes() == 0);
 }
@@ -217,7 +218,8 @@ TEST_CASE("CanAllocate and the advice are true inside and beside a scope",
     });
     scope.Close();
     CHECK_FALSE(Fits(rig, 700 * MiB, stream));
-    CHECK_THAT(refusal(700 * MiB), Says("releasing the GraphScopes"));
+    CHECK_THAT(refusal(700 * MiB),
+               Says("destroying the graphs or GraphScopes"));
     scope.Release();
     CHECK(Fits(rig, 700 * MiB, stream));
   }

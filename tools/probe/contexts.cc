@@ -1,4 +1,5 @@
-// What creates a context, what a reset leaves, what reveals a peer, and how green contexts differ.
+// What creates a context, what a reset leaves, what reveals a peer, and how
+// green contexts differ.
 #include "tools/probe/probe.h"
 
 namespace probe {

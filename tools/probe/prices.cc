@@ -240,8 +240,9 @@ void PriceContextEvents() {
       for (std::size_t i = 0; i < count; ++i) {
         Must(cudaMemsetAsync(block + i, 0, 1, streams[i]));
       }
-      timings.Time("# cuCtxRecordEvent with " + std::to_string(count) + " streams:",
-                   [&] { return record(context, event); });
+      timings.Time(
+          "# cuCtxRecordEvent with " + std::to_string(count) + " streams:",
+          [&] { return record(context, event); });
       Must(cudaDeviceSynchronize());
     }));
   }

@@ -28,16 +28,16 @@ typedef struct CUstream_st* cucacheStream_t; /* cudaStream_t */
 /* These return memory that no work is using. */
 CUCACHE_C_API cucacheError_t cucacheMalloc(void** pointer, size_t bytes);
 CUCACHE_C_API cucacheError_t cucacheMallocPitch(void** pointer, size_t* pitch,
-                                              size_t width, size_t height);
+                                                size_t width, size_t height);
 CUCACHE_C_API cucacheError_t cucacheMallocHost(void** pointer, size_t bytes);
 /* Whatever the flags, the memory is portable, mapped and not write-combined. */
 CUCACHE_C_API cucacheError_t cucacheHostAlloc(void** pointer, size_t bytes,
-                                            unsigned flags);
+                                              unsigned flags);
 /* cudaMemAttachHost is not supported: blocks share an allocation. */
 CUCACHE_C_API cucacheError_t cucacheMallocManaged(void** pointer, size_t bytes,
-                                                unsigned flags
+                                                  unsigned flags
 #ifdef __cplusplus
-                                                = 1 /* cudaMemAttachGlobal */
+                                                  = 1 /* cudaMemAttachGlobal */
 #endif
 );
 
@@ -65,16 +65,17 @@ CUCACHE_C_API cucacheError_t cucacheNotePeerAccess(int device, int peer);
 
 /* In stream order, with no wait. */
 CUCACHE_C_API cucacheError_t cucacheMallocAsync(void** pointer, size_t bytes,
-                                              cucacheStream_t stream);
+                                                cucacheStream_t stream);
 CUCACHE_C_API cucacheError_t cucacheMallocPitchAsync(void** pointer,
-                                                   size_t* pitch, size_t width,
-                                                   size_t height,
-                                                   cucacheStream_t stream);
+                                                     size_t* pitch,
+                                                     size_t width,
+                                                     size_t height,
+                                                     cucacheStream_t stream);
 CUCACHE_C_API cucacheError_t cucacheFreeAsync(void* pointer,
-                                            cucacheStream_t stream);
+                                              cucacheStream_t stream);
 /* Says that `stream`, which must live until the free, also uses the block. */
 CUCACHE_C_API cucacheError_t cucacheRecordStream(void* pointer,
-                                               cucacheStream_t stream);
+                                                 cucacheStream_t stream);
 /* With the option long_lived_streams, call this before destroying a stream. */
 CUCACHE_C_API cucacheError_t cucacheForgetStream(cucacheStream_t stream);
 
@@ -89,7 +90,7 @@ CUCACHE_C_API cucacheError_t cucacheGraphPoolCreate(cucacheGraphPool_t* pool);
 CUCACHE_C_API void cucacheGraphPoolDestroy(cucacheGraphPool_t pool);
 /* Call before a capture begins. With a null pool the graph shares no memory. */
 CUCACHE_C_API cucacheError_t cucacheGraphScopeOpen(cucacheGraphScope_t* scope,
-                                                 cucacheGraphPool_t pool);
+                                                   cucacheGraphPool_t pool);
 /* The capture has ended. */
 CUCACHE_C_API void cucacheGraphScopeClose(cucacheGraphScope_t scope);
 /* The graph will not be launched again, even if it lives on. This ends the
@@ -120,7 +121,7 @@ CUCACHE_C_API cucacheError_t cucacheResetPeakStats(int device);
  * it could give now, from its cache or from the driver, and neither figure
  * exceeds the limit. Either pointer may be null. */
 CUCACHE_C_API cucacheError_t cucacheMemGetInfo(size_t* free_bytes,
-                                             size_t* total_bytes);
+                                               size_t* total_bytes);
 
 /* Names this thread's allocations, as TagScope does, until the matching pop. */
 CUCACHE_C_API cucacheError_t cucachePushTag(const char* name);
@@ -146,13 +147,13 @@ typedef struct cucacheFullStats {
 #undef CUCACHE_MEMBER
 
 CUCACHE_C_API cucacheError_t cucacheGetStats(cucacheStats* stats, int device,
-                                           cucacheMemoryKind kind);
+                                             cucacheMemoryKind kind);
 
 /* `size` is sizeof(cucacheFullStats), so that a program and a library of
  * different releases agree. Fields that the library lacks are zero. */
 CUCACHE_C_API cucacheError_t cucacheGetFullStats(cucacheFullStats* stats,
-                                               size_t size, int device,
-                                               cucacheMemoryKind kind);
+                                                 size_t size, int device,
+                                                 cucacheMemoryKind kind);
 
 typedef enum cucacheReportFormat {
   cucacheReportText = 0,
@@ -160,8 +161,8 @@ typedef enum cucacheReportFormat {
 } cucacheReportFormat;
 
 /* The usage report. A null `out` is stderr. */
-CUCACHE_C_API cucacheError_t cucachePrintMemoryUsage(FILE* out,
-                                                   cucacheReportFormat format);
+CUCACHE_C_API cucacheError_t
+cucachePrintMemoryUsage(FILE* out, cucacheReportFormat format);
 
 #ifdef __cplusplus
 }

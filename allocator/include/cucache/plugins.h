@@ -11,19 +11,19 @@ extern "C" {
 /* torch.cuda.memory.CUDAPluggableAllocator. PyTorch does not check for null,
  * so a failed allocation throws a cucache::Error. */
 CUCACHE_C_API void* cucacheTorchAlloc(size_t bytes, int device,
-                                    cucacheStream_t stream);
+                                      cucacheStream_t stream);
 CUCACHE_C_API void cucacheTorchFree(void* pointer, size_t bytes, int device,
-                                  cucacheStream_t stream);
+                                    cucacheStream_t stream);
 /* Tensor.record_stream. Memory that is not cucache's is ignored. */
 CUCACHE_C_API void cucacheTorchRecordStream(void* pointer,
-                                          cucacheStream_t stream);
+                                            cucacheStream_t stream);
 /* torch.cuda.empty_cache. */
 CUCACHE_C_API void cucacheTorchReset(void);
 
 /* For cupy.cuda.PythonFunctionAllocator, which can pass the current stream.
  * A failure gives null, and cucacheGetLastErrorMessage says why. */
 CUCACHE_C_API void* cucacheCupyMallocAsync(size_t bytes, int device,
-                                         cucacheStream_t stream);
+                                           cucacheStream_t stream);
 CUCACHE_C_API void cucacheCupyFreeAsync(void* pointer, cucacheStream_t stream);
 
 /* cupy.cuda.CFunctionAllocator, which passes no stream: these are ordered like

@@ -13,7 +13,8 @@ constexpr std::size_t kGraphSizes[] = {512, 96 << 10, kMiB, 5 * kMiB, 3 * kMiB};
 class Graph {
  public:
   // `scope` is open, if there is one.
-  Graph(Client& client, Checker& checker, std::optional<cucache::GraphScope> scope)
+  Graph(Client& client, Checker& checker,
+        std::optional<cucache::GraphScope> scope)
       : client_(client), checker_(checker), scope_(std::move(scope)) {
     const std::int64_t before = checker.expected();
     cudaStream_t main = client.OpenStream();

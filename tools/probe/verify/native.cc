@@ -7,8 +7,8 @@ cudaStream_t NativeClient::OpenStream() {
   const std::lock_guard lock(mutex_);
   const Form form = forms_[turn_++ % forms_.size()];
   cudaStream_t stream = form == Form::kThreadDefault ? cudaStreamPerThread
-                        : form == Form::kLegacy ? cudaStreamLegacy
-                                                : NewStream();
+                        : form == Form::kLegacy      ? cudaStreamLegacy
+                                                     : NewStream();
   Opened& opened = opened_[stream];
   switch (form) {
     case Form::kStream:
@@ -96,7 +96,7 @@ int main(int argc, char** argv) {
   return verify::RunJob(argc, argv,
                         {{"streams", verify::VerifyEachForm},
                          {"graphs", verify::VerifyPlainGraphs},
- {"graph-scopes", verify::VerifyGraphScopes},
+                         {"graph-scopes", verify::VerifyGraphScopes},
                          {"graph-pools", verify::VerifyGraphPools},
                          {"aliases", verify::VerifyAliases},
                          {"stitching", verify::VerifyStitching}});

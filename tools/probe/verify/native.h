@@ -10,7 +10,15 @@
 namespace verify {
 
 // The ways to name a stream, as docs/streams.md lists them.
-enum class Form { kStream, kRaw, kThreadDefault, kLegacy, kNone, kSynchronous, kDeferred };
+enum class Form {
+  kStream,
+  kRaw,
+  kThreadDefault,
+  kLegacy,
+  kNone,
+  kSynchronous,
+  kDeferred
+};
 
 // An allocator of its own, with options from the environment. The streams that
 // it opens take each of `forms` in turn.

@@ -130,14 +130,35 @@ bool WaitsCoverTheDevice() {
          !Failed(Runtime::CheckContext());
 }
 
-// Whether `pointer` is the start of what one cudaMalloc returned.
-bool StartsCudaAllocation(void* pointer) {
-  if (Failed(cuda::Runtime::Ready())) return false;
+// The size of what one cudaMalloc returned at `pointer`; 0 if none starts
+// there.
+std::size_t CudaAllocationAt(void* pointer) {
+  if (Failed(cuda::Runtime::Ready())) return 0;
   const auto range = cuda::Runtime::api().address_range;
   const auto address = reinterpret_cast<CUdeviceptr>(pointer);
   CUdeviceptr start = 0;
-  return range != nullptr && range(&start, nullptr, address) == CUDA_SUCCESS &&
-         start == address;
+  std::size_t bytes = 0;
+  return range != nullptr && range(&start, &bytes, address) == CUDA_SUCCESS &&
+                 start == address
+             ? bytes
+             : 0;
+}
+
+// Whether a library that is not seen has freed the block at `pointer`, and has
+// been given less memory there. Only a whole segment can be freed so.
+bool WasReplaced(void* pointer) noexcept {
+  if (pointer == nullptr || AddressOf(pointer) % tuning::kPage != 0)
+    return false;
+  const std::size_t bytes = CudaAllocationAt(pointer);
+  if (bytes == 0) return false;
+  try {
+    const CuMemoryAllocator& pool = DefaultAllocator();
+    const std::optional<BlockInfo> block = pool.FindBlock(pointer);
+    return block && pool.options().source != Source::kMapped &&
+           RoundUp(bytes, kMinAlignment) < block->span_bytes;
+  } catch (const std::exception&) {
+    return false;  // The free will say what is wrong.
+  }
 }
 
 }  // namespace
@@ -149,6 +170,7 @@ using cucache::MemoryKind;
 
 void cucacheInterceptStart() noexcept {
   detail::ExplainFailures();
+  detail::unseen_frees_possible = true;
   detail::Guarded(detail::Program::Survey);
 }
 
@@ -239,6 +261,7 @@ CUCACHE_C_API cudaError_t cucacheIntercept_cudaMallocAsync(
 
 cudaError_t cucacheIntercept_cudaFree(void* pointer,
                                       Real_cudaFree* real) noexcept {
+  if (detail::WasReplaced(pointer)) return real(pointer);
   return detail::Concluded(detail::FreeOrForward(pointer, real));
 }
 
@@ -274,7 +297,7 @@ cudaError_t cucacheIntercept_cudaMemGetInfo(
 cudaError_t cucacheIntercept_cudaIpcGetMemHandle(
     cudaIpcMemHandle_t* handle, void* pointer,
     Real_cudaIpcGetMemHandle* real) noexcept {
-  if (cucacheOwns(pointer) == 0 || detail::StartsCudaAllocation(pointer)) {
+  if (cucacheOwns(pointer) == 0 || detail::CudaAllocationAt(pointer) != 0) {
     return real(handle, pointer);
   }
   return detail::Fail(cucache::Status::kInvalidValue,

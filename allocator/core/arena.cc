@@ -20,6 +20,7 @@ Block* Arena::AddRegion(Address address, std::size_t size, Zone zone) {
 
 void Arena::RemoveRegion(Block* whole) {
   regions_.erase(whole->address);
+  whole->guards_start = false;
   whole->chain = spare_;
   spare_ = whole;
 }

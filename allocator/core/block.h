@@ -92,6 +92,7 @@ struct Block : Link {
   Block* left;  // Neighbours by address; null at the ends of a region.
   Block* right;
   std::size_t region;  // The size of its region.
+  bool guards_start;   // Only of a region's first block: see Offset.
 
   Address end() const { return address + size; }
   Range range() const { return {address, size}; }
@@ -103,8 +104,19 @@ struct Block : Link {
     // Every block has the least alignment, so for that this folds to 0.
     return -address & (alignment - kMinAlignment);
   }
+  // Where a request is cut from this span. A cudaFree of a segment's first byte
+  // would take the whole segment, so a guarded one gives that byte only to an
+  // aligned request that leaves no room for a neighbour.
+  std::size_t Offset(std::size_t bytes, std::size_t alignment) const {
+    const std::size_t padding = Padding(alignment);
+    if (alignment == kMinAlignment || !guards_start) [[likely]] {
+      return padding;
+    }
+    const bool shared = right != nullptr || bytes + alignment <= size;
+    return padding == 0 && shared ? alignment : padding;
+  }
   bool Fits(std::size_t bytes, std::size_t alignment) const {
-    return Padding(alignment) + bytes <= size;
+    return Offset(bytes, alignment) + bytes <= size;
   }
 };
 

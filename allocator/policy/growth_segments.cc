@@ -52,6 +52,16 @@ std::size_t RoomForPeers(const Policy& policy, const Accounts& accounts,
                                       accounts.PeakWith(shortage.size));
 }
 
+// A shared segment may keep its first bytes from use: see Block::Offset. Blocks
+// that fill whole pages then need one more, or else segments of their own.
+std::size_t WithUnusedStart(std::size_t shared, std::size_t size) {
+  if (!unseen_frees_possible || shared <= size || shared % kPage != 0) {
+    return shared;
+  }
+  if (shared / kPage >= tuning::kUnusedStartShare) return shared + kPage;
+  return size % kPage == 0 ? size : shared - size;
+}
+
 }  // namespace
 
 Growth SegmentStep(const Policy& policy, const Accounts& accounts,
@@ -80,7 +90,7 @@ Growth SegmentStep(const Policy& policy, const Accounts& accounts,
   // What a busy stream does not use of a step, the others cannot have.
   if (shortage.in_flight != 0) room = std::min(room, shortage.fragments);
   // Sizes repeat, so a step is in whole blocks.
-  const std::size_t shared = room / size * size;
+  const std::size_t shared = WithUnusedStart(room / size * size, size);
   const std::size_t own = RoundDown(
       size + std::min(RoomToGrow(policy, accounts, shortage), spare), kPage);
   return {RoundUp(std::max({size, shared, own}), kPage), zone};

@@ -3,6 +3,8 @@
 // that it is given.
 #pragma once
 
+#include <atomic>
+
 #include <array>
 
 #include "core/block.h"
@@ -11,6 +13,10 @@
 #include "policy/tuning.h"
 
 namespace cucache::detail {
+
+// Set in a program whose cudaMalloc is intercepted. It may hand a block to a
+// library whose cudaFree is not.
+inline constinit std::atomic<bool> unseen_frees_possible = false;
 
 // How a pool behaves. It changes only if `mapped` falls back to `segments`.
 struct Policy {

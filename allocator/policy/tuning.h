@@ -67,6 +67,9 @@ inline constexpr std::size_t kModestSegment = 10 * kPage;
 // The unused end of a segment is what makes a nearly full device fail, so a
 // step takes at most this share of what is left.
 inline constexpr std::size_t kRemainingShare = 8;
+// A page that only keeps blocks off a segment's start is at most this share of
+// it.
+inline constexpr std::size_t kUnusedStartShare = 64;
 // A graph that has outgrown its free memory takes as much again, up to this
 // many times the request.
 inline constexpr double kGraphRoom = 2;

@@ -165,6 +165,8 @@ Block* Enter(Holdings& held, const Obtained& got, Zone zone, Lane& lane) {
       got.chunk_size != 0
           ? chunks.Fill(arena, got.memory, got.chunk_size)
           : arena.AddRegion(got.memory.address, got.memory.size, zone);
+  fresh->guards_start = unseen_frees_possible && got.chunk_size == 0 &&
+                        held.inventory.policy().source != Source::kDirect;
   held.inventory.CountObtained(*fresh);
   return held.inventory.Merge(lane, fresh, 0);
 }

@@ -96,7 +96,8 @@ class Inventory {
 
   // Claims a request's part of a span that suits it.
   Block* Claim(Lane& lane, Block* span, const Want& want) {
-    return arena_.Cut(*lane.spans, span, span->Padding(want.alignment),
+    return arena_.Cut(*lane.spans, span,
+                      span->Offset(want.size, want.alignment),
                       want.BytesOf(*span));
   }
 
@@ -174,7 +175,7 @@ class Inventory {
     if (span == nullptr || crowding_.TooLargeToCut(*span, size, alignment)) {
       return nullptr;
     }
-    Block* block = arena_.Cut(spans, span, span->Padding(alignment), size);
+    Block* block = arena_.Cut(spans, span, span->Offset(size, alignment), size);
     block->owner = lane.key;
     return Admit(block, BinOf(size), BinOf(size));
   }

@@ -76,6 +76,22 @@ void Pool::CheckContext() const {
   settings_.driver.Check(settings_.driver.CheckContext(), "allocate memory");
 }
 
+// A block that was a whole segment can be freed behind the pool's back, which
+// shows when the driver gives out its addresses again.
+void Pool::DropStale(Holdings& held, Range fresh) {
+  const auto& regions = held.arena().regions();
+  for (auto next = regions.lower_bound(fresh.end()); next != regions.begin();) {
+    Block* block = std::prev(next)->second.first;
+    if (block->address + block->region <= fresh.address) return;
+    if (!block->live() || !Arena::IsWholeRegion(block)) return;
+    if (block->address != fresh.address) source_->ForgetSegment(block->address);
+    held.users.erase(block);
+    held.inventory.Reclaim(block);
+    held.inventory.CountReturned(*held.inventory.Withdraw(block));
+    held.arena().RemoveRegion(block);
+  }
+}
+
 Block* Pool::Grow(const Growth& growth, const BlockRequest& request,
                   Shape shape, const Want& want, bool* ran_out) {
   const Accounts accounts = heap_.accounts();
@@ -96,6 +112,7 @@ Block* Pool::Grow(const Growth& growth, const BlockRequest& request,
   bool entered = false;
   try {
     Block* block = heap_.With([&](Holdings& held) -> Block* {
+      if (unseen_frees_possible) DropStale(held, got.memory);
       // What is left over is the stream's, since a lane merges only its own
       // spans. Others may have it with no CUDA call while it is untouched.
       Lane& lane = request.graphs ? held.lanes.idle() : held.HomeOf(request);

@@ -106,6 +106,8 @@ class Pool {
   Releaser releaser_{heap_, handoff_, *source_, settings_};
 
  private:
+  void DropStale(Holdings& held, Range fresh);
+
   std::size_t ReleaseDownTo(std::size_t floor);
   void ReleaseAboveLimit();
 

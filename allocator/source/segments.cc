@@ -52,6 +52,11 @@ void SegmentSource::ForgetSegments() {
   segments_.clear();
 }
 
+void SegmentSource::ForgetSegment(Address address) {
+  Retract(address);
+  segments_.erase(address);
+}
+
 Status SegmentSource::ProbePitch(std::size_t* pitch) {
   void* probe = nullptr;
   const Status status = Call(&Driver::AllocatePitch, 1U, 2U, &probe, pitch);

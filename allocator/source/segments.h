@@ -17,6 +17,7 @@ class SegmentSource : public MemorySource {
   Status Return(Range range) override;
   void ReturnAll() override;
   void ForgetSegments() override;
+  void ForgetSegment(Address address) override;
   Status ProbePitch(std::size_t* pitch) override;
   void FillStats(CuAllocatorStats* stats) const override;
 

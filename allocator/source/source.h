@@ -41,6 +41,8 @@ class MemorySource {
   virtual void ReturnAll() = 0;
   // A reset of the device has destroyed what cudaMalloc gave, but no mapping.
   virtual void ForgetSegments() = 0;
+  // Someone else has freed this one.
+  virtual void ForgetSegment(Address address) = 0;
   // Maps runs of whole chunks again, one after another in a reservation of
   // their own. On failure nothing is kept.
   virtual Status MapView(std::span<const Range> /*runs*/, Range* /*view*/) {

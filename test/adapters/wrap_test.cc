@@ -2,6 +2,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <random>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -10,6 +11,7 @@
 
 extern "C" {
 decltype(cudaMalloc) __real_cudaMalloc;
+decltype(cudaFree) __real_cudaFree;
 decltype(cudaFreeAsync) cudaFreeAsync_ptsz;
 }
 
@@ -91,6 +93,48 @@ TEST_CASE_METHOD(Wrapped, "A double free cannot release a whole segment") {
   CHECK(cudaFreeAsync(first, stream) == cudaErrorInvalidValue);
   CHECK(sim.LiveAllocations() == allocations);
   CHECK(!cudaFree(second));
+}
+
+TEST_CASE_METHOD(Wrapped, "A free that is not seen harms no other block") {
+  SetFreeMode(GENERATE(FreeMode::kWait, FreeMode::kDeferred, FreeMode::kAsync));
+  std::mt19937 random(GENERATE(1, 2, 3));
+  std::vector<std::pair<void*, std::size_t>> live;
+  int freed_unseen = 0;
+  for (int step = 0; step < 400; ++step) {
+    const std::size_t bytes = std::size_t{256} << random() % 18;
+    auto& [block, size] = live.emplace_back(nullptr, bytes);
+    REQUIRE(!cudaMalloc(&block, size));
+    if (live.size() < 6) continue;
+    std::swap(live[random() % live.size()], live.back());
+    void* const doomed = live.back().first;
+    live.pop_back();
+    if (random() % 3 != 0) {
+      REQUIRE(!cudaFree(doomed));
+    } else if (__real_cudaFree(doomed) != cudaSuccess) {
+      REQUIRE(!cudaFree(doomed));
+      sim.ClearViolations();
+    } else {
+      ++freed_unseen;
+      // The library hands the program a smaller block of its own.
+      void* other = nullptr;
+      REQUIRE(!__real_cudaMalloc(&other, 2 << 20));
+      if (other == doomed || cucacheOwns(other) == 0) {
+        REQUIRE(!cudaFree(other));
+      } else {
+        REQUIRE(!__real_cudaFree(other));
+      }
+    }
+    for (const auto& [each, each_size] : live) {
+      REQUIRE(sim.Launch(0, stream, {Simulator::Writes(each, each_size)}) ==
+              Status::kSuccess);
+    }
+    REQUIRE(!cudaDeviceSynchronize());
+    DefaultAllocator().SelfCheck();
+  }
+  CHECK(freed_unseen > 0);
+  // The pool still counts as live whatever it has not seen come round again.
+  REQUIRE(!cudaDeviceReset());
+  sim.ClearViolations();
 }
 
 TEST_CASE_METHOD(Wrapped, "cudaFreeAsync takes a block from cudaMalloc") {
@@ -189,7 +233,8 @@ TEST_CASE_METHOD(Wrapped, "What cudaMemGetInfo calls free can be allocated") {
                                  .limit = kLimit,
                                  .initial_reservation = kLimit});
   std::vector<void*> blocks(8);
-  for (void*& block : blocks) REQUIRE(!cudaMalloc(&block, kLimit / 8));
+  // The reservation's first bytes are given to no one.
+  for (void*& block : blocks) REQUIRE(!cudaMalloc(&block, kLimit / 8 - 512));
   std::ranges::sort(blocks);
   // Three blocks' worth is unused, but only two are neighbours.
   for (const int i : {1, 4, 5}) CHECK(!cudaFree(std::exchange(blocks[i], {})));

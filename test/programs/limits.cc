@@ -19,15 +19,15 @@ int main() {
   SHOW(cudaGetLastError());
   SHOW(cudaGetLastError());
 
-  // Every whole block that the device has room for, and a margin for other
-  // processes on a real one.
-  constexpr size_t kBlock = 64 * kMiB;
-  size_t free = 0;
-  size_t total = 0;
-  CUDA(cudaMemGetInfo(&free, &total));
-  std::vector<char*> blocks((free - free / 200) / kBlock);
-  for (char*& each : blocks) each = NewBlock(kBlock);
-  for (char* each : blocks) CUDA(cudaFree(each));
+  // All but 2% of the device.
+  for (const size_t bytes : {4 * kMiB, 64 * kMiB}) {
+    size_t free = 0;
+    size_t total = 0;
+    CUDA(cudaMemGetInfo(&free, &total));
+    std::vector<char*> blocks((free - free / 50) / bytes);
+    for (char*& each : blocks) each = NewBlock(bytes);
+    for (char* each : blocks) CUDA(cudaFree(each));
+  }
 
   CUDA(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 512 * kMiB));
   size_t heap = 0;

@@ -51,8 +51,8 @@ void CuMemoryAllocator::SetOptions(const CuAllocatorOptions& options) {
 std::size_t CuMemoryAllocator::Trim(std::size_t floor) {
   std::size_t bytes = 0;
   if (state_->forked) return bytes;
-  state_->observers.Note({"trim", 0, floor});
   state_->CatchUp();
+  state_->observers.Note({"trim", 0, floor});
   state_->pools.ForEach([&](Pool& pool) {
     state_->AwaitGraphs(pool);
     bytes += pool.Trim(floor);

@@ -119,6 +119,7 @@ void Captures::CollectNow() noexcept {
     std::erase_if(graphs_, [&](const auto& entry) {
       const Graph& graph = entry.second;
       if (!graph.told || !*graph.gone) return false;
+      observers_.NoteGraphGone(entry.first);
       for (const Scope& owned : graph.owned) Disown(*owned.memory);
       return true;
     });

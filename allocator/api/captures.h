@@ -9,14 +9,18 @@
 #include <map>
 #include <mutex>
 
+#include "api/observers.h"
 #include "api/scopes.h"
 
 namespace cucache::detail {
 
 class Captures {
  public:
-  Captures(Devices& devices, Pools& pools, Scopes& scopes)
-      : devices_(devices), pools_(pools), scopes_(scopes) {}
+  Captures(Devices& devices, Pools& pools, Scopes& scopes, Observers& observers)
+      : devices_(devices),
+        pools_(pools),
+        scopes_(scopes),
+        observers_(observers) {}
   Captures(const Captures&) = delete;
   Captures& operator=(const Captures&) = delete;
   ~Captures();
@@ -65,6 +69,7 @@ class Captures {
   Devices& devices_;
   Pools& pools_;
   Scopes& scopes_;
+  Observers& observers_;
   std::atomic<bool> any_{false};
   // There is something to collect. CUDA's thread sets it too, at any time.
   const std::shared_ptr<std::atomic<bool>> due_ =

@@ -47,7 +47,8 @@ class OpenScope {
     if (!state.options.keep_to_stream) {
       state.pools.ForEach([&](Pool& pool) { state.AwaitGraphs(pool); });
     }
-    state.observers.NoteOpen(*scope_.memory);
+    state.observers.recorder();  // A scope may come before any allocation.
+    state.observers.NoteScope("open", scope_);
     state.scopes.Open(scope_, current);
   }
   OpenScope(const OpenScope&) = delete;
@@ -57,12 +58,15 @@ class OpenScope {
   void Close() {
     AllocatorState& state = lease_->state();
     if (state.forked || std::exchange(closed_, true)) return;
-    state.observers.NoteClose(*scope_.memory);
+    state.observers.NoteScope("close", scope_);
     state.scopes.Close(scope_);
   }
   void Renounce() {
     Close();
-    if (!lease_->state().forked) lease_->state().captures.Renounce(scope_);
+    AllocatorState& state = lease_->state();
+    if (state.forked) return;
+    state.observers.NoteScope("renounce", scope_);
+    state.captures.Renounce(scope_);
   }
 
  private:

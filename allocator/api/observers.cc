@@ -91,7 +91,7 @@ Recorder* Observers::OpenRecorder() {
   // At first use, so that %p is right in a process that forks before it.
   const std::lock_guard lock(mutex_);
   if (!recorder_) {
-    recorder_ = std::make_shared<Recorder>(options_);
+    recorder_ = std::make_unique<Recorder>(options_);
   }
   has_recorder_.store(true, std::memory_order_release);
   return recorder_.get();
@@ -113,17 +113,18 @@ void Observers::Meet(Pool& pool) {
   met_[static_cast<int>(pool.kind())] |= BitOf(pool);
 }
 
-void Observers::NoteOpen(const GraphMemory& graph) {
-  if (recorder() != nullptr) Note({"open", AddressOf(&graph)});
-}
-
-void Observers::NoteClose(const GraphMemory& graph) noexcept {
-  if (has_recorder_) recorder_->EndCaptures();
-  Note({"close", AddressOf(&graph)});
+void Observers::NoteScope(std::string_view op, const Scope& scope) noexcept {
+  if (!has_recorder_) return;
+  if (op == "close") recorder_->EndCaptures();
+  Note({op, AddressOf(scope.memory.get()), {}, SerialOf(scope.serial)});
 }
 
 void Observers::NoteRelease(const GraphMemory& graph) noexcept {
-  Note({"release", AddressOf(&graph)});
+  if (has_recorder_) recorder_->Note({"release", AddressOf(&graph)});
+}
+
+void Observers::NoteGraphGone(std::uint64_t capture) noexcept {
+  if (has_recorder_) recorder_->Note({"destroy", capture});
 }
 
 void Observers::NoteReset(Pool& pool) {

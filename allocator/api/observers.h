@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "api/scopes.h"
 #include "pool/pool.h"
 #include "report/claim.h"
 #include "report/recorder.h"
@@ -27,7 +28,7 @@ class Observers {
   // Null if nothing is recorded.
   Recorder* recorder() {
     if (has_recorder_.load(std::memory_order_acquire)) return recorder_.get();
-    return options_.trace.empty() ? nullptr : OpenRecorder();
+    return records_ ? OpenRecorder() : nullptr;
   }
   // The same, before an allocation from `pool`. The first claims the report's
   // file, and records the pool's device and limit.
@@ -38,12 +39,16 @@ class Observers {
   }
   // Records a row about no block, if anything has been recorded before.
   void Note(const RowHead& head, int device = 0) noexcept {
-    if (has_recorder_) recorder_->Note(head, device);
+    if (!has_recorder_) return;
+    recorder_->LookForEndedCaptures();
+    recorder_->Note(head, device);
   }
-  // A scope of that graph opens or closes, or the graph gives up its memory.
-  void NoteOpen(const GraphMemory& graph);
-  void NoteClose(const GraphMemory& graph) noexcept;
+  void NoteScope(std::string_view op, const Scope& scope) noexcept;
+  // The last GraphPool or GraphScope with that memory has gone.
   void NoteRelease(const GraphMemory& graph) noexcept;
+  // CUDA has destroyed the graph of that capture. Like NoteRelease, this makes
+  // no CUDA call.
+  void NoteGraphGone(std::uint64_t capture) noexcept;
   // All of the pool's memory is about to go, with its live blocks.
   void NoteReset(Pool& pool);
 
@@ -83,9 +88,13 @@ class Observers {
   const bool any_ = touch_blocks_ || options_.nvtx || !options_.cache_memory ||
                     !options_.trace.empty();
 
+  // A replay names /dev/null to do without hits, as its recording did.
+  const bool records_ =
+      !options_.trace.empty() && options_.trace != "/dev/null";
+
   std::mutex mutex_;                       // Held to make the files.
   std::atomic<bool> has_recorder_{false};  // Publishes the recorder.
-  std::shared_ptr<Recorder> recorder_;
+  std::unique_ptr<Recorder> recorder_;
   std::unique_ptr<FileClaim> report_;
   std::string report_path_;
   std::array<std::atomic<std::uint64_t>, kMemoryKinds> met_{};  // By device.

@@ -81,8 +81,8 @@ struct AllocatorState {
   StreamResolver streams{devices, options.long_lived_streams};
   Pools pools{options, devices};
   Scopes scopes{pools};
-  mutable Captures captures{devices, pools, scopes};
   Observers observers{options, devices};
+  mutable Captures captures{devices, pools, scopes, observers};
   std::unique_ptr<PressureCallbacks> pressure =
       std::make_unique<PressureCallbacks>();
 

@@ -19,6 +19,7 @@ inline std::vector<std::pair<std::string, std::string>> PlacementOptions(
   const auto number = [](auto value) { return fmt::to_string(value); };
   return {{"source", Name(options.source)},
           {"prefer", Name(options.prefer)},
+          {"keep_to_stream", number(+options.keep_to_stream)},
           {"stitch", number(+options.stitch)},
           {"memory_factor", number(options.memory_factor)},
           {"delete_factor", number(options.delete_factor)},

@@ -77,6 +77,16 @@ void* Heap::Take(const BlockRequest& request) {
   return block != nullptr ? LendTo(request, block) : nullptr;
 }
 
+void* Heap::TakeNewest(const BlockRequest& request) {
+  const Locked lock(lock_);
+  if (request.graphs != nullptr || holdings_.accounts().over_limit()) {
+    return nullptr;
+  }
+  Block* block = inventory().TakeNewest(holdings_.HomeOf(request), request.size,
+                                        request.alignment);
+  return block != nullptr ? LendTo(request, block) : nullptr;
+}
+
 void* Heap::Lend(Block* block, const BlockRequest& request) {
   const Locked lock(lock_);
   return LendTo(request, inventory().Admit(block, request.used));

@@ -83,6 +83,8 @@ class Heap {
 
   // From memory at hand; null if there is none.
   void* Take(const BlockRequest& request);
+  // As the hit, from the newest blocks of its own stream.
+  void* TakeNewest(const BlockRequest& request);
   // Hands over a block that a refill has claimed.
   void* Lend(Block* block, const BlockRequest& request);
   // These three do nothing if `pointer` is not a live block, nor if they throw.

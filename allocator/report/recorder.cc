@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <ctime>
 #include <new>
+#include <vector>
 
 #include "base/placement_options.h"
 #include "base/tags.h"
@@ -63,7 +64,10 @@ Recorder::Origin::Origin(int its_device, MemoryKind its_kind,
                          const Caller& caller, StreamRef stream)
     : Origin(its_device, its_kind) {
   cells.stream = RowStreamOf(caller, stream);
-  if (caller.branch() != 0) capture = caller.capture.id;
+  if (caller.branch() == 0) return;
+  capture = caller.capture.id;
+  if (caller.role() == Role::kStream)
+    timeline = caller.timeline->weak_from_this();
 }
 
 Recorder::Entry::Entry(Recorder& recorder, const Origin& origin, Shape shape,
@@ -143,6 +147,29 @@ void Recorder::EndCaptures() noexcept {
   captures_.clear();
 }
 
+void Recorder::AskAboutCaptures() noexcept try {
+  std::vector<Origin> known;
+  {
+    const Locked lock(lock_);
+    for (const auto& [stream, origin] : captures_) {
+      if (!origin.timeline.expired()) known.push_back(origin);
+    }
+    any_capture_ = !known.empty();
+  }
+  for (Origin& origin : known) {
+    CaptureInfo now;
+    StreamHandle stream = nullptr;
+    if (const auto timeline = origin.timeline.lock()) {
+      timeline->QueryCapture(&now, &stream);
+    }
+    if (now.id == std::exchange(origin.capture, 0)) continue;
+    const Locked lock(lock_);
+    NoteCapture(origin);
+  }
+} catch (const std::bad_alloc&) {
+  return;  // The next call asks again.
+}
+
 void Recorder::Finish() noexcept {
   const Origin origin;
   const Locked lock(lock_);
@@ -178,6 +205,8 @@ void Recorder::NoteCapture(const Origin& origin) noexcept try {
   Origin change(cells.device);
   change.cells.stream = cells.stream;
   change.capture = origin.capture;
+  change.timeline = origin.timeline;
+  if (!origin.timeline.expired()) any_capture_ = true;
   Write({"capture", origin.capture}, change.cells);
   captures_.erase(stream);
   if (origin.capture != 0) captures_.emplace(stream, change);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <string>
@@ -40,6 +41,9 @@ class Recorder {
       bool operator==(const Cells&) const = default;
     } cells;
     std::uint64_t capture = 0;  // That its stream is in.
+    // In a capture, the timeline of a Stream, which can be asked about it
+    // later.
+    std::weak_ptr<Timeline> timeline;
   };
 
   // A call about a block, recorded if and when a pool says that it happened.
@@ -47,7 +51,9 @@ class Recorder {
    public:
     // A free or a use.
     Entry(Recorder& recorder, std::string_view op, const Origin& origin)
-        : recorder_(recorder), head_{op}, origin_(origin) {}
+        : recorder_(recorder), head_{op}, origin_(origin) {
+      recorder.LookForEndedCaptures();
+    }
     // An allocation. This takes its stack, so the caller holds no lock.
     Entry(Recorder& recorder, const Origin& origin, Shape shape,
           std::size_t alignment, std::uint32_t tag);
@@ -77,6 +83,11 @@ class Recorder {
   // Ends every capture that has been seen. Any that goes on is seen again at
   // its next call.
   void EndCaptures() noexcept;
+  // Nothing tells of the end of a capture that has no scope, so this asks CUDA.
+  // The caller holds no lock.
+  void LookForEndedCaptures() noexcept {
+    if (any_capture_.load(std::memory_order_relaxed)) AskAboutCaptures();
+  }
   // Says that the recording is whole. Rows may still follow, as from a static
   // destructor.
   void Finish() noexcept;
@@ -93,8 +104,11 @@ class Recorder {
   void NoteTime() noexcept CUCACHE_REQUIRES(lock_);
   void NoteCapture(const Origin& origin) noexcept CUCACHE_REQUIRES(lock_);
   void AppendRow(const std::string& row);
+  void AskAboutCaptures() noexcept;
 
   const std::unique_ptr<CallStacks> stacks_;  // Null if none are recorded.
+
+  std::atomic<bool> any_capture_{false};  // On a Stream.
 
   Lock lock_;
   TraceFile file_ CUCACHE_GUARDED_BY(lock_);

@@ -174,6 +174,15 @@ class CommandTest(CommandCase):
         self.refused("limit of 200.00 KiB", "replay", KALDI, "--max-size=200KiB")
         self.refused("limit of 5 events", "replay", KALDI, "--max-events=5")
 
+    def test_every_refusal_names_the_file(self) -> None:
+        self.write("wide.csv", b"op,id,bytes,alignment\nalloc,1,8,1073741824\n")
+        self.refused("wide.csv: ", "replay", "wide.csv", "--source=direct")
+
+    def test_a_limit_of_the_hosts_is_not_the_devices(self) -> None:
+        # No host has this many addresses, whatever `ulimit -v` says.
+        self.write("vast.csv", b"op,id,bytes\nalloc,1,%d\n" % (1 << 50))
+        self.refused("vast.csv: this computer will not", "replay", "vast.csv")
+
     def test_only_filler_unpacks_past_the_limit(self) -> None:
         self.write("filler.gz", gzip.compress(b"{" + b" " * 20 * MIB))
         self.refused("600 times its packed size", "replay", "filler.gz")
@@ -277,6 +286,16 @@ class CommandTest(CommandCase):
             self.assertIn(part, page.text)
         self.assertFalse(page.names & {"link", "src", "href"})
         self.assertNotRegex(page.text, r"url\(|@import|\bnan\b")
+
+    def test_a_tag_can_neither_start_a_formula_nor_reorder_a_line(self) -> None:
+        tag = "a;=1+1;\u202eb"
+        self.write("in.csv", f"op,id,bytes,tag\nalloc,1,8,{tag}\n".encode())
+        converted = self.cucache("convert", "in.csv", "-o", "-").stdout
+        self.assertNotIn(";=", converted)
+        figures = self.replay("-", input=converted)
+        self.assertEqual(figures["verdict"]["site"]["name"], tag)
+        for command in (["replay"], ["replay", "--json"], ["report", "-o", "-"]):
+            self.assertNotIn("\u202e", self.cucache(*command, "in.csv").stdout)
 
     def test_tags_and_names_stay_text(self) -> None:
         tag = "=1</title><em onclick='x'>&lt;"

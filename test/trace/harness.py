@@ -11,6 +11,7 @@ import unittest
 from pathlib import Path
 
 MIB = 1 << 20
+GIB = 1 << 30
 
 
 class CommandCase(unittest.TestCase):
@@ -47,6 +48,60 @@ class CommandCase(unittest.TestCase):
 
     def replay(self, *args, **more):
         return json.loads(self.cucache("replay", *args, "--json", **more).stdout)
+
+
+class Snapshot:
+    """Writes a snapshot in which each block begins a segment of its own."""
+
+    def __init__(self):
+        self.segments = []
+        self.events = []
+        self.address = 1 << 40
+        self.time_us = 1_700_000_000_000_000
+
+    def log(self, action, segment, size, frames=()):
+        self.events.append(
+            {"action": action, "addr": segment["address"], "size": size}
+            | {"device": segment["device"], "pool_id": segment["segment_pool_id"]}
+            | {"frames": list(frames), "time_us": self.time_us}
+        )
+
+    @staticmethod
+    def frames(places):
+        """From "FILE:LINE", innermost first."""
+        pairs = [place.split(":") for place in places]
+        return [{"filename": file, "line": int(line), "name": "f"} for file, line in pairs]
+
+    def alloc(self, size, *places, spare=0, pool=(0, 0), device=0):
+        frames = self.frames(places)
+        block = {"size": size, "state": "active_allocated", "frames": frames}
+        segment = {"device": device, "address": self.address, "total_size": size + spare}
+        segment |= {"segment_pool_id": pool, "blocks": [block], "frames": frames}
+        self.address += size + spare  # As on a GPU, segments may touch.
+        self.segments.append(segment)
+        self.log("segment_alloc", segment, size + spare, frames)
+        self.log("alloc", segment, size, frames)
+        return segment
+
+    def free(self, segment):
+        (block,) = segment["blocks"]
+        block["state"] = "inactive"
+        self.log("free_requested", segment, block["size"])
+        self.log("free_completed", segment, block["size"])
+
+    def release(self, segment):
+        self.segments.remove(segment)
+        self.log("segment_free", segment, segment["total_size"])
+
+    def fail(self, size, device_free, *places):
+        self.events.append(
+            {"action": "oom", "size": size, "device": 0, "device_free": device_free}
+            | {"frames": self.frames(places)}
+        )
+
+    def data(self):
+        histories = [[one for one in self.events if one["device"] == n] for n in range(2)]
+        return {"segments": self.segments, "device_traces": histories}
 
 
 class OutOfMemory(Exception):

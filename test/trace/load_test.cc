@@ -180,7 +180,6 @@ TEST_CASE("A bad trace is refused with its line and cause") {
       {"op,id,bytes,tag\noption,,,source=pool\n", ":2: source: "},
       {"op,id,bytes,tag\nabout,,,jax\n", ":2: tag is 'jax'"},
       {"op,id,bytes,stream\nalloc,1,8,rawx\n", ":2: stream is 'rawx'"},
-      {top + "open,1\nrelease,1\nclose,1\n", ":5: that graph has no scope"},
       {top + "live,512,1024\nlive,1024,8\n", ":4: the span does not follow"},
       {top + "malloc,1,8\n", ":3: op is 'malloc'"},
       {top + "alloc,1\n", ":3: bytes is missing"},

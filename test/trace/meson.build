@@ -19,11 +19,11 @@ run_target('trace-real-files', command: [trace_test, '[real-files]'])
 if have_command
   # Each of its calls must leave a frame.
   planted = executable('planted', 'planted.cc', dependencies: cucache_dep, override_options: test_options)
-  foreach name, suites : {'command': 'trace', 'verdict': 'trace', 'page': ['tools', 'browser']}
+  foreach name, suites : {'command': 'trace', 'verdict': 'trace', 'recording': 'trace', 'snapshot': 'trace', 'page': ['tools', 'browser']}
     test(
       name,
       find_program('python3'),
-      args: [files(name + '_test.py'), cucache_exe] + (name == 'verdict' ? [planted] : []),
+      args: [files(name + '_test.py'), cucache_exe] + (name in ['verdict', 'recording'] ? [planted] : []),
       suite: suites,
       timeout: 300,
     )

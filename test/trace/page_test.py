@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import pickle
+import re
 import shutil
 import sys
 import unittest
 
-from harness import MIB, CommandCase, planted
+from harness import MIB, CommandCase, Snapshot, planted
 
 SKIPPED = 77
 MARKUP = "</script><img src=x onerror='window.ran=1'>\"&amp;<!--"
@@ -28,7 +30,8 @@ class PageTest(CommandCase):
         cls.addClassCleanup(cls.browser.close)
 
     def open(self, torch, *flags, status=0):
-        self.write("run.pickle", torch.snapshot())
+        data = pickle.dumps(torch.data()) if isinstance(torch, Snapshot) else torch.snapshot()
+        self.write("run.pickle", data)
         self.cucache("report", "run.pickle", "-o", "out.html", *flags, status=status)
         url = (self.folder / "out.html").as_uri()
         page = self.browser.new_page(offline=True)
@@ -75,6 +78,41 @@ class PageTest(CommandCase):
         self.assertIn("out of memory", plot.text_content())
         page.click("[name=all]")
         self.assertEqual(page.get_attribute(".area.live", "d"), whole)
+
+    def test_devices_share_an_axis_of_time(self):
+        snapshot = Snapshot()
+        for step in range(40):
+            # The second device begins late, and each step takes longer than the last.
+            snapshot.time_us += step * 10_000
+            for device in range(1 + (step >= 20)):
+                snapshot.alloc(20 * MIB, "train.py:3", device=device)
+        page = self.open(snapshot)
+        plots = page.locator(".timeline svg").all()
+
+        def ticks():
+            first, second = (plot.locator(".tick").all_text_contents() for plot in plots)
+            self.assertEqual(first, second)
+            return first
+
+        def start_of_the_second():
+            steps = re.findall(r"H([\d.]+)V([\d.]+)", plots[1].locator(".area.live").get_attribute("d"))
+            return (next(float(x) for x, y in steps if float(y) < 226) - 70) / 900
+
+        self.assertEqual(ticks()[-1], "7 s")
+        self.assertAlmostEqual(start_of_the_second(), 2.1 / 7.8, delta=0.01)
+        page.click("[name=axis]")
+        self.assertEqual(ticks()[-1], "60")
+        self.assertAlmostEqual(start_of_the_second(), 22 / 60, delta=0.01)
+        page.click("[name=in]")
+        self.assertNotEqual(ticks()[0], "0")
+
+    def test_it_says_what_to_type(self):
+        snapshot = Snapshot()
+        snapshot.alloc(100 * MIB, "train.py:3", spare=100 * MIB)
+        snapshot.events.clear()
+        page = self.open(snapshot)
+        self.assertRegex(page.inner_text(".verdict"), "^PyTorch reserved 200.00 MiB for 100.00")
+        self.assertIn("expandable_segments:True", page.inner_text("pre.type"))
 
     def test_the_flame_graph_is_to_scale_and_zooms(self):
         page = self.open(planted("leak"))

@@ -8,6 +8,7 @@
 #include "cucache/simulator.h"
 #include "test/support/catch.h"
 #include "test/trace/fuzz_target.h"
+#include "trace/diagnose/expandable.h"
 #include "trace/page/page.h"
 #include "trace/replay/capacity.h"
 
@@ -158,6 +159,18 @@ TEST_CASE("Min capacity is found to half a percent") {
   CHECK(least <= 8 * kMiB * 1.005);
   options.allocator.limit = 3 * kMiB;
   CHECK_THROWS_AS(MinCapacity(trace, options), OutOfMemory);
+}
+
+TEST_CASE("The model of expandable segments reserves what PyTorch did") {
+  // As PyTorch 2.16 reported for the same programs, over the stand-in.
+  const auto [name, reserved] = GENERATE(std::pair("serve", 5'295'308'800UL),
+                                         std::pair("fsdp", 26'449'281'024UL));
+  const Trace trace = LoadTrace(
+      fmt::format(CUCACHE_SOURCE_DIR "/bench/traces/pytorch/{}.csv.gz", name));
+  CHECK(ReservedIfExpandable(trace, 0) == reserved);
+  // With less room it unmaps pages, but it cannot do with less than is live.
+  CHECK(ReservedIfExpandable(trace, 0, reserved - 1) < reserved);
+  CHECK_FALSE(ReservedIfExpandable(trace, 0, trace.peak_live_bytes - 1));
 }
 
 TEST_CASE("A profile catches a peak that lasts one event") {

@@ -80,7 +80,9 @@ class RandomProgram {
 
   void Capture() {
     Graph& graph = graphs_.emplace_back();
-    OneIn(2) ? graph.scope.emplace(pool_) : graph.scope.emplace(allocator_);
+    if (!OneIn(3)) {
+      OneIn(2) ? graph.scope.emplace(pool_) : graph.scope.emplace(allocator_);
+    }
     const Stream& stream = streams_[1 + random_() % 2];
     const StreamRef name = OneIn(2) ? StreamRef(stream) : stream.handle();
     REQUIRE(simulator_.BeginCapture(0, stream.handle()) == Status::kSuccess);
@@ -145,6 +147,7 @@ TEST_CASE("A replay holds what the recorded program held") {
   CHECK(trace.peak_live_bytes == ran.peak_in_use_bytes);
   ReplayOptions replay;
   replay.allocator = OptionsOf(trace.program);
+  replay.as_recorded = trace.program.recorded();
   REQUIRE(ChooseDevice(trace, replay));
   const ReplayResult result = Replay(trace, replay);
   CHECK(result.capacity_bytes == std::size_t{3} << 30);

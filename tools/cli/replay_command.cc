@@ -29,6 +29,7 @@ std::vector<trace::ReplayResult::Pass> WarmUp(
     std::vector<std::string>& warnings) {
   constexpr std::size_t kMostEvents = 5'000'000;
   options = trace::ForTrial(options);
+  options.as_recorded = false;
   options.repeat = std::clamp<std::size_t>(
       kMostEvents / (recorded.events.size() + 1), 2, 10);
   const trace::SilentStderr silence;
@@ -60,8 +61,22 @@ std::size_t Measure(const trace::Trace& recorded,
   return outcome.result->capacity_bytes;
 }
 
-std::optional<std::size_t> MinCapacityIfAny(
-    const trace::Trace& recorded, const trace::ReplayOptions& options) try {
+// The times are to be those of a program that is not being recorded.
+void TimeWithHits(const trace::Trace& recorded, trace::ReplayOptions options,
+                  trace::ReplayResult& result) try {
+  options = trace::ForTrial(options);
+  options.as_recorded = false;
+  const trace::SilentStderr silence;
+  const trace::ReplayResult timed = trace::Replay(recorded, options);
+  result.ns_per_op = timed.ns_per_op;
+  result.passes[0].priced_ns_per_op = timed.passes[0].priced_ns_per_op;
+} catch (const OutOfMemory&) {
+  return;  // Then the slower times stand.
+}
+
+std::optional<std::size_t> MinCapacityIfAny(const trace::Trace& recorded,
+                                            trace::ReplayOptions options) try {
+  options.as_recorded = false;
   return trace::MinCapacity(recorded, options);
 } catch (const OutOfMemory&) {
   return std::nullopt;  // The replay fails too, and says why.
@@ -73,6 +88,9 @@ ReplayOutcome Examine(const trace::Trace& recorded, const trace::Trace& whole,
   ProgressLine line;
   options.progress = line.callback();
   options.repeat = arguments.repeat;
+  // Several passes are for timing, and a GPU's timing is its own.
+  options.as_recorded &=
+      options.repeat == 1 && options.allocator.backend == Backend::kSim;
   trace::ReplayOptions trial = trace::ForTrial(options);
   trial.repeat = 1;
   ReplayOutcome outcome;
@@ -112,6 +130,7 @@ ReplayOutcome Examine(const trace::Trace& recorded, const trace::Trace& whole,
     }
   }
   if (!outcome.result || recorded.events.empty()) return outcome;
+  if (options.as_recorded) TimeWithHits(recorded, options, *outcome.result);
   if (outcome.result->backend == Backend::kSim)
     outcome.priced = outcome.result->passes;
   if (outcome.priced.size() < 2 && !arguments.no_verdict) {
@@ -129,7 +148,7 @@ void Replay(ReplayArguments& arguments) {
     options.allocator.report = "stderr";
   }
   const trace::Trace recorded = arguments.input.Load();
-  arguments.allocator.Inherit(recorded, options.allocator);
+  arguments.allocator.Inherit(recorded, options);
   const std::optional<trace::Trace> merged =
       arguments.no_verdict ? std::nullopt : trace::WholeProgram(recorded);
   const trace::Trace& whole = merged ? *merged : recorded;

@@ -30,10 +30,11 @@ std::string AgainstLive(std::size_t bytes, std::uint64_t live) {
 
 std::string NeedsText(const trace::Trace& whole,
                       const trace::Diagnosis& diagnosis) {
-  std::string text =
-      Line("needs", trace::NeededDevice(diagnosis.needed_bytes, diagnosis) +
-                        (whole.program.on_cucache() ? "" : " with cucache") +
-                        " (simulated, without the CUDA context)");
+  std::string text = Line(
+      "needs", trace::NeededDevice(diagnosis.needed_bytes, diagnosis) +
+                   (whole.program.on_cucache() ? "" : " with cucache") +
+                   " on `" + Name(diagnosis.profile.result.pools[0].source) +
+                   "`" + " (simulated, without the CUDA context)");
   for (std::size_t i = 0; whole.pools.size() > 1 && i < whole.pools.size();
        ++i) {
     if (diagnosis.needed_by_pool[i] == 0) continue;

@@ -26,7 +26,7 @@ void Report(ReportArguments& arguments) {
       !options.allocator.report.empty() || !options.allocator.trace.empty();
   trace::OutputFile out(arguments.output, input);
   const trace::Trace recorded = arguments.input.Load();
-  arguments.allocator.Inherit(recorded, options.allocator);
+  arguments.allocator.Inherit(recorded, options);
   const std::optional<trace::Trace> merged = trace::WholeProgram(recorded);
   const trace::Trace& whole = merged ? *merged : recorded;
   trace::Diagnosis diagnosis;

@@ -117,7 +117,10 @@ trace::ReplayOptions AllocatorArguments::Resolve(Text input) {
 }
 
 void AllocatorArguments::Inherit(const trace::Trace& recorded,
-                                 CuAllocatorOptions& options) const {
+                                 trace::ReplayOptions& replay) const {
+  // Whether it fits a device is asked of the program as it usually runs.
+  replay.as_recorded = recorded.program.recorded() && replay.capacity == 0;
+  CuAllocatorOptions& options = replay.allocator;
   for (const auto& setting : trace::SettingsOf(recorded.program)) {
     const char* given = std::getenv(trace::VariableFor(setting.name).c_str());
     if (given == nullptr || *given == '\0') {

@@ -39,9 +39,10 @@ class AllocatorArguments {
   // The environment's options, changed by the flags. `input` is not recorded or
   // reported over.
   trace::ReplayOptions Resolve(const std::string& input);
-  // Gives `options` the recorded program's settings, but for those that a flag
+  // Gives `replay` the recorded program's settings, but for those that a flag
   // or a variable has chosen.
-  void Inherit(const trace::Trace& recorded, CuAllocatorOptions& options) const;
+  void Inherit(const trace::Trace& recorded,
+               trace::ReplayOptions& replay) const;
   // After Resolve: why `auto` chose the simulator, or else empty.
   const std::string& why_simulated() const { return why_simulated_; }
 

@@ -25,16 +25,18 @@ enum class Op : std::uint8_t {
   // Event::stream joins the graph capture of the number Event::bytes, or with 0
   // leaves it.
   kCapture,
-  // A scope of the graph of the number Event::bytes opens or closes, or that
-  // graph gives up its memory.
+  kDestroy,  // The graph of that capture has gone.
+  // The GraphScope of the number Event::rows opens, closes, or has its Release
+  // called. Its memory has the number Event::bytes.
   kOpen,
   kClose,
-  kRelease,
+  kRenounce,
+  kRelease,  // The last GraphScope or GraphPool with that memory has gone.
 };
 
-inline constexpr std::array<std::string_view, 10> kOpNames{
-    "alloc", "free",    "use",  "wait",  "limit",
-    "trim",  "capture", "open", "close", "release"};
+inline constexpr std::array<std::string_view, 12> kOpNames{
+    "alloc",   "free",    "use",  "wait",  "limit",    "trim",
+    "capture", "destroy", "open", "close", "renounce", "release"};
 
 // Values of Event::stream. Other streams are numbered from 1, in order of first
 // use, and each belongs to one device.
@@ -175,6 +177,10 @@ struct Program {
   bool lacks_end = false;
 
   bool on_cucache() const { return allocator <= Allocator::kCucacheInPyTorch; }
+  // It was recorded by cucache, which lists its options.
+  bool recorded() const {
+    return allocator == Allocator::kCucache && !settings.empty();
+  }
   bool in_pytorch() const {
     return allocator != Allocator::kCucache && allocator != Allocator::kRmm;
   }

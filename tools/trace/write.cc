@@ -113,6 +113,7 @@ class TraceWriter {
     if (event.op >= Op::kCapture) head.id = event.bytes;
     if (event.op == Op::kLimit || event.op == Op::kTrim)
       head.bytes = event.bytes;
+    head.rows = event.rows;
     detail::RowTail tail{StreamOf(event), event.thread};
     if (event.pool != kEveryPool) tail.device = trace_.pools[event.pool].device;
     WriteRow(head, tail);

@@ -44,6 +44,7 @@ ReplayOptions Uncapped(const Trace& trace, const ReplayOptions& given) {
   }
   options.capacity = 0;
   options.with_limits = false;
+  options.as_recorded = false;
   options.repeat = 1;
   MakeRoom(trace, options);
   return options;
@@ -125,6 +126,8 @@ Verdict Judge(const Trace& trace, const Diagnosis& diagnosis) {
     // Idle segments would be released under pressure.
     if (moment.layout_is_recorded) {
       waste = std::min(waste, GapBytes(moment.layout));
+    } else if (trace.program.lacks_start) {
+      waste = 0;  // It may all be such, from an earlier peak.
     }
   } else {
     waste = verdict.fragmentation_bytes =

@@ -51,12 +51,15 @@ std::string WhatPyTorchWasted(const Trace& trace, const Diagnosis& diagnosis) {
   const std::uint64_t reserved = moment.request
                                      ? moment.held_bytes
                                      : trace.pools[pool].peak_reserved_bytes;
+  if (waste == 0) {
+    return "PyTorch reserved " + FormatBytes(reserved) + ", and wasted none.";
+  }
   std::string text = fmt::format(
       "PyTorch {} {}, which is {} more than {} in use.",
       moment.request ? "had reserved" : "reserved up to", FormatBytes(reserved),
       FormatBytes(waste), moment.request ? "was" : "the most");
   const std::uint64_t gaps = std::min(GapBytes(moment.layout), waste);
-  if (!moment.layout_is_recorded || waste == 0) return text;
+  if (!moment.layout_is_recorded) return text;
   text += fmt::format(" Of that, {} lay in gaps between live blocks",
                       FormatBytes(gaps));
   const std::vector<Holder> pins = FindPins(trace, moment.layout);
@@ -64,6 +67,7 @@ std::string WhatPyTorchWasted(const Trace& trace, const Diagnosis& diagnosis) {
       diagnosis.verdict.cause != Cause::kFragmentation) {
     text += ", chiefly beside those" + From(trace, pins[0].site);
   }
+  if (gaps == waste) return text + ".";
   return fmt::format("{}, and {} was idle cache or rounding.", text,
                      FormatBytes(waste - gaps));
 }
@@ -104,7 +108,7 @@ std::string WhoHoldsMost(const Trace& trace, const Verdict& verdict) {
         FormatBytes(verdict.nameless_bytes), From(trace, site),
         FormatBytes(bytes));
   }
-  return fmt::format("{} are the largest part of what is in use, at {}.",
+  return fmt::format("{} are the largest part of the demand, at {}.",
                      BlocksOf(trace, site), FormatBytes(bytes));
 }
 

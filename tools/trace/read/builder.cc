@@ -189,15 +189,12 @@ void TraceBuilder::Fail(const Call& call, std::uint64_t capacity) {
 }
 
 void TraceBuilder::Other(Op op, const Call& call) {
-  Event event{.bytes = call.bytes, .pool = kEveryPool};
+  Event event{.bytes = call.bytes,
+              .rows = static_cast<std::uint32_t>(call.rows),
+              .pool = kEveryPool};
   if (op == Op::kWait || op == Op::kLimit || op == Op::kCapture) {
     if (!Wants(call.device)) return;
     event.pool = PoolIndex(call.device, MemoryKind::kDevice);
-  }
-  if (op == Op::kOpen) ++open_scopes_[call.bytes];
-  if (op == Op::kRelease) open_scopes_.erase(call.bytes);
-  if (op == Op::kClose && open_scopes_[call.bytes]-- == 0) {
-    throw Refusal{"that graph has no scope open"};
   }
   trace_.has_graphs |= op >= Op::kCapture;
   Append(event, op, op == Op::kCapture ? call : Call{.thread = call.thread});

@@ -57,7 +57,7 @@ class TraceBuilder {
   // A request that ran out of memory, with room for `capacity` bytes in all if
   // that is not 0.
   void Fail(const Call& call, std::uint64_t capacity = 0);
-  // An event that is about no block. Call::bytes is its Event::bytes.
+  // An event that is about no block. Call::bytes and Call::rows are its own.
   void Other(Op op, const Call& call);
 
   // For other tools' files, which begin in mid-run and may miss events. A free
@@ -111,7 +111,6 @@ class TraceBuilder {
   std::vector<std::uint32_t> free_slots_;
   std::vector<std::uint64_t> live_bytes_;  // By pool.
   std::array<IdTable, kMaxDevices> streams_;
-  std::unordered_map<std::uint64_t, std::uint64_t> open_scopes_;  // By graph.
   std::uint64_t first_time_ = 0;
   IdTable threads_;
   std::uint32_t thread_count_ = 0;

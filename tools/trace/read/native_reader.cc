@@ -192,6 +192,7 @@ class NativeReader {
     }
     call.device = table_.Unsigned(device_, 0);
     call.bytes = table_.Unsigned(op >= Op::kCapture ? id_ : bytes_, 0);
+    call.rows = table_.Unsigned(rows_, 1);
     builder_.Other(op, call);
   }
 

@@ -240,6 +240,7 @@ class ProfilerReader {
     if (first && event.allocated >= std::max(change, 0L)) {
       builder_.SetOlderTotal(
           event.device, static_cast<std::uint64_t>(event.allocated) - change);
+      builder_.trace().program.lacks_start |= event.allocated != change;
     }
     Call call = PyTorchCall(event.device, /*stream=*/0);
     call.id = event.address;

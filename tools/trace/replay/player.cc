@@ -17,6 +17,7 @@ Player::Player(const Trace& trace, CuMemoryAllocator& allocator,
       with_limits_(with_limits),
       simulated_(dynamic_cast<SimulatedDevice*>(allocator.driver().get())),
       streams_(trace.stream_devices.size()),
+      raw_streams_(streams_.size()),
       pointers_(trace.slots),
       turns_(trace) {
   for (std::size_t i = 0; i < trace.pools.size(); ++i) {
@@ -98,31 +99,34 @@ void Player::PlayOther(const Event& event) {
                                         ? PerThreadStream()
                                         : StreamOf(event).handle(),
                                     event.bytes);
-    case Op::kOpen: {
-      Graph& graph = graphs_.try_emplace(event.bytes, allocator_).first->second;
-      graph.open.emplace_back(graph.pool);
+    case Op::kDestroy:
+      if (simulated_ != nullptr) simulated_->DropGraph(event.bytes);
+      allocator_.GetAllStats();  // It notices now, as it did in the program.
       return;
-    }
-    case Op::kClose: {
-      Graph& graph = graphs_.at(event.bytes);
-      graph.closed.emplace_back(std::move(graph.open.back())).Close();
-      return graph.open.pop_back();
-    }
+    case Op::kRelease:
+      graphs_.erase(event.bytes);
+      return;
     default:
-      return ReleaseGraph(event.bytes);
+      return PlayScope(event);
   }
 }
 
-void Player::ReleaseGraph(std::uint64_t number) {
-  const auto graph = graphs_.extract(number);
-  if (!graph) return;
-  for (GraphScope& scope : graph.mapped().open) scope.Release();
-  for (GraphScope& scope : graph.mapped().closed) scope.Release();
+void Player::PlayScope(const Event& event) {
+  auto& [pool, scopes] =
+      graphs_.try_emplace(event.bytes, allocator_).first->second;
+  if (event.op == Op::kOpen) scopes.try_emplace(event.rows, pool);
+  const auto scope = scopes.find(event.rows);
+  if (scope == scopes.end()) return;  // It is older than the recording.
+  if (event.op == Op::kClose) scope->second.Close();
+  if (event.op == Op::kRenounce) scope->second.Release();
 }
 
 void Player::EndGraphs() {
-  if (simulated_ != nullptr) simulated_->EndCaptures();
-  while (!graphs_.empty()) ReleaseGraph(graphs_.begin()->first);
+  if (simulated_ != nullptr) {
+    simulated_->EndCaptures();
+    simulated_->DropGraphs();
+  }
+  graphs_.clear();
 }
 
 void Player::MakeCurrent(const Event& event) {
@@ -167,9 +171,25 @@ StreamRef Player::StreamOf(const Event& event) {
     MakeCurrent(event);  // The handle means the current device's stream.
     return LegacyStream();
   }
+  if (event.raw) return RawStreamOf(event);
   std::optional<Stream>& stream = streams_[event.stream];
   if (!stream) stream.emplace(allocator_, devices_[event.pool]);
-  return event.raw ? StreamRef(stream->handle()) : StreamRef(*stream);
+  return *stream;
+}
+
+// A Stream's handle would not do, for the allocator watches Streams.
+StreamHandle Player::RawStreamOf(const Event& event) {
+  std::shared_ptr<void>& stream = raw_streams_[event.stream];
+  if (stream == nullptr) {
+    const std::shared_ptr<Driver>& driver = allocator_.driver();
+    const int device = devices_[event.pool];
+    StreamHandle made = nullptr;
+    driver->Check(driver->CreateStream(device, &made), "create a stream");
+    stream.reset(made, [driver, device](StreamHandle handle) {
+      driver->DestroyStream(device, handle);
+    });
+  }
+  return static_cast<StreamHandle>(stream.get());
 }
 
 }  // namespace cucache::trace

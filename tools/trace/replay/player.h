@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -64,17 +65,17 @@ class Player {
     explicit Graph(CuMemoryAllocator& allocator) : pool(allocator) {}
 
     GraphPool pool;
-    std::vector<GraphScope> open;
-    std::vector<GraphScope> closed;
+    std::map<std::uint32_t, GraphScope> scopes;  // By number.
   };
 
   void PlayEvents(std::span<const Event> events);
   void PlayOther(const Event& event);
-  void ReleaseGraph(std::uint64_t number);
+  void PlayScope(const Event& event);
   void EndGraphs();
   void MakeCurrent(const Event& event);
   void* Allocate(const Event& event);
   StreamRef StreamOf(const Event& event);
+  StreamHandle RawStreamOf(const Event& event);
 
   const Trace& trace_;
   CuMemoryAllocator& allocator_;
@@ -84,7 +85,8 @@ class Player {
   SimulatedDevice* const simulated_;  // Null on any other driver.
   bool one_device_ = true;
   int plain_pool_ = -1;  // The one that Malloc serves from, if any.
-  std::vector<std::optional<Stream>> streams_;  // By Event::stream.
+  std::vector<std::optional<Stream>> streams_;      // By Event::stream.
+  std::vector<std::shared_ptr<void>> raw_streams_;  // Likewise.
   // Likewise; empty unless each stream is to end after its last event.
   std::vector<const Event*> last_uses_;
   std::map<std::uint64_t, Graph> graphs_;  // By number.

@@ -48,8 +48,10 @@ std::vector<int> ChooseDevices(const Trace& trace, Driver& driver) {
   return devices;
 }
 
-CuAllocatorOptions OnDevice(CuAllocatorOptions options,
+CuAllocatorOptions OnDevice(const ReplayOptions& replay,
                             const std::shared_ptr<Driver>& driver, int device) {
+  CuAllocatorOptions options = replay.allocator;
+  if (replay.as_recorded && options.trace.empty()) options.trace = "/dev/null";
   options.driver = driver;
   options.device = device;
   return options;
@@ -69,7 +71,7 @@ Replayer::Replayer(const Trace& trace, const ReplayOptions& options,
     : trace_(trace),
       options_(options),
       devices_(ChooseDevices(trace, *driver)),
-      allocator_(OnDevice(options.allocator, driver, devices_.at(0))),
+      allocator_(OnDevice(options, driver, devices_.at(0))),
       player_(trace, allocator_, devices_, options.with_tags,
               options.with_limits) {}
 

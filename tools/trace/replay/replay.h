@@ -22,6 +22,9 @@ struct ReplayOptions {
   std::uint64_t repeat = 1;
   bool with_tags = true;     // For the allocator's own report and recording.
   bool with_limits = false;  // Those that the recorded program set.
+  // Takes no hits, as a program that is being recorded does not. It is slower,
+  // and hears sooner of other streams' work, which moves some blocks.
+  bool as_recorded = false;
   Progress progress;
 };
 

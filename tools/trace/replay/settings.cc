@@ -7,7 +7,11 @@ namespace cucache::trace {
 std::vector<Program::Setting> SettingsOf(const Program& program) {
   std::vector<Program::Setting> settings;
   // As cucache.torch.install() sets them.
-  if (program.in_pytorch()) settings = {{"prefer", "overlap"}};
+  if (program.in_pytorch())
+    settings = {{"prefer", "overlap"}, {"keep_to_stream", "1"}};
+  if (program.allocator == Program::Allocator::kExpandable) {
+    settings.push_back({"source", "mapped"});
+  }
   settings.insert(settings.end(), program.settings.begin(),
                   program.settings.end());
   return settings;

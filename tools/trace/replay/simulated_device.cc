@@ -42,6 +42,14 @@ Status SimulatedDevice::QueryCapture(int device, StreamHandle stream,
   return status;
 }
 
+Status SimulatedDevice::AttachToCapture(int /*device*/, StreamHandle stream,
+                                        std::shared_ptr<void> token) {
+  const auto found = captures_.find(NameOf(stream));
+  if (found == captures_.end()) return Status::kCaptureInvalidated;
+  tokens_.emplace(found->second, std::move(token));
+  return Status::kSuccess;
+}
+
 Status SimulatedDevice::Watch(Status status, int device, std::size_t bytes) {
   if (status == Status::kOutOfMemory &&
       DriverFootprint(bytes) <= options().capacity - HeldBytes(device)) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <thread>
 #include <utility>
 
@@ -28,12 +29,17 @@ class SimulatedDevice final : public Simulator {
   // now on `stream` is in that capture, or with 0 in none.
   void SetCapture(StreamHandle stream, std::uint64_t capture);
   void EndCaptures() { captures_.clear(); }
+  // The graph of that capture, or every graph, has been destroyed.
+  void DropGraph(std::uint64_t capture) { tokens_.erase(capture); }
+  void DropGraphs() { tokens_.clear(); }
 
   // Simulated memory takes addresses of the host's, which `ulimit -v` can cap.
   bool host_refused() const { return host_refused_; }
 
   Status QueryCapture(int device, StreamHandle stream,
                       CaptureInfo* info) override;
+  Status AttachToCapture(int device, StreamHandle stream,
+                         std::shared_ptr<void> token) override;
   Status Allocate(int device, MemoryKind kind, std::size_t bytes,
                   void** pointer) override;
   Status AllocatePitch(int device, std::size_t row_bytes, std::size_t rows,
@@ -50,6 +56,7 @@ class SimulatedDevice final : public Simulator {
   Status Watch(Status status, int device, std::size_t bytes);
 
   std::map<StreamName, std::uint64_t> captures_;
+  std::multimap<std::uint64_t, std::shared_ptr<void>> tokens_;  // By capture.
   bool host_refused_ = false;
 };
 

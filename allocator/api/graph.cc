@@ -9,6 +9,8 @@ namespace detail {
 class GraphLease {
  public:
   explicit GraphLease(CuMemoryAllocator& allocator) : allocator_(allocator) {
+    constexpr std::size_t kMostDevices = 64;
+    memory->devices.reserve(kMostDevices);  // So that the end cannot fail.
     ++memory->owners;
     memory->leased = true;
   }
@@ -18,7 +20,7 @@ class GraphLease {
     if (state().forked) return;
     state().observers.NoteRelease(*memory);
     try {
-      memory->devices = state().devices.InUse();
+      state().devices.ListInUse(&memory->devices);
     } catch (const std::bad_alloc&) {
       return;  // Its launches could not be followed, so it stays.
     }

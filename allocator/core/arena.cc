@@ -1,13 +1,21 @@
 #include "core/arena.h"
 
 #include <iterator>
+#include <utility>
 
 namespace cucache::detail {
 
-Block* Arena::AddRegion(Address address, std::size_t size, Zone zone) {
+void Arena::ExpectRegion() {
   ExpectSplits(1);
+  if (!spare_region_) spare_region_ = decltype(regions_){{0, {}}}.extract(0);
+}
+
+Block* Arena::AddRegion(Address address, std::size_t size, Zone zone) {
+  ExpectRegion();
   Block* block = spare_;
-  regions_[address] = {size, block};
+  spare_region_.key() = address;
+  spare_region_.mapped() = {size, block};
+  regions_.insert(std::exchange(spare_region_, {}));
   spare_ = block->chain;
   *block = {};
   smallest_region_ = std::min(smallest_region_, size);

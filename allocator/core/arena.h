@@ -22,6 +22,8 @@ class Arena {
 
   // Returns the region's one block, claimed.
   Block* AddRegion(Address address, std::size_t size, Zone zone);
+  // Sees to it that the next AddRegion needs no host memory.
+  void ExpectRegion();
   // `whole` is a region's only block, and in no list.
   void RemoveRegion(Block* whole);
   static bool IsWholeRegion(const Block* block) {
@@ -139,6 +141,7 @@ class Arena {
   Block* spare_ = nullptr;  // Unused records, linked by `chain`.
   std::vector<std::unique_ptr<Slab>> slabs_;
   std::map<Address, Region> regions_;
+  std::map<Address, Region>::node_type spare_region_;
   std::size_t smallest_region_ = SIZE_MAX;
 };
 

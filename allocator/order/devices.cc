@@ -67,10 +67,14 @@ int Devices::Choose(int device) {
 
 std::vector<std::shared_ptr<Timeline>> Devices::InUse() {
   std::vector<std::shared_ptr<Timeline>> all;
-  for (int i = 0; i < known_count(); ++i) {
-    if (driver_->HasContext(i)) all.push_back(Timelines(i).whole);
-  }
+  ListInUse(&all);
   return all;
+}
+
+void Devices::ListInUse(std::vector<std::shared_ptr<Timeline>>* all) {
+  for (int i = 0; i < known_count(); ++i) {
+    if (driver_->HasContext(i)) all->push_back(Timelines(i).whole);
+  }
 }
 
 Status Devices::WaitForAll() {

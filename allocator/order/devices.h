@@ -59,6 +59,7 @@ class Devices {
   }
   // The timeline of all work on each device that has a context.
   std::vector<std::shared_ptr<Timeline>> InUse();
+  void ListInUse(std::vector<std::shared_ptr<Timeline>>* all);
   // Waits for all of those. Returns the first failure.
   Status WaitForAll();
   // The default streams of the thread's current device, if that is another than

@@ -100,6 +100,8 @@ Block* Pool::Grow(const Growth& growth, const BlockRequest& request,
   const Accounts accounts = heap_.accounts();
   *ran_out = growth.bytes > Minus(accounts.budget.limit(), accounts.held);
   if (*ran_out) return nullptr;
+  // During a capture, what the driver gives could not be given back.
+  heap_.With([](Holdings& held) { held.arena().ExpectRegion(); });
   Obtained got;
   const Status status = source_->Obtain(growth, shape, &got);
   if (status == Status::kOutOfMemory) {

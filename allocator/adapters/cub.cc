@@ -1,11 +1,13 @@
 #include "cucache/cub.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "adapters/error_codes.h"
 #include "api/state.h"
 #include "base/fork.h"
 #include "cucache/drop_in.h"
+#include "order/this_thread.h"
 
 namespace cucache {
 namespace {
@@ -26,6 +28,16 @@ StreamRef OrderBlockingStreams(int device) {
   } catch (const std::bad_alloc&) {  // The block must be freed all the same.
   }
   return StreamRef::Deferred();
+}
+
+// CUB gives a stream its own freed blocks or idle ones. A program may therefore
+// use a block on a stream that it never names, which no fence would hold up.
+void* AllocateUnfenced(const Request& request) {
+  struct Unfenced {
+    bool before = std::exchange(detail::this_thread.unfenced, true);
+    ~Unfenced() { detail::this_thread.unfenced = before; }
+  } const unfenced;
+  return Allocate(request);
 }
 
 }  // namespace
@@ -99,7 +111,8 @@ cucacheError_t CachingDeviceAllocator::Take(int device, void** pointer,
     const bool cached =
         bytes <= largest_cached_ || GetFreeMode() == FreeMode::kAsync;
     const StreamRef order = cached ? stream : DropInOrder();
-    void* block = Allocate({bytes, 1, 0, MemoryKind::kDevice, device, order});
+    void* block =
+        AllocateUnfenced({bytes, 1, 0, MemoryKind::kDevice, device, order});
     try {
       if (cached) Remember(block, {stream, device, bytes});
     } catch (const std::bad_alloc&) {

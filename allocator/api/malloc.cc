@@ -213,6 +213,7 @@ std::pair<Caller, int> ResolveRequest(AllocatorState& state,
       .idle = caller.role() == Role::kIdle ||
               request.kind != MemoryKind::kDevice ||
               state.observers.touch_blocks() || shared,
+      .unfenced = this_thread.unfenced,
       .tag = this_thread.tag};
   if (wanted.idle == (caller.role() == Role::kIdle)) {
     wanted.hit_name = state.OpenShortcut(pool, caller);

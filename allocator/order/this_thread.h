@@ -9,6 +9,7 @@ struct ThreadState {
   StreamKey key;      // Of its default stream; 0 until ThisThreadKey is called.
   std::uint32_t tag;  // Of its innermost TagScope.
   int device;         // Where a hit looks when the call does not say.
+  bool unfenced;  // Its requests are BlockRequest::unfenced, as CUB's must be.
   // A call found its stream capturing, and the capture may still be open.
   bool was_capturing;
 };

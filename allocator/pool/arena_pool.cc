@@ -52,7 +52,7 @@ Block* ArenaPool::Refill(const BlockRequest& request) {
   const Want want = heap_.With(WantOf, request);
   if (Block* block = Reuse(request, want)) return block;
   CheckContext();
-  if (!policy_.overlaps) {
+  if (!policy_.overlaps && !request.unfenced) {
     if (Block* block = ExchangeSegment(request, want)) return block;
     if (Block* block = StayWithinFactor(request, want)) return block;
   }

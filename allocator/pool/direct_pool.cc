@@ -19,7 +19,7 @@ Block* DirectPool::Refill(const BlockRequest& request) {
                   .whole_up_to = LargestWhole(heap_.accounts(), request.size)};
   if (Block* block = Reuse(request, want)) return block;
   CheckContext();
-  if (!policy_.overlaps && ExcessOf(request) != 0) {
+  if (!policy_.overlaps && !request.unfenced && ExcessOf(request) != 0) {
     if (Block* block = Borrow(request, want)) return block;
     handoff_.Settle(Breadth::kHandedOver, request.asker());
     if (Block* block = Reuse(request, want)) return block;

@@ -66,7 +66,8 @@ struct BlockRequest {
   Shape shape{};
   // Stream order will not do: no work may be using the block.
   bool idle = false;
-  // No other stream's work may be using it, even behind a fence.
+  // No other stream's work may be using it, even behind a fence. The pool
+  // grows rather than wait for that, as under prefer=overlap.
   bool unfenced = false;
   // The hit may serve this caller from now on, under this name; or 0.
   StreamKey hit_name = 0;

@@ -229,6 +229,24 @@ TEST_CASE("CUB's allocator caches only what CUB would") {
   CHECK(allocator.DeviceFree(none) == 0);
 }
 
+TEST_CASE("CUB's allocator never gives a stream another's busy block") {
+  constexpr std::size_t kBlock = 2 << 20;
+  const bool room = GENERATE(true, false);
+  const Fresh pool({.limit = room ? 0 : kBlock});
+  CachingDeviceAllocator allocator;
+  StreamHandle named = pool.NewStream();
+  void* block = nullptr;
+  REQUIRE(allocator.DeviceAllocate(&block, kBlock, named) == 0);
+  pool.Write(block, named);
+  REQUIRE(allocator.DeviceFree(block) == 0);
+
+  REQUIRE(allocator.DeviceAllocate(&block, kBlock) == 0);
+  CHECK(pool.Busy() == room);
+  pool.Write(block, pool.NewStream());
+  pool.sim->FinishWork();
+  CHECK(allocator.DeviceFree(block) == 0);
+}
+
 TEST_CASE("CUB's allocator remembers the streams of many blocks") {
   const Fresh pool;
   CachingDeviceAllocator allocator;

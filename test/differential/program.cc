@@ -111,8 +111,9 @@ class Program {
 
   void Step() {
     const std::size_t choice = Below(100);
-    if (arrays_.size() < 3 || choice < 30) return AllocateAny();
-    if (choice < 57) return FreeAny();
+    if (arrays_.size() < 3 || choice < 25) return AllocateAny();
+    if (choice < 35) return Replace();
+    if (choice < 57) return (void)FreeAny();
     if (choice < 67) return Write(AnyArray());
     if (choice < 85) return Read(AnyArray());
     if (choice < 90) return Copy();
@@ -296,7 +297,7 @@ class Program {
 
   // Most sizes come again, so that blocks are reused.
   void AllocateAny() {
-    if (!HasRoom()) return FreeAny();
+    if (!HasRoom()) return (void)FreeAny();
     constexpr std::size_t kSizes[] = {8, 1000, 70'000, kMiB, 3 * kMiB};
     const std::size_t size = kSizes[Below(std::size(kSizes))];
     const std::size_t bytes = size + (OneIn(4) ? Below(size) : 0);
@@ -304,7 +305,18 @@ class Program {
                                 ? MemoryKind::kDevice
                             : OneIn(4) ? MemoryKind::kManaged
                                        : MemoryKind::kPinned;
-    if (!Allocate(LaneToName(), kind, bytes)) return;
+    AllocateAndWrite(LaneToName(), kind, bytes);
+  }
+
+  // One job follows another at once, as like as not in the same block.
+  void Replace() {
+    const Array old = FreeAny();
+    if (old.named->alive) AllocateAndWrite(old.named, old.kind, old.bytes);
+  }
+
+  void AllocateAndWrite(const LanePointer& lane, MemoryKind kind,
+                        std::size_t bytes) {
+    if (!Allocate(lane, kind, bytes)) return;
     Array& array = arrays_.back();
     if (kind == MemoryKind::kDevice) return Write(array);
     sim_.HostAccess(Simulator::Writes(array.pointer, bytes));
@@ -319,7 +331,7 @@ class Program {
     cudaGetLastError();
   }
 
-  void FreeAny() {
+  Array FreeAny() {
     std::swap(AnyArray(), arrays_.back());
     Array array = std::move(arrays_.back());
     arrays_.pop_back();
@@ -343,6 +355,7 @@ class Program {
     Note(way_.Free(array, Select(*lane)));
     if (array.graph != nullptr && !graph_first)
       Note(cudaGraphExecDestroy(array.graph));
+    return array;
   }
 
   Way& way_;

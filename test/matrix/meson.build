@@ -66,7 +66,7 @@ matrix_emulated_test = executable(
   dependencies: [test_dep, emulated_matrix_dep],
   override_options: test_options,
 )
-foreach name, tags : {'emulated': '~[threads]', 'threads': '[threads]'}
+foreach name, tags : {'emulated': '~[threads]~[reset]', 'threads': '[threads]', 'reset': '[reset]'}
   test(
     'matrix-' + name,
     matrix_emulated_test,

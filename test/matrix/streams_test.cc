@@ -227,6 +227,21 @@ TEST_CASE_METHOD(Rig,
   CHECK(allocator.GetStats(0, MemoryKind::kPinned).held_bytes == 0);
 }
 
+TEST_CASE("a product after a device reset has a new cuBLAS handle",
+          "[.reset]") {
+  for (int handles = 1; handles <= 2; ++handles) {
+    {
+      M square(1, 1);
+      const M a = Matrix(1, 1, {3});
+      square.AddMatMat(1, a, kNoTrans, a, kNoTrans, 0);
+      CHECK(square.Sum() == 9);
+      CHECK(LiveBlasHandles() == handles);
+    }
+    BeforeDeviceReset();
+    REQUIRE(cudaDeviceReset() == cudaSuccess);
+  }
+}
+
 TEST_CASE_METHOD(Rig, "the host computes after the simulator's queued work") {
   const auto device = std::make_shared<Simulator>();
   CuAllocatorOptions options;

@@ -43,6 +43,7 @@ void CuMemoryAllocator::SetOptions(const CuAllocatorOptions& options) {
   }
   auto next = detail::MakeState(detail::OptionsFor(*this, options));
   next->pressure.swap(state_->pressure);
+  next->pools.segment_log = state_->pools.segment_log;
   next->observers.Inherit(state_->observers);
   state_.swap(next);
   Retire(std::move(next));
@@ -102,6 +103,13 @@ std::uint64_t CuMemoryAllocator::AddPressureCallback(PressureCallback callback,
                                                      PressureStage stage) {
   state_->CheckNotForked();
   return state_->pressure->Add(std::move(callback), stage);
+}
+
+void WatchSegments(CuMemoryAllocator& allocator, SegmentWatcher watcher) {
+  if (!watcher) throw InvalidArgument("the segment watcher is empty");
+  detail::AllocatorState& state = detail::AllocatorState::Of(allocator);
+  state.CheckNotForked();
+  state.pools.segment_log->Watch(std::move(watcher));
 }
 
 void CuMemoryAllocator::RemovePressureCallback(std::uint64_t id) {

@@ -26,8 +26,9 @@ Pool& Pools::Of(int device, MemoryKind kind) {
     count_ = count;
   }
   if (slots_[slot] == nullptr) {
-    const SourceSettings settings{*devices_.driver(), device, kind,
-                                  options_.nvtx};
+    const SourceSettings settings{
+        *devices_.driver(), device, kind, options_.nvtx,
+        kind == MemoryKind::kDevice ? segment_log.get() : nullptr};
     const DeviceTimelines& timelines = devices_.Timelines(device);
     if (SourceFor(options_, kind) == Source::kDirect) {
       owned_.push_back(

@@ -47,6 +47,9 @@ class Pools {
   [[noreturn]] void ThrowBadPointer(const void* pointer,
                                     const char* action) const;
 
+  // SetOptions passes it on, with its watchers.
+  std::shared_ptr<SegmentLog> segment_log = std::make_shared<SegmentLog>();
+
  private:
   const CuAllocatorOptions& options_;
   Devices& devices_;

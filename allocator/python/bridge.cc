@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cucache/allocator.h"
+#include "cucache/driver.h"
 
 namespace {
 
@@ -83,6 +84,20 @@ Outcome cucachePythonSetLimit(std::size_t bytes, int device) {
   return Guarded([&] { cucache::SetLimit(bytes, device); });
 }
 
+Outcome cucachePythonCapacity(int device, std::size_t* bytes) {
+  return Guarded([&] {
+    cucache::Driver& driver = *cucache::DefaultAllocator().driver();
+    cucache::DeviceInfo info;
+    driver.Check(driver.GetDeviceInfo(device, &info), "query the device");
+    *bytes = info.total_bytes;
+  });
+}
+
+bool cucachePythonIsMapped() {
+  return cucache::DefaultAllocator().options().source ==
+         cucache::Source::kMapped;
+}
+
 Outcome cucachePythonOpenTag(const char* name, std::size_t length,
                              cucache::TagScope** scope) {
   return Guarded([&] { *scope = new cucache::TagScope({name, length}); });
@@ -105,9 +120,8 @@ Outcome cucachePythonAllocate(std::size_t bytes, std::size_t alignment,
 // A null stream is one that may no longer exist.
 Outcome cucachePythonFree(void* pointer, cucache::StreamHandle stream) {
   return Guarded([&] {
-    cucache::Free(pointer, stream != nullptr
-                               ? cucache::StreamRef(stream)
-                               : cucache::StreamRef::Synchronous());
+    cucache::Free(pointer, stream != nullptr ? cucache::StreamRef(stream)
+                                             : cucache::StreamRef::Deferred());
   });
 }
 

@@ -18,12 +18,14 @@ python.install_sources(
   'cucache/_compile.py',
   'cucache/_library.py',
   'cucache/_page.py',
+  'cucache/_startup.py',
   'cucache/_usage.py',
   'cucache/cupy.py',
   'cucache/py.typed',
   'cucache/torch.py',
   subdir: 'cucache',
 )
+python.install_sources('cucache.pth')
 configure_file(
   input: 'cucache/_build.py.in',
   output: '_build.py',

@@ -112,7 +112,10 @@ Status MappedSource::Obtain(const Growth& growth, Shape /*shape*/,
     undo();
     throw;
   }
-  if (status == Status::kSuccess) return status;
+  if (status == Status::kSuccess) {
+    Tell(got->memory, true);
+    return status;
+  }
   undo();
   return status;
 }
@@ -155,14 +158,18 @@ Status MappedSource::DropChunks(Range range) {
 
 Status MappedSource::Return(Range range) {
   if (IsSegment(range.address)) return SegmentSource::Return(range);
-  const Status status = UnmapAliasesOf(range);
-  return status == Status::kSuccess ? DropChunks(range) : status;
+  Status status = UnmapAliasesOf(range);
+  if (status == Status::kSuccess) status = DropChunks(range);
+  if (status == Status::kSuccess) Tell(range, false);
+  return status;
 }
 
 void MappedSource::ReturnAll() {
   UnmapAliasesOf({0, SIZE_MAX});
   aliases_.clear();
+  DropChunks(undropped_);  // No watcher was told of these.
   for (const auto& [address, chunk] : chunks_) {
+    Tell({address, chunk.size}, false);
     Undo(&Driver::Unmap, PointerTo(address), chunk.size);
     Undo(&Driver::ReleasePhysical, chunk.handle);
   }

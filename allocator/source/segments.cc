@@ -23,6 +23,7 @@ Status SegmentSource::Allocate(Shape shape, Obtained* got) {
   segments_.insert(std::move(record));
   Announce(segment);
   *got = {{segment.address, RoundUp(segment.size, kMinAlignment)}};
+  Tell(got->memory, true);
   return status;
 }
 
@@ -32,8 +33,12 @@ Status SegmentSource::Release(void* pointer) {
 }
 
 Status SegmentSource::Return(Range range) {
+  Tell(range, false);
   const Status status = Release(PointerTo(range.address));
-  if (status != Status::kSuccess) return status;
+  if (status != Status::kSuccess) {
+    Tell(range, true);
+    return status;
+  }
   Retract(range.address);
   segments_.erase(range.address);
   return status;
@@ -41,6 +46,7 @@ Status SegmentSource::Return(Range range) {
 
 void SegmentSource::ReturnAll() {
   for (const Address address : segments_) {
+    Tell({address, 0}, false);
     Retract(address);
     TryTwice([&] { return Release(PointerTo(address)); });
   }
@@ -48,7 +54,10 @@ void SegmentSource::ReturnAll() {
 }
 
 void SegmentSource::ForgetSegments() {
-  for (const Address address : segments_) Retract(address);
+  for (const Address address : segments_) {
+    Tell({address, 0}, false);
+    Retract(address);
+  }
   segments_.clear();
 }
 
@@ -71,6 +80,12 @@ void SegmentSource::Announce(Range heap) {
 
 void SegmentSource::Retract(Address heap) {
   if (settings_.nvtx) settings_.driver.RetractHeap(PointerTo(heap));
+}
+
+void SegmentSource::Tell(Range range, bool taken) const {
+  if (settings_.log == nullptr) return;
+  settings_.log->Tell({settings_.device, PointerTo(range.address), range.size,
+                       taken, !IsSegment(range.address)});
 }
 
 void SegmentSource::FillStats(CuAllocatorStats* stats) const {

@@ -35,6 +35,8 @@ class SegmentSource : public MemorySource {
   // These two tell memory checkers, if they are to be told.
   void Announce(Range heap);
   void Retract(Address heap);
+  // Tells the allocator's watchers that memory has come, or is going.
+  void Tell(Range range, bool taken) const;
 
   const SourceSettings settings_;
 

@@ -8,6 +8,7 @@
 #include "cucache/driver.h"
 #include "policy/growth.h"
 #include "source/meter.h"
+#include "source/segment_log.h"
 
 namespace cucache::detail {
 
@@ -61,6 +62,7 @@ struct SourceSettings {
   int device;
   MemoryKind kind;
   bool nvtx;
+  SegmentLog* log = nullptr;  // Null unless the memory is a device's.
 
   // The device whose captures a release could ruin, or -1 for any.
   int held_up() const { return kind == MemoryKind::kDevice ? device : -1; }

@@ -147,6 +147,7 @@ void AddOnStream(cucache::CachingDeviceAllocator& cub, cudaStream_t stream) {
     cucache::DeviceResource resource;
     resource.deallocate(stream, resource.allocate(stream, kBytes), kBytes);
   });
+  cucacheTorchRecordStream(nullptr, nullptr);  // Its hook is in place.
   Compare("raw_stream/torch", false, NativePairOnDevice(stream), [=] {
     cucacheTorchFree(cucacheTorchAlloc(kBytes, 0, stream), kBytes, 0, stream);
   });
@@ -164,6 +165,9 @@ int main(int argc, char** argv) {
     std::cerr << "adapters-bench: " << why << "\n";
     return 2;
   }
+  cucache::CuAllocatorOptions options = cucache::DefaultAllocator().options();
+  options.keep_to_stream = true;  // Or the plug-ins would defer their frees.
+  cucache::DefaultAllocator().SetOptions(options);
   const cucache::Stream stream;
   cucache::CachingDeviceAllocator cub;
   void* lasting = nullptr;  // Real programs keep some blocks on its books.

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains a transformer on batches of varying shape, on each allocator in turn.
+"""Trains a transformer, or decodes with it, on each allocator in turn.
 
     tools/on-standin python bench/torch/train.py
 
@@ -8,9 +8,10 @@ It needs PyTorch and the cucache package, and also runs on a GPU as it is.
 
 import argparse
 import ctypes
+import importlib
+import itertools
 import json
 import os
-import random
 import statistics
 import subprocess
 import sys
@@ -31,36 +32,16 @@ ALLOCATORS = {
     "cucache": {"CUCACHE_SOURCE": "segments"},
     "cucache-mapped": {"CUCACHE_SOURCE": "mapped"},
 }
-WIDTH, LAYERS, WORDS = 768, 12, 50257  # GPT-2's.
+WORKLOADS = ["varying", "fixed", "sharded", "decoding"]  # Functions of workloads.py.
 
 
-def train(
-    steps: int, seed: int, stopwatch: ctypes.CDLL | None
+def run(
+    arguments: argparse.Namespace, stopwatch: ctypes.CDLL | None
 ) -> list[tuple[int, int]]:
     """Returns each step's nanoseconds in the allocator, and its calls."""
-    import torch
-
-    nn = torch.nn
-    with torch.device("cuda"):
-        layers = [
-            nn.TransformerEncoderLayer(WIDTH, 12, 4 * WIDTH, batch_first=True)
-            for _ in range(LAYERS)
-        ]
-        model = nn.Sequential(
-            nn.Embedding(WORDS, WIDTH), *layers, nn.Linear(WIDTH, WORDS)
-        )
-    optimizer = torch.optim.AdamW(model.parameters())
-    chance, laps = random.Random(seed), []
-    for _ in range(steps):
-        # Within these, the embedding's backward pass reads nothing back, which
-        # over the stand-in would be a result that no kernel had computed.
-        shape = (chance.randint(2, 6), chance.randint(128, 512))
-        words = torch.zeros(shape, dtype=torch.long, device="cuda")
-        nn.functional.cross_entropy(
-            model(words).flatten(0, 1), words.flatten()
-        ).backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    workload = getattr(importlib.import_module("workloads"), arguments.workload)
+    laps = []
+    for _ in itertools.islice(workload(arguments.seed), arguments.steps):
         if stopwatch:
             laps.append(
                 (
@@ -71,16 +52,16 @@ def train(
     return laps
 
 
-def measure(steps: int, seed: int, library: str | None) -> dict[str, float]:
+def measure(arguments: argparse.Namespace) -> dict[str, float]:
     import torch
 
     if "CUCACHE_SOURCE" in os.environ:
         cucache.torch.install()
-    stopwatch = ctypes.CDLL(library) if library else None
+    stopwatch = ctypes.CDLL(arguments.stopwatch) if arguments.stopwatch else None
     if stopwatch:
         stopwatch.stopwatch_take_nanoseconds.restype = ctypes.c_int64
         stopwatch.stopwatch_start()
-    laps = train(steps, seed, stopwatch)
+    laps = run(arguments, stopwatch)
     figures = {}
     if stopwatch:
         stopwatch.stopwatch_stop()
@@ -95,7 +76,7 @@ def measure(steps: int, seed: int, library: str | None) -> dict[str, float]:
 
 
 def race(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
-    command = [sys.executable, __file__, "--one"]
+    command = [sys.executable, __file__, "--one", f"--workload={arguments.workload}"]
     command += [f"--steps={arguments.steps}", f"--seed={arguments.seed}"]
     if not arguments.untimed:
         source, library = (
@@ -126,6 +107,7 @@ def main() -> None:
     parser.add_argument(
         "--allocators", nargs="+", choices=ALLOCATORS, default=ALLOCATORS
     )
+    parser.add_argument("--workload", choices=WORKLOADS, default=WORKLOADS[0])
     parser.add_argument("--steps", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="of the batches' shapes")
     parser.add_argument("--untimed", action="store_true", help="measure only memory")
@@ -136,7 +118,7 @@ def main() -> None:
     if arguments.steps < 1:
         parser.error("--steps must be at least 1")
     if arguments.one:
-        print(json.dumps(measure(arguments.steps, arguments.seed, arguments.stopwatch)))
+        print(json.dumps(measure(arguments)))
         return
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -7,6 +7,7 @@ the stand-in finds any race between two copies. test/python/run runs them.
 import ctypes
 import gc
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +19,7 @@ from cucache._compile import torch_flags
 from filelock import FileLock
 
 ROOT = Path(__file__).parents[2]
+PRELOADED = os.environ.get("LD_PRELOAD", "").split()
 
 
 def pytest_addoption(parser):
@@ -31,6 +33,7 @@ def pytest_configure(config):
         "markers", "cucache_only: it is not about the stock allocator"
     )
     config.addinivalue_line("markers", "once: it does not depend on --allocator")
+    config.addinivalue_line("markers", "only(allocator): it is about that one")
     if not hasattr(ctypes.CDLL(None), "cucache_standin_control"):
         raise pytest.UsageError("run these tests with test/python/run")
     os.environ["HF_HUB_OFFLINE"] = "1"  # No test needs the network.
@@ -46,8 +49,14 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     left_out = {"stock": ["cucache_only", "once"], "mapped": ["once"], "segments": []}
-    marks = left_out[config.getoption("allocator")]
-    items[:] = [item for item in items if not any(map(item.get_closest_marker, marks))]
+    allocator = config.getoption("allocator")
+
+    def runs(item):
+        if only := item.get_closest_marker("only"):
+            return only.args == (allocator,)
+        return not any(map(item.get_closest_marker, left_out[allocator]))
+
+    items[:] = filter(runs, items)
 
 
 @pytest.fixture(scope="session")
@@ -59,7 +68,16 @@ def probe(request):
     with FileLock(library.with_suffix(".lock")):
         if not library.exists() or library.stat().st_mtime < newest:
             includes = [f"-I{ROOT}", f"-I{ROOT / 'allocator/include'}"]
-            command = ["c++", source, *includes, *torch_flags(), "-O0", "-o", library]
+            compiler = shlex.split(os.environ.get("CXX", "c++"))
+            command = [
+                *compiler,
+                source,
+                *includes,
+                *torch_flags(),
+                "-O0",
+                "-o",
+                library,
+            ]
             subprocess.run(command, check=True)
     loaded = ctypes.CDLL(str(library))
     loaded.cache_info.restype = loaded.device_bytes.restype = ctypes.c_size_t
@@ -98,7 +116,11 @@ def clean_device(probe, quick_collections):
 def python():
     """Runs a program in a new interpreter, and returns its output."""
 
-    def run(program, **variables):
+    def run(program, preload=None, **variables):
+        paths = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        if preload:
+            variables["LD_PRELOAD"] = ":".join([str(preload), *PRELOADED])
         done = subprocess.run(
             [sys.executable, "-c", program],
             env={**os.environ, **variables},
@@ -110,3 +132,12 @@ def python():
         return done.stdout + done.stderr
 
     return run
+
+
+@pytest.fixture
+def python_on_allocator(request, python):
+    """The same, on the allocator under test, which ALLOCATOR names."""
+    allocator = request.config.getoption("allocator")
+    install = f"import cucache; cucache.torch.install(source={allocator!r})"
+    first = "" if allocator == "stock" else install
+    return lambda program, **rest: python(first + program, ALLOCATOR=allocator, **rest)

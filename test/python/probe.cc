@@ -3,6 +3,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <string>
+#include <vector>
 
 #include "tools/standin/standin.h"
 
@@ -36,6 +37,17 @@ std::size_t waits() {
 
 std::size_t device_bytes(int device) {
   return standin::Device().HeldBytes(device);
+}
+
+// Queues a kernel. Each three words are an address, its bytes, and whether they
+// are written.
+void launch(cudaStream_t stream, const std::size_t* words, int count) {
+  std::vector<cucache::Simulator::Use> uses;
+  for (int i = 0; i < count; i += 3) {
+    uses.push_back({reinterpret_cast<const void*>(words[i]), words[i + 1],
+                    words[i + 2] != 0});
+  }
+  standin::Device().Launch(0, stream, uses);
 }
 
 const char* take_violations() {

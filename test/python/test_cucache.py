@@ -23,13 +23,14 @@ def test_the_backward_thread_shares_the_default_streams_cache():
     assert (after.hits - before.hits, after.stalls - before.stalls) == (1, 0)
 
 
-@pytest.mark.parametrize(("side", "calls"), [(False, 3), (True, 1)])
-def test_a_hit_only_asks_for_the_current_device(probe, side, calls):
+@pytest.mark.parametrize("side", [False, True])
+def test_a_hit_only_asks_for_the_device_and_about_a_capture(probe, side):
     with torch.cuda.stream(torch.cuda.Stream() if side else None):
         probe.calls_for_pair(MIB)
         probe.calls_for_pair(MIB)
-        # There are two devices here. With one, tested below, there is no call.
-        assert probe.calls_for_pair(MIB) <= calls
+        # There are two devices here. With one, tested below, the default stream
+        # needs no call.
+        assert probe.calls_for_pair(MIB) <= 3
 
 
 def test_stats_trim_report_and_tags():
@@ -64,13 +65,6 @@ def test_bad_arguments_are_named(call, words):
     empty(1)
     with pytest.raises(ValueError, match=words):
         call()
-
-
-def test_calls_that_are_not_served_say_what_to_do():
-    with pytest.raises(NotImplementedError, match=r"install\(cache_memory=False\)"):
-        torch.cuda.memory.caching_allocator_enable(False)
-    with pytest.raises(NotImplementedError, match="Send a copy on the CPU"):
-        empty(100).untyped_storage()._share_cuda_()
 
 
 def test_a_second_install_changes_nothing():
@@ -151,6 +145,8 @@ with pytest.warns(UserWarning, match="not read max_split_size_mb in PYTORCH_ALLO
 tensor = torch.empty(1, device="cuda")
 assert cucache.stats().live_blocks == 1 and cucache.stats().limit == 4 << 30
 assert '"memory_factor":1.5' in cucache.report("json").replace(" ", "")
+settings = torch.cuda.memory._snapshot()["allocator_settings"]
+assert settings["PYTORCH_CUDA_ALLOC_CONF"].endswith(",backend:cucache,source:mapped")
 
 probe = ctypes.CDLL(os.environ["PROBE"])
 assert [probe.calls_for_pair(1000) for _ in range(3)][-1] == 0
@@ -164,5 +160,5 @@ def test_install_on_one_started_device_with_no_compiler(python, probe):
         CUCACHE_SIM_DEVICES="1",
         CXX=os.devnull,  # The library is in the cache by now.
         PROBE=probe._name,
-        PYTORCH_ALLOC_CONF="max_split_size_mb:128,pinned_use_background_threads:False",
+        PYTORCH_ALLOC_CONF="max_split_size_mb:128,expandable_segments:True,pinned_use_background_threads:False",
     )

@@ -11,14 +11,15 @@ from types import SimpleNamespace
 import cucache
 import pytest
 import torch
-from tensors import GIB, MIB
+from tensors import GIB, MIB, empty
 
 pytestmark = pytest.mark.once
 
 
 @pytest.fixture
 def cupy(monkeypatch):
-    cupy = pytest.importorskip("cupy")
+    import cupy
+
     monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: 0)
     monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda: cupy.cuda.Stream.null)
     return cupy
@@ -48,6 +49,40 @@ def test_exhaustion_is_cupys_own_error(cupy):
         cupy.cuda.alloc(65 * MIB)
 
 
+def test_garbage_is_collected_before_memory_runs_out(cupy):
+    cucache.cupy.install()
+    cycle = [cupy.cuda.alloc(5 * GIB)]
+    cycle.append(cycle)
+    gc.collect()  # It is old now, so no collection comes to it soon.
+    del cycle
+    assert cupy.cuda.alloc(5 * GIB).ptr != 0
+
+
+@pytest.mark.parametrize("limit", [str(2 * GIB), "25%"])
+def test_cupys_limit_caps_its_arrays_and_no_tensor(cupy, monkeypatch, limit):
+    monkeypatch.setenv("CUPY_GPU_MEMORY_LIMIT", limit)
+    pool = cucache.cupy.install()
+    block, tensor = cupy.cuda.alloc(GIB), empty(3 * GIB)
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
+        cupy.cuda.alloc(GIB + 1)
+    assert pool.get_limit() == 2 * GIB
+    del block
+    assert cupy.cuda.alloc(2 * GIB).ptr != tensor.data_ptr()
+
+
+@pytest.mark.parametrize("limit", ["-1", "1GB", "101%", "%", "nan%"])
+def test_a_bad_limit_is_named(cupy, monkeypatch, limit):
+    monkeypatch.setenv("CUPY_GPU_MEMORY_LIMIT", limit)
+    with pytest.raises(ValueError, match="CUPY_GPU_MEMORY_LIMIT must be"):
+        cucache.cupy.install()
+
+
+def test_without_pytorch_the_limit_caps_what_is_held(cupy, monkeypatch):
+    monkeypatch.setattr("cucache._library.serves_torch", False)
+    cucache.cupy.install().set_limit(fraction=0.25)
+    assert cucache.stats().limit == 2 * GIB
+
+
 def test_a_block_belongs_to_its_stream(cupy, monkeypatch):
     cucache.cupy.install()
     runtime, addresses = ctypes.CDLL(None), set()
@@ -57,6 +92,7 @@ def test_a_block_belongs_to_its_stream(cupy, monkeypatch):
         block = cupy.cuda.alloc(MIB)
         fill = (ctypes.c_void_p(block.ptr), 0, ctypes.c_size_t(MIB))
         assert runtime.cudaMemsetAsync(*fill, ctypes.c_void_p(stream.ptr)) == 0
+        side.synchronize()
         addresses.add(block.ptr)
         del block
     assert len(addresses) == 2

@@ -1,4 +1,4 @@
-"""CUDA graphs and private pools, which must act the same on either allocator."""
+"""CUDA graphs, which must act the same on either allocator."""
 
 import ctypes
 
@@ -174,6 +174,28 @@ def test_a_ruined_capture_leaves_the_allocator_working(python):
     python(RUINED)
 
 
+@pytest.mark.cucache_only
+def test_a_route_may_be_closed_and_opened_in_a_capture():
+    """PyTorch 2.12 does that around a conditional node, and marks no capture."""
+    runtime, side, pool = ctypes.CDLL(None), torch.cuda.Stream(), torch.cuda.MemPool()
+    handle, graph = ctypes.c_void_p(side.cuda_stream), ctypes.c_void_p()
+    with torch.cuda.stream(side):
+        torch._C._cuda_beginAllocateCurrentStreamToPool(0, pool.id)
+        assert runtime.cudaStreamBeginCapture(handle, 0) == 0
+        torch._C._cuda_endAllocateToPool(0, pool.id)
+        torch._C._cuda_beginAllocateCurrentStreamToPool(0, pool.id)
+        for _ in range(2):
+            empty(MIB).record_stream(torch.cuda.default_stream())
+        torch._C._cuda_endAllocateToPool(0, pool.id)
+        assert runtime.cudaStreamEndCapture(handle, ctypes.byref(graph)) == 0
+    assert runtime.cudaGraphDestroy(graph) == 0
+    for _ in range(2):
+        torch._C._cuda_releasePool(0, pool.id)
+    del pool
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
+
+
 def test_a_graphed_model_trains():
     model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU()).cuda()
     batch = torch.randn(8, 64, device="cuda", requires_grad=True)
@@ -181,75 +203,6 @@ def test_a_graphed_model_trains():
     graphed(batch).sum().backward()
     assert batch.grad.shape == batch.shape
     assert any(s["segment_pool_id"] != (0, 0) for s in torch.cuda.memory_snapshot())
-
-
-def test_a_mempool_holds_only_what_is_routed_to_it():
-    pool = torch.cuda.MemPool()
-    with torch.cuda.use_mem_pool(pool):
-        assert pool.use_count() == 2
-        inside = empty(32 * MIB)
-    outside = empty(32 * MIB)
-    assert pool.use_count() == 1
-    assert [s["address"] for s in pool.snapshot()] == [inside.data_ptr()]
-
-    address = inside.data_ptr()
-    del inside
-    torch.cuda.empty_cache()
-    assert empty(32 * MIB).data_ptr() != address
-    with torch.cuda.use_mem_pool(pool):
-        assert empty(32 * MIB).data_ptr() == address
-    del pool, outside
-    torch.cuda.empty_cache()
-    assert torch.cuda.memory_reserved() == 0
-
-
-@pytest.mark.skipif(
-    not hasattr(torch.cuda.MemPool, "from_py_allocator"), reason="PyTorch is too old"
-)
-def test_a_mempool_takes_segments_from_its_own_allocator():
-    runtime, segments = ctypes.CDLL(None), {}
-
-    def allocate(size, device, stream):
-        block = ctypes.c_void_p()
-        if size > GIB:
-            return None
-        assert runtime.cudaMalloc(ctypes.byref(block), ctypes.c_size_t(size)) == 0
-        segments[block.value] = size
-        return block.value
-
-    def free(address, size, device, stream):
-        assert segments.pop(address) == size
-        assert runtime.cudaFree(ctypes.c_void_p(address)) == 0
-
-    pool = torch.cuda.MemPool.from_py_allocator(allocate, free)
-    with torch.cuda.use_mem_pool(pool):
-        tensors = [empty(100), empty(100)]
-        with pytest.raises(torch.OutOfMemoryError):
-            empty(2 * GIB)
-    assert segments == {tensors[0].data_ptr(): 2 * MIB}
-    assert torch.cuda.memory_reserved() == 2 * MIB
-    del tensors, pool
-    assert segments == {}
-    assert torch.cuda.memory_reserved() == 0
-
-
-@pytest.mark.parametrize("lends", [False, True])
-def test_a_mempool_lends_only_if_asked_to(lends):
-    pool = torch.cuda.MemPool(use_on_oom=lends)
-    with torch.cuda.use_mem_pool(pool):
-        address = empty(5 * GIB).data_ptr()
-    if lends:
-        assert empty(4 * GIB).data_ptr() == address
-    else:
-        with pytest.raises(torch.OutOfMemoryError):
-            empty(4 * GIB)
-
-
-def test_a_mempool_may_keep_its_segments_whole():
-    pool = torch.cuda.MemPool(no_split=True)
-    with torch.cuda.use_mem_pool(pool):
-        tensors = [empty(4 * MIB), empty(4 * MIB)]
-    assert {s["address"] for s in pool.snapshot()} == {t.data_ptr() for t in tensors}
 
 
 def test_a_pool_returns_to_a_checkpoint():

@@ -31,13 +31,12 @@ def test_statistics_follow_the_tensors(probe):
     assert torch.cuda.memory_stats()["allocation.all.freed"] == 2
 
 
-def test_peaks_and_totals_are_reset(request):
+def test_peaks_and_totals_are_reset():
     kept = empty(1000)
     empty(GIB)
     torch.cuda.empty_cache()
     assert torch.cuda.max_memory_reserved() >= GIB > torch.cuda.memory_reserved()
-    if request.config.getoption("allocator") != "mapped":  # It never calls cudaFree.
-        assert torch.cuda.memory_stats()["num_device_free"] >= 1
+    assert torch.cuda.memory_stats()["num_device_free"] >= 1
 
     torch.cuda.reset_peak_memory_stats()
     assert torch.cuda.max_memory_allocated() == 1024
@@ -80,6 +79,39 @@ def test_a_full_device_gives_up_its_cache_and_then_fails():
     assert torch.cuda.memory_stats()["num_ooms"] == 1
     tensors.clear()
     assert empty(7 * GIB).numel() == 7 * GIB
+
+
+def test_retries_count_the_flushes_of_a_full_device():
+    empty(3 * GIB)
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == 0
+    with torch.cuda.stream(torch.cuda.Stream()):
+        empty(6 * GIB)
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
+
+
+def test_the_cache_can_be_turned_off(probe):
+    cached = empty(MIB)
+    before = probe.device_bytes(0)
+    with torch.cuda.memory.caching_allocator_disabled():
+        uncached = empty(GIB)
+        assert probe.device_bytes(0) == before + GIB
+        del uncached
+    assert probe.device_bytes(0) == before
+    del cached
+    assert torch.cuda.memory_allocated() == 0
+
+
+@pytest.mark.parametrize("side", [False, True])
+def test_a_lazy_clone_shares_memory_on_its_own_stream(side):
+    with torch.cuda.stream(torch.cuda.Stream() if side else None):
+        first = empty(8 * MIB)
+        clones = [first._lazy_clone()]
+    assert torch.cuda.memory_allocated() == 8 * MIB
+    with torch.cuda.stream(torch.cuda.Stream()):
+        clones.append(first._lazy_clone())
+    assert torch.cuda.memory_allocated() == 16 * MIB
 
 
 def test_observers_hear_of_exhaustion():
@@ -154,6 +186,41 @@ def test_a_snapshot_maps_all_the_memory():
     } == {tensor.data_ptr(): tensor.numel() for tensor in tensors}
     assert sum(s["allocated_size"] for s in segments) == torch.cuda.memory_allocated()
     assert sum(s["total_size"] for s in segments) == torch.cuda.memory_reserved()
+
+
+def test_the_history_and_the_figures_follow_the_segments(request):
+    torch.cuda.memory._record_memory_history(stacks="python")
+    try:
+        kept = [empty(size * MIB) for size in (100, 700)]
+        empty(GIB)
+        torch.cuda.empty_cache()
+        torch.cuda.memory._annotate_tensor(kept[0], "a note")
+        snapshot = torch.cuda.memory._snapshot()
+    finally:
+        torch.cuda.memory._record_memory_history(None)
+
+    def total(*actions):
+        return sum(event["size"] for event in events if event["action"] in actions)
+
+    events, stats = snapshot["device_traces"][0], torch.cuda.memory_stats()
+    assert (
+        total("segment_alloc", "segment_map") == stats["reserved_bytes.all.allocated"]
+    )
+    assert (
+        total("segment_free", "segment_unmap") == stats["reserved_bytes.all.freed"] > 0
+    )
+    (note,) = (event for event in events if event["action"] == "annotate")
+    assert (note["addr"], note["user_metadata"]) == (kept[0].data_ptr(), "a note")
+
+    mapped = request.config.getoption("allocator") == "mapped"
+    assert snapshot["allocator_settings"]["expandable_segments"] == mapped
+    assert snapshot["allocator_settings"]["max_split_size"] == -1
+    whole = [s for s in snapshot["segments"] if not s["is_expandable"]]
+    assert len(whole) == stats["segment.all.current"] == (0 if mapped else 2)
+    taken = {(e["addr"], e["size"]) for e in events if e["action"] == "segment_alloc"}
+    for segment in whole:
+        assert (segment["address"], segment["total_size"]) in taken
+        assert segment["frames"][0]["name"] == "empty"
 
 
 def test_history_has_each_call_and_its_stack(tmp_path):

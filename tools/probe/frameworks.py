@@ -1,13 +1,15 @@
 #!/usr/bin/env python3
 """Runs one workload on a framework's own allocator and on cucache.
 
-Usage: frameworks.py torch|cupy
+Usage: frameworks.py torch|cupy|distributed
 
-Each allocator gets a process of its own, and must reach the same answer. The exit
+Each allocator gets a process of its own, and must reach the same answer.
+`distributed` is PyTorch with a one-rank NCCL group and a shared tensor. The exit
 status is 77 if the framework cannot be used here. tools/gpu-check runs this, and
 sets SIMULATED for a rehearsal, in which kernels compute nothing.
 """
 
+import contextlib
 import dataclasses
 import importlib.util
 import json
@@ -28,6 +30,7 @@ ALLOCATORS = {
     # Expandable segments call NVML, for which there is no stand-in.
     "torch": ["stock", "segments", "mapped"] + ([] if SIMULATED else ["expandable"]),
     "cupy": ["stock", "segments", "mapped"],
+    "distributed": ["stock", "segments", "mapped"],
 }
 SOURCES = {"segments", "mapped"}  # cucache's.
 # A step's sizes vary, as they do with real batches. A pass takes each in turn.
@@ -60,8 +63,7 @@ def time_passes(step: Callable[[int], None], wait: Callable[[], None]) -> list[f
     return times
 
 
-def train_in_torch(allocator: str) -> Result:
-    """A transformer's training steps, with inputs made on a second stream."""
+def torch_on(allocator: str) -> Any:
     if allocator == "expandable":
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
     torch: Any = importlib.import_module("torch")
@@ -71,7 +73,12 @@ def train_in_torch(allocator: str) -> Result:
         skip(f"PyTorch {torch.__version__} is not for CUDA {major}")
     if allocator in SOURCES:
         cucache.torch.install(source=allocator)
+    return torch
 
+
+def train_in_torch(allocator: str) -> Result:
+    """A transformer's training steps, with inputs made on a second stream."""
+    torch = torch_on(allocator)
     torch.manual_seed(0)
     width, layers, batch = (64, 1, 2) if SIMULATED else (768, 6, 8)
     layer = torch.nn.TransformerEncoderLayer(
@@ -96,6 +103,55 @@ def train_in_torch(allocator: str) -> Result:
 
     first, *warm = time_passes(step, torch.cuda.synchronize)
     return Result(first, min(warm), torch.cuda.max_memory_reserved(), total_loss.item())
+
+
+def double_in_place(connection: Any, allocator: str) -> None:
+    torch = torch_on(allocator)
+    while (tensor := connection.recv()) is not None:
+        tensor.copy_(tensor.cpu() * 2)
+        torch.cuda.synchronize()
+        del tensor
+        connection.send(None)
+
+
+def distribute_in_torch(allocator: str) -> Result:
+    """Each tensor goes through NCCL, and then to another process that doubles it."""
+    os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
+    torch = torch_on(allocator)
+    dist, device = torch.distributed, torch.device("cuda:0")
+    if not SIMULATED:  # NCCL does not run over the stand-in.
+        dist.init_process_group(
+            "nccl", store=dist.HashStore(), rank=0, world_size=1, device_id=device
+        )
+    context = torch.multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    partner = context.Process(
+        target=double_in_place, args=(theirs, allocator), daemon=True
+    )
+    partner.start()
+    theirs.close()
+    pool, sums = torch.cuda.MemPool(), []
+
+    def step(length: int) -> None:
+        # Mapped memory cannot be sent, but a pool's can.
+        private = allocator == "mapped"
+        with torch.cuda.use_mem_pool(pool) if private else contextlib.nullcontext():
+            before, sent = (torch.full((length << 10,), n).cuda() for n in (1, 3))
+        if not SIMULATED:
+            dist.all_reduce(sent)
+        ours.send(sent)
+        ours.recv()
+        sums.append(int(before.cpu().sum() + sent.cpu().sum()))
+        if sums[-1] != 7 * (length << 10):
+            raise RuntimeError("the other process did not double exactly what was sent")
+        torch.cuda.empty_cache()
+
+    first, *warm = time_passes(step, torch.cuda.synchronize)
+    ours.send(None)
+    partner.join()
+    if not SIMULATED:
+        dist.destroy_process_group()
+    return Result(first, min(warm), torch.cuda.max_memory_reserved(), sum(sums))
 
 
 def compute_in_cupy(allocator: str) -> Result:
@@ -149,15 +205,15 @@ def measure(framework: str, allocator: str) -> Result | None:
 
 
 def compare(framework: str) -> None:
-    for module in (framework, "cucache"):
+    for module in ("cupy" if framework == "cupy" else "torch", "cucache"):
         if importlib.util.find_spec(module) is None:
             skip(f"{module} is not installed for {sys.executable}")
     if framework == "cupy" and SIMULATED:
         skip("CuPy has its own CUDA runtime, and cannot reach the stand-in")
-    if framework == "torch" and shutil.which("c++") is None and "CXX" not in os.environ:
+    if framework != "cupy" and shutil.which("c++") is None and "CXX" not in os.environ:
         skip("cucache needs a C++ compiler for PyTorch")
 
-    # A GPU adds floating-point numbers in no fixed order. CuPy's are integers.
+    # A GPU adds floating-point numbers in no fixed order. The others' are integers.
     tolerance = 1e-3 if framework == "torch" else 0
     stock = None
     failed = False
@@ -190,7 +246,11 @@ def main(arguments: list[str]) -> None:
         case [framework] if framework in ALLOCATORS:
             compare(framework)
         case [framework, allocator] if allocator in ALLOCATORS.get(framework, []):
-            workload = train_in_torch if framework == "torch" else compute_in_cupy
+            workload = {
+                "torch": train_in_torch,
+                "cupy": compute_in_cupy,
+                "distributed": distribute_in_torch,
+            }[framework]
             print(json.dumps(dataclasses.asdict(workload(allocator))))
         case _:
             print(__doc__, file=sys.stderr)

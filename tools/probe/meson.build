@@ -19,7 +19,7 @@ probe_exe = executable(
 )
 shared_module('no-blas', 'no_blas.cc')
 
-foreach framework : ['torch', 'cupy']
+foreach framework : ['torch', 'cupy', 'distributed']
   benchmark(framework, find_program('frameworks.py'), args: framework, suite: 'gpu', timeout: 600)
 endforeach
 

@@ -1,5 +1,7 @@
 /* Entry points for PyTorch and CuPy, which load them from libcucache.so by
- * name. docs/migration.md has the Python. */
+ * name. docs/python.md has the Python. As in those frameworks' own pools, a
+ * freed block serves no other stream until a wait for the whole device has
+ * covered it. */
 #pragma once
 
 #include "cucache/cucache.h"
@@ -14,7 +16,9 @@ CUCACHE_C_API void* cucacheTorchAlloc(size_t bytes, int device,
                                       cucacheStream_t stream);
 CUCACHE_C_API void cucacheTorchFree(void* pointer, size_t bytes, int device,
                                     cucacheStream_t stream);
-/* Tensor.record_stream. Memory that is not cucache's is ignored. */
+/* Tensor.record_stream. Memory that is not cucache's is ignored. Until its
+ * first call, which may be with null, every free is deferred, since PyTorch may
+ * be keeping quiet about a block's other streams. */
 CUCACHE_C_API void cucacheTorchRecordStream(void* pointer,
                                             cucacheStream_t stream);
 /* torch.cuda.empty_cache. */

@@ -4,21 +4,26 @@
 #include <c10/cuda/CUDAGuard.h>
 
 #include <cstdint>
-
-#include "snapshot.h"
+#include <cstdio>
 
 namespace cucache::pytorch {
 namespace {
 
 Allocator* installed = nullptr;
 
-struct Checkpoint final : api::AllocatorState {
-  PrivatePool* pool = nullptr;
-  Ledger::Blocks blocks;
-};
+EventSubject SubjectOf(std::size_t address, const TensorBlock& block) {
+  return {block.stream->device, address, block.requested, block.stream->handle,
+          block.pool != nullptr ? block.pool->id : MempoolId_t()};
+}
 
-std::uintptr_t Number(void* pointer) {
-  return reinterpret_cast<std::uintptr_t>(pointer);
+// PyTorch's own callback frees the tensors that other processes have let go.
+bool RunFreeMemoryCallbacks() {
+  bool freed = false;
+  auto* registry = c10::FreeCudaMemoryCallbacksRegistry();
+  for (const std::string& key : registry->Keys()) {
+    freed |= registry->Create(key)->Execute();
+  }
+  return freed;
 }
 
 std::size_t Total(const c10::CachingAllocator::StatArray& stat) {
@@ -28,6 +33,10 @@ std::size_t Total(const c10::CachingAllocator::StatArray& stat) {
 }  // namespace
 
 void Allocator::Install() {
+  if (installed != nullptr) {
+    if (installed->initialized()) installed->ReadSettings();
+    return;
+  }
   CUDAAllocator& replaced = *api::get();
   auto* allocator = new Allocator(replaced);
   // CUDA has been started, by torch.cuda.set_device for example.
@@ -38,15 +47,18 @@ void Allocator::Install() {
       if (fraction < 1) allocator->setMemoryFraction(fraction, device);
     }
   }
+  WatchSegments(DefaultAllocator(), [allocator](const SegmentChange& change) {
+    try {
+      allocator->segments_.Note(change, {});
+    } catch (const std::exception& error) {
+      std::fprintf(stderr, "cucache: a tracker of segments failed: %s\n",
+                   error.what());
+    }
+  });
   DefaultAllocator().AddPressureCallback([allocator](const Pressure& pressure) {
     if (pressure.kind != MemoryKind::kDevice) return false;
-    allocator->ledger_.CountRetry(static_cast<DeviceIndex>(pressure.device));
-    bool freed = allocator->GiveBackUnused();
-    auto* registry = c10::FreeCudaMemoryCallbacksRegistry();
-    for (const std::string& key : registry->Keys()) {
-      freed |= registry->Create(key)->Execute();
-    }
-    return freed;
+    const bool freed = RunFreeMemoryCallbacks();
+    return allocator->GiveBackUnused() || freed;
   });
   api::allocator = installed = allocator;
   // torch.accelerator looks here, where only a high priority can replace it.
@@ -56,17 +68,16 @@ void Allocator::Install() {
 Allocator::Allocator(CUDAAllocator& replaced) : replaced_(replaced) {}
 
 c10::DataPtr Allocator::allocate(size_t bytes) {
-  const DeviceIndex device = CurrentDevice();
-  void* pointer =
-      bytes == 0
-          ? nullptr
-          : Allocate(bytes,
-                     streams_.Find(c10::cuda::getCurrentCUDAStream(device)));
-  return {pointer, pointer, Delete, c10::Device(c10::kCUDA, device)};
+  if (!caching_) [[unlikely]] {
+    return replaced_.allocate(bytes);
+  }
+  if (bytes == 0) return Own(nullptr, CurrentDevice());
+  KnownStream& stream = CurrentStream();
+  return Own(Allocate(bytes, stream), stream.device);
 }
 
 void* Allocator::raw_alloc(size_t bytes) {
-  return allocate(bytes).release_context();
+  return bytes == 0 ? nullptr : Allocate(bytes, CurrentStream());
 }
 
 void* Allocator::raw_alloc_with_stream(size_t bytes, cudaStream_t stream) {
@@ -75,39 +86,73 @@ void* Allocator::raw_alloc_with_stream(size_t bytes, cudaStream_t stream) {
   return Allocate(bytes, streams_.Find(current.device_index(), stream));
 }
 
-void* Allocator::Allocate(size_t bytes, KnownStream& stream) {
+TensorBlock Allocator::Describe(size_t bytes, KnownStream& stream) {
   if (stream.external) [[unlikely]] {
     streams_.CatchUp(stream);
   }
-  Block block{RoundUp(bytes, kAlignment), bytes, &stream, nullptr, nullptr};
-  if (history_.enabled()) [[unlikely]] {
-    block.context = history_.Gather(RecordContext::STATE);
+  TensorBlock block{RoundUp(bytes, kAlignment), bytes, &stream, nullptr, 0, {}};
+  if (captures_.any()) [[unlikely]] {
+    block.capture = CaptureOf(stream.handle);
   }
-  void* pointer = Take(block);
+  if (history_.enabled()) [[unlikely]] {
+    block.stack = history_.Gather(RecordContext::STATE);
+  }
+  return block;
+}
+
+void* Allocator::Allocate(size_t bytes, KnownStream& stream) {
+  TensorBlock block = Describe(bytes, stream);
+  std::optional<HeldSegments::Cause> cause;
+  if (history_.listening()) [[unlikely]] {
+    cause.emplace(block);
+  }
+  PrivatePool* pool = pools_.Route(stream);
+  void* pointer =
+      pool == nullptr ? TakeShared(block) : TakePrivate(*pool, block);
+  cause.reset();
   Admit(pointer, std::move(block));
   return pointer;
 }
 
-void* Allocator::Take(Block& block) {
+void* Allocator::TakeShared(TensorBlock& block) {
   const KnownStream& stream = *block.stream;
-  PrivatePool* pool = pools_.Route(stream);
-  try {
-    return pool != nullptr ? pools_.Allocate(*pool, block)
-                           : cucache::Allocate({block.bytes, 1, kAlignment,
-                                                MemoryKind::kDevice,
-                                                stream.device, stream.name});
-  } catch (const OutOfMemory& error) {
-    // A graph must not keep an address that another pool will use again.
-    void* lent = pool == nullptr ? pools_.Borrow(block) : nullptr;
-    if (lent == nullptr) ThrowOutOfMemory(block, error.what());
-    return lent;
-  } catch (const SizeOverflow& error) {
-    ThrowOutOfMemory(block, error.what());
+  for (;;) {
+    try {
+      return cucache::Allocate({block.bytes, 1, kAlignment, MemoryKind::kDevice,
+                                stream.device, stream.name});
+    } catch (const OutOfMemory& error) {
+      // cucache calls no callback for a request above its limit, which dead
+      // pools may have lowered.
+      if (GiveBackUnused()) continue;
+      if (void* lent = pools_.Borrow(block)) return lent;
+      ThrowOutOfMemory(block, error.what());
+    } catch (const SizeOverflow& error) {
+      ThrowOutOfMemory(block, error.what());
+    }
   }
 }
 
-void Allocator::Admit(void* pointer, Block block) {
-  ledger_.Add(pointer, block);
+void* Allocator::TakePrivate(PrivatePool& pool, TensorBlock& block) {
+  if (void* pointer = pools_.Allocate(pool, block)) return pointer;
+  RunFreeMemoryCallbacks();
+  // Releasing memory would ruin a capture.
+  if (!captures_.any()) {
+    accounts_.CountRetry(pool.device);
+    emptyCache({});
+  }
+  if (void* pointer = pools_.Allocate(pool, block)) return pointer;
+  const std::size_t cap = fraction_.Cap(pool.device);
+  ThrowOutOfMemory(
+      block,
+      c10::str("the private pool of a graph or MemPool cannot get a segment, "
+               "with ",
+               FormatBytes(Total(accounts_.Stats(pool.device).reserved_bytes)),
+               " reserved",
+               cap != 0 ? " of " + FormatBytes(cap) + " allowed." : "."));
+}
+
+void Allocator::Admit(void* pointer, TensorBlock block) {
+  accounts_.Add(pointer, block);
   Announce(pointer, block, false);
 }
 
@@ -116,33 +161,35 @@ void Allocator::Delete(void* pointer) { installed->raw_delete(pointer); }
 void Allocator::raw_delete(void* pointer) {
   if (pointer == nullptr) return;
   // Once the memory is back, another thread may be given the same address.
-  const Block block = ledger_.Remove(pointer);
-  Announce(pointer, block, true);
-  if (block.pool != nullptr) {
-    pools_.Free(pointer, block);
+  const std::optional<TensorBlock> block = accounts_.Remove(pointer);
+  if (!block) [[unlikely]] {
+    return replaced_.raw_delete(pointer);
+  }
+  Announce(pointer, *block, true);
+  if (block->pool != nullptr) {
+    pools_.Free(pointer, *block);
   } else {
-    streams_.Free(pointer, *block.stream);
+    streams_.Free(pointer, *block->stream);
   }
 }
 
 // To the history, the profiler and PyTorch's stream sanitizer, where they are
 // on.
-void Allocator::Announce(void* pointer, const Block& block, bool freed) {
-  if (history_.enabled()) [[unlikely]] {
+void Allocator::Announce(void* pointer, const TensorBlock& block, bool freed) {
+  if (history_.listening()) [[unlikely]] {
+    const EventSubject subject = SubjectOf(NumberOf(pointer), block);
     if (freed) {
-      History::Context context = history_.Gather(RecordContext::ALL);
-      if (context == nullptr) context = block.context;
-      history_.Record(TraceEntry::FREE_REQUESTED, Number(pointer), block,
-                      context);
-      history_.Record(TraceEntry::FREE_COMPLETED, Number(pointer), block,
-                      context);
+      Stack stack = history_.Gather(RecordContext::ALL);
+      if (stack == nullptr) stack = block.stack;
+      history_.Record(TraceEntry::FREE_REQUESTED, subject, stack);
+      history_.Record(TraceEntry::FREE_COMPLETED, subject, stack);
     } else {
-      history_.Record(TraceEntry::ALLOC, Number(pointer), block, block.context);
+      history_.Record(TraceEntry::ALLOC, subject, block.stack);
     }
   }
   if (c10::memoryProfilingEnabled()) [[unlikely]] {
     const DeviceIndex device = block.stream->device;
-    const DeviceStats stats = ledger_.Stats(device);
+    const DeviceStats stats = accounts_.Stats(device);
     const auto bytes = static_cast<std::int64_t>(block.bytes);
     c10::reportMemoryUsageToProfiler(
         pointer, freed ? -bytes : bytes, Total(stats.allocated_bytes),
@@ -150,30 +197,32 @@ void Allocator::Announce(void* pointer, const Block& block, bool freed) {
   }
   if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) [[unlikely]] {
     if (freed) {
-      (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, Number(pointer));
+      (*sanitizer)
+          ->trace_gpu_memory_deallocation(c10::kCUDA, NumberOf(pointer));
     } else {
-      (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, Number(pointer));
+      (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, NumberOf(pointer));
     }
   }
 }
 
-void Allocator::ThrowOutOfMemory(const Block& block, const char* cause) {
+void Allocator::ThrowOutOfMemory(const TensorBlock& block,
+                                 const std::string& cause) {
   const DeviceIndex device = block.stream->device;
   const c10::cuda::CUDAStreamCaptureModeGuard relaxed(
       cudaStreamCaptureModeRelaxed);
   const auto [free_bytes, total_bytes] = getMemoryInfo(device);
 
-  ledger_.CountOutOfMemory(device);
-  history_.Record(TraceEntry::OOM, free_bytes, block, block.context);
-  const DeviceStats stats = ledger_.Stats(device);
+  accounts_.CountOutOfMemory(device);
+  history_.Record(TraceEntry::OOM, SubjectOf(free_bytes, block), block.stack);
+  const DeviceStats stats = accounts_.Stats(device);
   c10::reportOutOfMemoryToProfiler(
       static_cast<std::int64_t>(block.bytes), Total(stats.allocated_bytes),
       Total(stats.reserved_bytes), c10::Device(c10::kCUDA, device));
 
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(observers_mutex_);
   const auto observers = observers_;
   lock.unlock();
-  const std::size_t limit = GetStats(device).limit;
+  const std::size_t limit = fraction_.Cap(device);
   for (const auto& observer : observers) {
     observer(device, block.bytes, limit != 0 ? limit : total_bytes, free_bytes);
   }
@@ -188,28 +237,29 @@ void Allocator::ThrowOutOfMemory(const Block& block, const char* cause) {
 }
 
 void Allocator::attachOutOfMemoryObserver(api::OutOfMemoryObserver observer) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(observers_mutex_);
   observers_.push_back(std::move(observer));
 }
 
 void Allocator::recordStream(const c10::DataPtr& data,
                              c10::cuda::CUDAStream stream) {
   if (data.get() == nullptr) return;
+  const std::optional<TensorBlock> block = accounts_.Find(data.get());
   // A tensor that was empty when cucache was installed grows with the old
   // allocator, which in turn ignores memory that is not its own.
-  if (data.get_deleter() != Delete) return replaced_.recordStream(data, stream);
+  if (!block) return replaced_.recordStream(data, stream);
 
-  const Block block = ledger_.Find(data.get());
   const KnownStream& other = streams_.Find(stream);
-  if (&other == block.stream) return;
-  if (block.pool != nullptr) {
-    pools_.RecordStream(data.get(), block, stream);
+  if (&other == block->stream) return;
+  if (block->pool != nullptr) {
+    pools_.RecordStream(data.get(), *block, stream);
   } else {
     streams_.Record(data.get(), other);
   }
 }
 
 bool Allocator::GiveBackUnused() {
+  captures_.Settle();
   const bool blocks = streams_.FreeUnreturned();
   return pools_.ReleaseUnused() || blocks;
 }
@@ -217,64 +267,34 @@ bool Allocator::GiveBackUnused() {
 void Allocator::emptyCache(MempoolId_t only) {
   // A MemPool names itself as it is destroyed.
   if (only != MempoolId_t()) {
-    if (!pools_.ReleaseUnused()) return;
-  } else {
-    GiveBackUnused();
+    pools_.ReleaseUnused();
+    return;
   }
+  GiveBackUnused();
   Trim();
+  if (!captures_.any()) replaced_.emptyCache();
 }
 
-Ledger::Blocks Allocator::BlocksOf(const PrivatePool& pool) const {
-  Ledger::Blocks blocks;
-  for (const auto& entry : ledger_.Copy()) {
-    if (entry.second.pool == &pool) blocks.insert(entry);
-  }
-  return blocks;
+#if CUCACHE_TORCH_SINCE(14)
+void Allocator::annotateMemory(const void* pointer, const std::string& note) {
+  const std::optional<TensorBlock> block = accounts_.Find(pointer);
+  if (!block) return replaced_.annotateMemory(pointer, note);
+  history_.Record(TraceEntry::ANNOTATE, SubjectOf(NumberOf(pointer), *block),
+                  history_.Gather(RecordContext::ALLOC), &note);
 }
+#endif
 
-std::shared_ptr<api::AllocatorState> Allocator::getCheckpointState(
-    DeviceIndex device, MempoolId_t id) {
-  TORCH_CHECK(pools_.Users(device, id) > 0,
-              "cannot checkpoint a pool that no graph is using");
-  auto checkpoint = std::make_shared<Checkpoint>();
-  checkpoint->pool = &pools_.Get(device, id);
-  checkpoint->blocks = BlocksOf(*checkpoint->pool);
-  return checkpoint;
+#if CUCACHE_TORCH_SINCE(16)
+// A lazy clone shares its memory only with the stream and capture that made it.
+std::optional<c10::AllocationStreamInfo> Allocator::allocation_stream_info(
+    const void* pointer) const {
+  const std::optional<TensorBlock> block = accounts_.Find(pointer);
+  if (!block) return std::nullopt;
+  const KnownStream& stream = *block->stream;
+  return {{c10::cuda::getStreamFromExternal(stream.handle, stream.device),
+           block->capture, block->pool != nullptr}};
 }
-
-api::CheckpointDelta Allocator::setCheckpointPoolState(
-    DeviceIndex device, std::shared_ptr<api::AllocatorState> state) {
-  const auto& checkpoint = dynamic_cast<const Checkpoint&>(*state);
-  api::CheckpointDelta delta;
-  for (const auto& [pointer, block] : BlocksOf(*checkpoint.pool)) {
-    raw_delete(pointer);
-    delta.ptrs_freed.push_back(pointer);
-  }
-  pools_.Restore(*checkpoint.pool, checkpoint.blocks);
-  for (const auto& [pointer, block] : checkpoint.blocks) {
-    Admit(pointer, block);
-    delta.dataptrs_allocd.emplace_back(pointer, pointer, Delete,
-                                       c10::Device(c10::kCUDA, device));
-  }
-  return delta;
-}
-
-bool Allocator::checkPoolLiveAllocations(
-    DeviceIndex device, MempoolId_t id,
-    const std::unordered_set<void*>& expected) {
-  std::unordered_set<void*> live;
-  for (const auto& entry : BlocksOf(pools_.Get(device, id))) {
-    live.insert(entry.first);
-  }
-  return live == expected;
-}
-
-SnapshotInfo Allocator::snapshot(MempoolId_t only, bool with_history) {
-  SnapshotInfo snapshot{};
-  snapshot.segments = DescribeSegments(ledger_, pools_, only);
-  if (with_history) history_.CopyTo(snapshot, devices_);
-  return snapshot;
-}
+#endif
 
 }  // namespace cucache::pytorch
 

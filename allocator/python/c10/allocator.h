@@ -3,28 +3,33 @@
 #pragma once
 
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <torch/headeronly/version.h>
 
-#include <array>
 #include <atomic>
 #include <mutex>
 #include <string>
 #include <vector>
 
 #include "captures.h"
+#include "held_segments.h"
 #include "history.h"
-#include "ledger.h"
+#include "memory_fraction.h"
 #include "private_pools.h"
 #include "streams.h"
+#include "tensor_accounts.h"
+
+#define CUCACHE_TORCH_SINCE(minor) \
+  (TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= (minor))
 
 namespace cucache::pytorch {
 
 namespace api = c10::cuda::CUDACachingAllocator;
-using c10::DeviceIndex;
 
 // There is one, and it is never destroyed: tensors are freed at exit.
 class Allocator final : public CUDAAllocator {
  public:
-  // Takes the place of PyTorch's allocator, which must hold no memory.
+  // Takes the place of PyTorch's allocator, which must hold no memory. A
+  // second call says that cucache's options have changed.
   static void Install();
 
   // Allocating and freeing: allocator.cc.
@@ -38,6 +43,8 @@ class Allocator final : public CUDAAllocator {
                     c10::cuda::CUDAStream stream) override;
   void emptyCache(MempoolId_t) override;
   void attachOutOfMemoryObserver(api::OutOfMemoryObserver observer) override;
+
+  // Blocks at their old addresses: checkpoints.cc.
   std::shared_ptr<api::AllocatorState> getCheckpointState(
       DeviceIndex device, MempoolId_t id) override;
   api::CheckpointDelta setCheckpointPoolState(
@@ -46,7 +53,12 @@ class Allocator final : public CUDAAllocator {
       DeviceIndex device, MempoolId_t id,
       const std::unordered_set<void*>& expected) override;
 
-  // Devices, and what is not served: devices.cc.
+  // Other processes: sharing.cc.
+  void* getBaseAllocation(void* pointer, size_t* bytes) override;
+  api::ShareableHandle shareIpcHandle(void* pointer) override;
+  std::shared_ptr<void> getIpcDevPtr(std::string handle) override;
+
+  // Devices: devices.cc.
   void init(int devices) override;
   double getMemoryFraction(DeviceIndex device) override;
   void setMemoryFraction(double fraction, DeviceIndex device) override;
@@ -56,15 +68,15 @@ class Allocator final : public CUDAAllocator {
                           int from_device, size_t bytes, cudaStream_t stream,
                           bool peer_access) override;
   void copy_data(void* to, const void* from, size_t bytes) const override;
-  void enable(bool value) override;
-  void* getBaseAllocation(void*, size_t*) override;
-  api::ShareableHandle shareIpcHandle(void*) override;
-  std::shared_ptr<void> getIpcDevPtr(std::string handle) override;
-  void attachAllocatorTraceTracker(api::AllocatorTraceTracker) override;
 
   std::string name() override { return "cucache"; }
   bool initialized() override { return devices_ > 0; }
-  bool isEnabled() const override { return true; }
+  // While caching is off, PyTorch's own allocator calls CUDA for each tensor.
+  void enable(bool value) override {
+    replaced_.enable(value);
+    caching_ = value;
+  }
+  bool isEnabled() const override { return caching_; }
   std::vector<api::StreamSegmentSize> getExpandableSegmentSizes(
       DeviceIndex) override {
     return {};
@@ -72,13 +84,13 @@ class Allocator final : public CUDAAllocator {
 
   // Statistics.
   DeviceStats getDeviceStats(DeviceIndex device) override {
-    return ledger_.Stats(Checked(device));
+    return accounts_.Stats(Checked(device));
   }
   void resetAccumulatedStats(DeviceIndex device) override {
-    ledger_.ResetTotals(Checked(device));
+    accounts_.ResetTotals(Checked(device));
   }
   void resetPeakStats(DeviceIndex device) override {
-    ledger_.ResetPeaks(Checked(device));
+    accounts_.ResetPeaks(Checked(device));
   }
 
   // Graphs and private pools.
@@ -110,6 +122,9 @@ class Allocator final : public CUDAAllocator {
 
   // Snapshots and their history.
   SnapshotInfo snapshot(MempoolId_t only, bool with_history) override;
+  void attachAllocatorTraceTracker(AllocatorTraceTracker tracker) override {
+    history_.Attach(std::move(tracker));
+  }
   bool isHistoryEnabled() override { return history_.enabled(); }
   void recordHistory(bool enabled, CreateContextFn gather, size_t max_entries,
                      RecordContext when, bool clear,
@@ -121,65 +136,89 @@ class Allocator final : public CUDAAllocator {
     if (history_.enabled()) history_.Annotate(CurrentDevice(), notes);
   }
   void pushCompileContext(std::string& name) override {
-    History::ThreadLabels().compiling.push_back(name);
+    MemoryHistory::ThreadLabels().compiling.push_back(name);
   }
   void popCompileContext() override {
-    auto& names = History::ThreadLabels().compiling;
+    auto& names = MemoryHistory::ThreadLabels().compiling;
     if (!names.empty()) names.pop_back();
   }
   void setUserMetadata(const std::string& text) override {
-    History::ThreadLabels().user = text;
+    MemoryHistory::ThreadLabels().user = text;
   }
   std::string getUserMetadata() override {
-    return History::ThreadLabels().user;
+    return MemoryHistory::ThreadLabels().user;
   }
 
-  // PyTorch has added or changed these since 2.11, so they are not marked as
-  // overrides.
-  void markCaptureBegin(DeviceIndex) { captures_.Begin(); }
-  void markCaptureEnd(DeviceIndex) {
+#if CUCACHE_TORCH_SINCE(12)
+  Stack getContextForPointer(const void* pointer) override {
+    return accounts_.Find(pointer).value_or(TensorBlock()).stack;
+  }
+  // No request is refused without being tried, so it would never be called.
+  void attachOomRejectionObserver(api::OomRejectionObserver) override {}
+#endif
+#if CUCACHE_TORCH_SINCE(13)
+  void markCaptureBegin(DeviceIndex device) override {
+    captures_.Begin(device);
+  }
+  void markCaptureEnd(DeviceIndex) override {
     captures_.End();
     pools_.Collect();
   }
-  bool isCaptureContext(DeviceIndex device);
-  bool supportsUserMetadata() { return true; }
-  History::Context getContextForPointer(void* pointer) {
-    return ledger_.TryFind(pointer).value_or(Block()).context;
+  c10::DataPtr allocateWithAddress(size_t bytes, void* address) override;
+#endif
+#if CUCACHE_TORCH_SINCE(14)
+  bool supportsUserMetadata() override { return true; }
+  void annotateMemory(const void* pointer, const std::string& note) override;
+#endif
+#if CUCACHE_TORCH_SINCE(16)
+  bool isCaptureContext(DeviceIndex device) override {
+    return captures_.any() && CUDAAllocator::isCaptureContext(device);
   }
-  History::Context getContextForPointer(const void* pointer) {
-    return getContextForPointer(const_cast<void*>(pointer));
-  }
-  // No request is refused without being tried, so it would never be called.
-  void attachOomRejectionObserver(api::OutOfMemoryObserver) {}
+  std::optional<c10::AllocationStreamInfo> allocation_stream_info(
+      const void* pointer) const override;
+  // restoreExpandableSegment is left to refuse. Only a private call, made with
+  // a snapshot of PyTorch's own expandable segments, reaches it.
+#endif
 
  private:
   explicit Allocator(CUDAAllocator& replaced);
 
   static void Delete(void* pointer);
+  static c10::DataPtr Own(void* pointer, DeviceIndex device) {
+    return {pointer, pointer, Delete, c10::Device(c10::kCUDA, device)};
+  }
 
   DeviceIndex CurrentDevice() const {
     return devices_ == 1 ? DeviceIndex{0} : c10::cuda::current_device();
   }
+  KnownStream& CurrentStream() {
+    return streams_.Find(c10::cuda::getCurrentCUDAStream(CurrentDevice()));
+  }
+  void ReadSettings();
   DeviceIndex Checked(DeviceIndex device) const;
   void* Allocate(size_t bytes, KnownStream& stream);
-  void* Take(Block& block);
-  [[noreturn]] void ThrowOutOfMemory(const Block& block, const char* cause);
-  void Admit(void* pointer, Block block);
-  void Announce(void* pointer, const Block& block, bool freed);
+  TensorBlock Describe(size_t bytes, KnownStream& stream);
+  void* TakeShared(TensorBlock& block);
+  void* TakePrivate(PrivatePool& pool, TensorBlock& block);
+  [[noreturn]] void ThrowOutOfMemory(const TensorBlock& block,
+                                     const std::string& cause);
+  void Admit(void* pointer, TensorBlock block);
+  void Announce(void* pointer, const TensorBlock& block, bool freed);
   bool GiveBackUnused();
-  Ledger::Blocks BlocksOf(const PrivatePool& pool) const;
 
   CUDAAllocator& replaced_;
   std::atomic<int> devices_ = 0;
+  std::atomic<bool> caching_ = true;
   Captures captures_;
-  Streams streams_{captures_};
-  Ledger ledger_;
-  PrivatePools pools_{captures_, ledger_};
-  History history_;
+  KnownStreams streams_{captures_};
+  TensorAccounts accounts_;
+  MemoryHistory history_;
+  HeldSegments segments_{accounts_, history_};
+  MemoryFraction fraction_;
+  PrivatePools pools_{captures_, segments_, fraction_};
 
-  std::mutex mutex_;  // Guards the two below.
+  std::mutex observers_mutex_;
   std::vector<api::OutOfMemoryObserver> observers_;
-  std::array<std::optional<double>, C10_COMPILE_TIME_MAX_GPUS> fractions_;
 };
 
 }  // namespace cucache::pytorch

@@ -1,10 +1,13 @@
 // Tells cucache when PyTorch may be capturing a graph.
 #pragma once
 
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
+
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -12,39 +15,62 @@
 
 namespace cucache::pytorch {
 
-// One GraphScope is open for as long as any capture is, so that cucache does
-// nothing that would ruin one. A graph's tensors are in its private pool, which
-// cucache sees as live. What the scope keeps is whatever else is allocated in a
-// capture, by CuPy or an extension.
+// The id of the capture that `stream` is in, or 0. PyTorch never captures its
+// default stream, about which CUDA cannot always be asked.
+inline unsigned long long CaptureOf(cudaStream_t stream) {
+  if (stream == nullptr) return 0;
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  if (cudaStreamGetCaptureInfo(stream, &status, &id) != cudaSuccess) {
+    static_cast<void>(cudaGetLastError());
+  }
+  return status == cudaStreamCaptureStatusActive ? id : 0;
+}
+
+// A device's GraphScope is open from its first capture until no device has any,
+// so that cucache does nothing that would ruin one. A graph's tensors are in
+// its private pool, which cucache sees as live. What the scope keeps is
+// whatever else is allocated in a capture, by CuPy or an extension.
 class Captures {
  public:
   // Returns the scope, which must live as long as the graph.
-  std::shared_ptr<GraphScope> Begin() {
+  std::shared_ptr<GraphScope> Begin(c10::DeviceIndex device) {
+    const c10::cuda::CUDAGuard guard(device);
     const std::lock_guard lock(mutex_);
-    if (count_ == 0) {
-      scope_ = std::make_shared<GraphScope>();
-      opener_ = std::this_thread::get_id();
+    if (!scopes_.contains(device)) {
+      scopes_.emplace(device, std::make_shared<GraphScope>());
+      opened_in_ = round_;
     }
-    ++count_;
-    return scope_;
+    if (!lingering_.exchange(false)) ++count_;
+    return scopes_[device];
   }
 
+  // PyTorch 2.12 closes a graph's route and opens another around a conditional
+  // node, in mid-capture. So the last capture lingers while the current stream
+  // is in one, until Begin takes it over or Settle finds that it has ended.
   void End() {
+    const bool goes_on = CaptureOf(c10::cuda::getCurrentCUDAStream()) != 0;
     const std::lock_guard lock(mutex_);
-    if (count_ == 0 || --count_ > 0) return;
-    std::exchange(scope_, nullptr)->Close();
-    opener_ = std::thread::id();
+    lingering_ = count_ == 1 && goes_on;
+    if (lingering_ || count_ == 0 || --count_ > 0) return;
+    for (const auto& entry : std::exchange(scopes_, {})) entry.second->Close();
+    ++round_;
     for (const auto& [pointer, stream] : std::exchange(postponed_, {})) {
       FreeNoThrow(pointer, stream);
     }
   }
 
+  void Settle() {
+    if (lingering_.exchange(false)) End();
+  }
+
   bool any() const { return count_ > 0; }
 
-  // The scope would keep whatever its own thread frees, whereas PyTorch reuses
+  // A scope would keep whatever its own thread frees, whereas PyTorch reuses
   // an older tensor that dies during a capture. So that free comes after it.
   void Free(void* pointer, StreamRef stream) {
-    if (any() && opener_ == std::this_thread::get_id()) [[unlikely]] {
+    if (any() && opened_in_ == round_) [[unlikely]] {
+      Settle();
       const std::lock_guard lock(mutex_);
       if (any()) {
         postponed_.emplace_back(pointer, stream);
@@ -66,8 +92,12 @@ class Captures {
  private:
   std::mutex mutex_;
   std::atomic<int> count_ = 0;
-  std::atomic<std::thread::id> opener_;
-  std::shared_ptr<GraphScope> scope_;
+  std::atomic<bool> lingering_ = false;
+  std::map<c10::DeviceIndex, std::shared_ptr<GraphScope>> scopes_;
+  // Counts the times that the scopes have closed, and so tells whether this
+  // thread has one open.
+  std::atomic<unsigned> round_ = 1;
+  static inline thread_local unsigned opened_in_ = 0;
   std::vector<std::pair<void*, StreamRef>> postponed_;
 };
 

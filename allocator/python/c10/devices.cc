@@ -1,5 +1,4 @@
-// The part of the allocator that concerns whole devices, and the calls that it
-// does not serve.
+// The part of the allocator that concerns whole devices.
 #include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
@@ -9,27 +8,27 @@
 #include "cucache/drop_in.h"
 
 namespace cucache::pytorch {
-namespace {
-
-std::size_t Capacity(DeviceIndex device) {
-  cudaDeviceProp properties{};
-  C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, device));
-  return properties.totalGlobalMem;
-}
-
-[[noreturn]] void NotServed(const char* what, const char* remedy) {
-  C10_THROW_ERROR(NotImplementedError,
-                  c10::str("cucache does not serve ", what, ". ", remedy,
-                           ", or leave out cucache.torch.install()."));
-}
-
-}  // namespace
 
 void Allocator::init(int devices) {
-  if (devices_.exchange(devices) != 0) return;
+  // It still opens other processes' memory, and serves while caching is off.
+  replaced_.init(devices);
+  if (devices_.exchange(devices) == 0) ReadSettings();
+}
+
+void Allocator::ReadSettings() {
+  // Mapped memory may go at any time, in any pieces. By this setting PyTorch
+  // knows not to register it with NCCL.
+  using Config = c10::CachingAllocator::AcceleratorAllocatorConfig;
+  if (DefaultAllocator().options().source == Source::kMapped &&
+      !Config::use_expandable_segments()) {
+    const std::string given = Config::last_allocator_settings();
+    c10::CachingAllocator::setAllocatorSettings(
+        given + (given.empty() || given.ends_with(',') ? "" : ",") +
+        "expandable_segments:True");
+  }
   const double fraction =
       api::CUDAAllocatorConfig::per_process_memory_fraction();
-  for (DeviceIndex device = 0; fraction < 1 && device < devices; ++device) {
+  for (DeviceIndex device = 0; fraction < 1 && device < devices_; ++device) {
     setMemoryFraction(fraction, device);
   }
 }
@@ -42,23 +41,13 @@ DeviceIndex Allocator::Checked(DeviceIndex device) const {
 }
 
 double Allocator::getMemoryFraction(DeviceIndex device) {
-  const std::lock_guard lock(mutex_);
-  if (const auto fraction = fractions_[Checked(device)]) return *fraction;
-  const std::size_t limit = GetStats(device).limit;
-  return limit == 0 ? 1
-                    : std::min(1.0, static_cast<double>(limit) /
-                                        static_cast<double>(Capacity(device)));
+  return fraction_.Get(Checked(device));
 }
 
 void Allocator::setMemoryFraction(double fraction, DeviceIndex device) {
   TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction: ", fraction,
               ". Please set within [0, 1].");
-  const auto bytes = static_cast<std::size_t>(
-      fraction * static_cast<double>(Capacity(Checked(device))));
-  // To cucache a limit of 0 is none.
-  SetLimit(fraction == 1 ? 0 : std::max<std::size_t>(bytes, 1), device);
-  const std::lock_guard lock(mutex_);
-  fractions_[device] = fraction;
+  fraction_.Set(fraction, Checked(device));
 }
 
 // cuDNN sizes its workspace by this. It may pass in a first guess.
@@ -72,13 +61,6 @@ void Allocator::cacheInfo(DeviceIndex device, size_t* largest_block) {
     }
   }
   *largest_block = std::max(*largest_block, stats.largest_free_bytes);
-}
-
-bool Allocator::isCaptureContext(DeviceIndex device) {
-  if (!captures_.any()) return false;
-  const c10::cuda::CUDAGuard guard(device);
-  return c10::cuda::currentStreamCaptureStatusMayInitCtx() !=
-         c10::cuda::CaptureStatus::None;
 }
 
 void Allocator::enablePeerAccess(DeviceIndex device, DeviceIndex peer) {
@@ -108,34 +90,6 @@ cudaError_t Allocator::memcpyAsync(void* to, int to_device, const void* from,
 void Allocator::copy_data(void* to, const void* from, size_t bytes) const {
   C10_CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice,
                                  c10::cuda::getCurrentCUDAStream()));
-}
-
-// Opening another process's memory takes none of ours.
-std::shared_ptr<void> Allocator::getIpcDevPtr(std::string handle) {
-  return replaced_.getIpcDevPtr(std::move(handle));
-}
-
-void Allocator::enable(bool value) {
-  if (value) return;
-  NotServed("turning the cache off while a program runs",
-            "Use cucache.torch.install(cache_memory=False)");
-}
-
-api::ShareableHandle Allocator::shareIpcHandle(void*) {
-  NotServed("sending a CUDA tensor to another process",
-            "Send a copy on the CPU");
-}
-
-void* Allocator::getBaseAllocation(void*, size_t*) {
-  NotServed("getBaseAllocation, as a block need not lie in one CUDA allocation",
-            "Use the block's own address");
-}
-
-void Allocator::attachAllocatorTraceTracker(api::AllocatorTraceTracker) {
-  NotServed(
-      "trace trackers, with which NCCL registers the allocator's segments",
-      "Unset TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK and register "
-      "no MemPool with NCCL");
 }
 
 }  // namespace cucache::pytorch

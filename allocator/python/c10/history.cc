@@ -5,14 +5,15 @@
 
 namespace cucache::pytorch {
 
-History::Labels& History::ThreadLabels() {
+MemoryHistory::Labels& MemoryHistory::ThreadLabels() {
   thread_local Labels labels;
   return labels;
 }
 
-void History::Configure(bool enabled, CreateContextFn gather,
-                        std::size_t max_entries, RecordContext when, bool clear,
-                        const std::vector<std::string>& skipped_actions) {
+void MemoryHistory::Configure(bool enabled, CreateContextFn gather,
+                              std::size_t max_entries, RecordContext when,
+                              bool clear,
+                              const std::vector<std::string>& skipped_actions) {
   std::unordered_set<TraceEntry::Action> skipped;
   for (const std::string& name : skipped_actions) {
     skipped.insert(c10::CachingDeviceAllocator::parseTraceEntryAction(name));
@@ -23,35 +24,44 @@ void History::Configure(bool enabled, CreateContextFn gather,
   gather_ = gather;
   when_ = when;
   enabled_ = enabled;
+  listening_ = enabled || !trackers_.empty();
   if (enabled && !clear) return;
   for (auto& entries : entries_) entries.clear();
   annotations_.clear();
 }
 
-History::Context History::Gather(RecordContext need) const {
+void MemoryHistory::Attach(AllocatorTraceTracker tracker) {
+  const std::lock_guard lock(mutex_);
+  trackers_.push_back(std::move(tracker));
+  listening_ = true;
+}
+
+Stack MemoryHistory::Gather(RecordContext need) const {
   const CreateContextFn gather = gather_;
   return enabled_ && gather != nullptr && when_ >= need ? gather() : nullptr;
 }
 
-void History::Record(TraceEntry::Action action, std::size_t address,
-                     const Block& block, Context context) {
-  if (!enabled_) return;
-  if (when_ < RecordContext::ALLOC) context = nullptr;
+void MemoryHistory::Record(TraceEntry::Action action,
+                           const EventSubject& subject, Stack stack,
+                           const std::string* note) {
+  if (!listening_) return;
+  if (when_ < RecordContext::ALLOC) stack = nullptr;
   const Labels& labels = ThreadLabels();
-  const KnownStream& stream = *block.stream;
+  TraceEntry entry(action, subject.device, subject.address, subject.bytes,
+                   subject.stream, subject.pool, c10::getApproximateTime(),
+                   std::move(stack),
+                   labels.compiling.empty() ? "N/A" : labels.compiling.back(),
+                   note != nullptr ? *note : labels.user);
 
   const std::lock_guard lock(mutex_);
-  if (skipped_.contains(action)) return;
-  std::deque<TraceEntry>& entries = entries_[stream.device];
+  for (const AllocatorTraceTracker& tracker : trackers_) tracker(entry);
+  if (!enabled_ || skipped_.contains(action)) return;
+  std::deque<TraceEntry>& entries = entries_[subject.device];
   while (entries.size() >= max_entries_) entries.pop_front();
-  entries.emplace_back(
-      action, stream.device, address, block.requested, stream.handle,
-      block.pool != nullptr ? block.pool->id : MempoolId_t(),
-      c10::getApproximateTime(), std::move(context),
-      labels.compiling.empty() ? "N/A" : labels.compiling.back(), labels.user);
+  entries.push_back(std::move(entry));
 }
 
-void History::Annotate(
+void MemoryHistory::Annotate(
     c10::DeviceIndex device,
     const std::vector<std::pair<std::string, std::string>>& notes) {
   const std::lock_guard lock(mutex_);
@@ -60,7 +70,7 @@ void History::Annotate(
   for (const auto& [name, value] : notes) entry.recordUserMetadata(name, value);
 }
 
-void History::CopyTo(SnapshotInfo& snapshot, int devices) {
+void MemoryHistory::CopyTo(SnapshotInfo& snapshot, int devices) {
   const std::lock_guard lock(mutex_);
   const auto nanoseconds = clock_.makeConverter();
   const auto copy = [&](const auto& from, auto& to) {

@@ -2,6 +2,7 @@
 
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 
@@ -15,6 +16,31 @@ std::size_t SegmentBytes(std::size_t bytes) {
   if (IsSmall(bytes)) return sizes::kSmallBuffer;
   if (bytes < sizes::kMinLargeAlloc) return 2 * sizes::kMinLargeAlloc;
   return RoundUp(bytes, sizes::kRoundLarge);
+}
+
+// Null if there is no room.
+void* ObtainSegment(CUDAAllocator* source, std::size_t bytes,
+                    cudaStream_t stream) {
+  const c10::cuda::CUDAStreamCaptureModeGuard relaxed(
+      cudaStreamCaptureModeRelaxed);
+  if (source != nullptr) return source->raw_alloc_with_stream(bytes, stream);
+  void* address = nullptr;
+  const cudaError_t error = cudaMalloc(&address, bytes);
+  if (error == cudaErrorMemoryAllocation) {
+    static_cast<void>(cudaGetLastError());
+    return nullptr;
+  }
+  C10_CUDA_CHECK(error);
+  return address;
+}
+
+// Destructors call this, so CUDA's errors are only warned of.
+void ReturnSegment(CUDAAllocator* source, const PoolSegment& segment) {
+  if (source != nullptr) return source->raw_delete(segment.address);
+  const c10::cuda::CUDAGuard guard(segment.stream->device);
+  // A graph may have been launched on any stream.
+  C10_CUDA_CHECK_WARN(cudaDeviceSynchronize());
+  C10_CUDA_CHECK_WARN(cudaFree(segment.address));
 }
 
 }  // namespace
@@ -62,14 +88,17 @@ void PrivatePools::OpenRoute(c10::DeviceIndex device, MempoolId_t id,
   // cucache must hear of a capture before it begins, and this is the only call
   // that comes so early. A graph's filter passes no stream until then, whereas
   // that of use_mem_pool passes any stream of this thread.
-  const bool for_capture = !filter(c10::cuda::getCurrentCUDAStream(device));
+  const auto stream = c10::cuda::getCurrentCUDAStream(device);
+  const bool for_capture = !filter(stream) || CaptureOf(stream) != 0;
   Collect();
-  auto scope = for_capture ? captures_.Begin() : nullptr;
+  auto scope = for_capture ? captures_.Begin(device) : nullptr;
 
   const std::lock_guard lock(mutex_);
   PrivatePool& pool = At(device, id);
   ++pool.users;
-  if (for_capture) pool.scopes.push_back(std::move(scope));
+  if (for_capture && (pool.scopes.empty() || pool.scopes.back() != scope)) {
+    pool.scopes.push_back(std::move(scope));
+  }
   routes_.push_back(
       {&pool, std::move(filter), std::this_thread::get_id(), for_capture});
   any_route_ = true;
@@ -108,9 +137,9 @@ PrivatePool* PrivatePools::FindRoute(const KnownStream& stream) {
   return nullptr;
 }
 
-void* PrivatePools::TakeSpan(PrivatePool& pool, Block& block) {
-  const Span span = pool.spans.Take(block.bytes, block.stream,
-                                    IsSmall(block.bytes), pool.no_split);
+void* PrivatePools::TakeSpan(PrivatePool& pool, TensorBlock& block) {
+  const PoolSpan span = pool.spans.Take(block.bytes, block.stream,
+                                        IsSmall(block.bytes), pool.no_split);
   if (span.address != nullptr) {
     block.bytes = span.bytes;
     block.pool = &pool;
@@ -118,42 +147,44 @@ void* PrivatePools::TakeSpan(PrivatePool& pool, Block& block) {
   return span.address;
 }
 
-Segment PrivatePools::TakeSegment(const PrivatePool& pool, const Block& block) {
-  const KnownStream& stream = *block.stream;
+bool PrivatePools::Grow(PrivatePool& pool, const TensorBlock& block) {
   const std::size_t bytes = SegmentBytes(block.bytes);
-  void* address = nullptr;
-  if (pool.source == nullptr) {
-    address = cucache::Allocate({bytes, 1, kAlignment, MemoryKind::kDevice,
-                                 stream.device, stream.name});
-  } else {
-    const c10::cuda::CUDAStreamCaptureModeGuard relaxed(
-        cudaStreamCaptureModeRelaxed);
-    address = pool.source->raw_alloc_with_stream(bytes, stream.handle);
-    if (address == nullptr) {
-      throw OutOfMemory("the MemPool's own allocator refused " +
-                        FormatBytes(bytes) + ".");
-    }
-  }
-  ledger_.CountSegment(pool.device, pool.id, static_cast<std::int64_t>(bytes),
-                       pool.source != nullptr);
-  return {static_cast<char*>(address), bytes, block.stream,
-          IsSmall(block.bytes)};
+  if (!fraction_.Charge(pool.device, bytes)) return false;
+  auto refund =
+      c10::make_scope_exit([&] { fraction_.Refund(pool.device, bytes); });
+  void* address = ObtainSegment(pool.source.get(), bytes, block.stream->handle);
+  if (address == nullptr) return false;
+  refund.release();
+  // Trackers hear of it before any block does. The pool keeps it if they throw.
+  const auto add = c10::make_scope_exit([&] {
+    const std::lock_guard lock(mutex_);
+    pool.spans.Add({static_cast<char*>(address), bytes, block.stream,
+                    IsSmall(block.bytes)});
+  });
+  segments_.Note({pool.device, address, bytes, true}, pool.id);
+  return true;
 }
 
-void* PrivatePools::Allocate(PrivatePool& pool, Block& block) {
-  {
+void* PrivatePools::Allocate(PrivatePool& pool, TensorBlock& block) {
+  do {
     const std::lock_guard lock(mutex_);
     CollectShared(false);
     if (void* pointer = TakeSpan(pool, block)) return pointer;
-  }
-  const Segment segment = TakeSegment(pool, block);
-  const std::lock_guard lock(mutex_);
-  if (pool.no_split) block.bytes = segment.bytes;
-  block.pool = &pool;
-  return pool.spans.Add(segment, block.bytes).address;
+  } while (Grow(pool, block));
+  return nullptr;
 }
 
-void* PrivatePools::Borrow(Block& block) {
+bool PrivatePools::TakeAt(PrivatePool& pool, TensorBlock& block,
+                          void* address) {
+  const std::lock_guard lock(mutex_);
+  CollectShared(false);
+  block.pool = &pool;
+  return NumberOf(address) % kAlignment == 0 &&
+         pool.spans.TakeAt(static_cast<char*>(address), block.bytes,
+                           block.stream);
+}
+
+void* PrivatePools::Borrow(TensorBlock& block) {
   const std::lock_guard lock(mutex_);
   for (auto& [key, pool] : pools_) {
     if (!pool.lends) continue;
@@ -162,15 +193,15 @@ void* PrivatePools::Borrow(Block& block) {
   return nullptr;
 }
 
-void PrivatePools::RecordStream(void* pointer, const Block& block,
+void PrivatePools::RecordStream(void* pointer, const TensorBlock& block,
                                 c10::cuda::CUDAStream stream) {
   const std::lock_guard lock(mutex_);
-  Shared& shared = shared_[pointer];
+  RecordedBlock& shared = shared_[pointer];
   shared.pool = block.pool;
   shared.unmarked.insert(stream);
 }
 
-void PrivatePools::Free(void* pointer, const Block& block) {
+void PrivatePools::Free(void* pointer, const TensorBlock& block) {
   const std::lock_guard lock(mutex_);
   const auto shared = shared_.find(pointer);
   if (shared == shared_.end()) {
@@ -192,7 +223,7 @@ void PrivatePools::CollectShared(bool wait) {
   if (shared_.empty()) return;
   captures_.IfNone([&] {
     for (auto entry = shared_.begin(); entry != shared_.end();) {
-      Shared& block = entry->second;
+      RecordedBlock& block = entry->second;
       if (block.freed && block.Finished(wait)) {
         block.pool->spans.Give(static_cast<char*>(entry->first));
         entry = shared_.erase(entry);
@@ -203,7 +234,7 @@ void PrivatePools::CollectShared(bool wait) {
   });
 }
 
-bool PrivatePools::Shared::Finished(bool wait) {
+bool PrivatePools::RecordedBlock::Finished(bool wait) {
   for (const c10::Stream stream : std::exchange(unmarked, {})) {
     const c10::cuda::CUDAGuard guard(stream.device_index());
     cudaEvent_t mark = nullptr;
@@ -223,11 +254,13 @@ bool PrivatePools::Shared::Finished(bool wait) {
   });
 }
 
-void PrivatePools::Restore(PrivatePool& pool, const Ledger::Blocks& blocks) {
+void PrivatePools::Restore(PrivatePool& pool,
+                           const TensorAccounts::Blocks& blocks) {
   const std::lock_guard lock(mutex_);
   CollectShared(true);
   for (const auto& [pointer, block] : blocks) {
-    TORCH_CHECK(pool.spans.TakeAt(static_cast<char*>(pointer), block.bytes),
+    TORCH_CHECK(pool.spans.TakeAt(static_cast<char*>(pointer), block.bytes,
+                                  block.stream),
                 "cucache cannot restore the pool's checkpoint: the block at ",
                 pointer, " is still in use, or has been given back.");
   }
@@ -237,43 +270,38 @@ bool PrivatePools::ReleaseUnused() {
   struct Idle {
     const PrivatePool* pool;
     std::shared_ptr<CUDAAllocator> source;
-    std::vector<Segment> segments;
+    std::vector<PoolSegment> segments;
   };
   std::vector<Idle> all;
+  captures_.Settle();
   if (!captures_.any()) {
     const std::lock_guard lock(mutex_);
     CollectShared(true);
     for (auto& [key, pool] : pools_) {
       if (pool.users > 0) continue;
-      std::vector<Segment> segments = pool.spans.RemoveIdle();
+      std::vector<PoolSegment> segments = pool.spans.RemoveIdle();
       if (segments.empty()) continue;
       all.push_back({&pool, pool.source, std::move(segments)});
       if (pool.spans.by_address().empty()) pool.source = nullptr;
     }
   }
   for (const auto& [pool, source, segments] : all) {
-    for (const Segment& segment : segments) {
-      if (source != nullptr) {
-        source->raw_delete(segment.address);
-      } else {
-        // A graph may have been launched on any stream.
-        FreeNoThrow(segment.address, StreamRef::Synchronous());
-      }
-      ledger_.CountSegment(pool->device, pool->id,
-                           -static_cast<std::int64_t>(segment.bytes),
-                           source != nullptr);
+    for (const PoolSegment& segment : segments) {
+      segments_.Note({pool->device, segment.address, segment.bytes, false},
+                     pool->id);
+      ReturnSegment(source.get(), segment);
+      fraction_.Refund(pool->device, segment.bytes);
     }
   }
   return !all.empty();
 }
 
-std::vector<std::pair<MempoolId_t, Span>> PrivatePools::Describe() {
+std::vector<PoolSpan> PrivatePools::Describe() {
   const std::lock_guard lock(mutex_);
-  std::vector<std::pair<MempoolId_t, Span>> all;
+  std::vector<PoolSpan> all;
   for (const auto& [key, pool] : pools_) {
-    for (const auto& [address, span] : pool.spans.by_address()) {
-      all.emplace_back(pool.id, span);
-    }
+    for (const auto& entry : pool.spans.by_address())
+      all.push_back(entry.second);
   }
   return all;
 }

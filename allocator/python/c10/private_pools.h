@@ -1,8 +1,9 @@
 // The private pools of CUDA graphs and of torch.cuda.MemPool.
 //
-// A pool takes whole segments from cucache and splits them itself, because
-// torch.compile rolls a pool back to a checkpoint and needs each block back at
-// its old address.
+// A pool owns its memory, exactly as in PyTorch. Each segment is one call of
+// cudaMalloc or of the pool's allocator, since tools such as torch_memory_saver
+// watch those calls and unmap what they saw. The pool splits its segments
+// itself, since torch.compile needs blocks back at their old addresses.
 #pragma once
 
 #include <c10/cuda/CUDACachingAllocator.h>
@@ -17,12 +18,13 @@
 #include <vector>
 
 #include "captures.h"
-#include "ledger.h"
-#include "spans.h"
+#include "held_segments.h"
+#include "memory_fraction.h"
+#include "segment_spans.h"
+#include "tensor_accounts.h"
 
 namespace cucache::pytorch {
 
-using c10::MempoolId_t;
 using c10::cuda::CUDACachingAllocator::CUDAAllocator;
 
 // It is never deleted, as a block may outlive every user of its pool.
@@ -32,20 +34,22 @@ struct PrivatePool {
   int users = 0;  // Graphs, MemPool objects and open routes.
   bool no_split = false;
   bool lends = false;  // To other requests, when memory has run out.
-  std::shared_ptr<CUDAAllocator> source;  // Of its segments; null for cucache.
-  Spans spans;
+  std::shared_ptr<CUDAAllocator>
+      source;  // Of its segments; null for cudaMalloc.
+  SegmentSpans spans;
   // Of its graphs' captures, until it has no users.
   std::vector<std::shared_ptr<GraphScope>> scopes;
 };
 
 // Its lock is never held while memory is asked of a source, which may call
-// Python or a pressure callback.
+// Python.
 class PrivatePools {
  public:
   using Filter = std::function<bool(cudaStream_t)>;
 
-  PrivatePools(Captures& captures, Ledger& ledger)
-      : captures_(captures), ledger_(ledger) {}
+  PrivatePools(Captures& captures, HeldSegments& segments,
+               MemoryFraction& fraction)
+      : captures_(captures), segments_(segments), fraction_(fraction) {}
 
   // Both create the pool if it is new. The second gives a reference that is
   // good for ever, but whose members need the lock.
@@ -65,24 +69,25 @@ class PrivatePools {
     return any_route_ ? FindRoute(stream) : nullptr;
   }
 
-  // These set the block's `bytes` and `pool`. The first throws OutOfMemory, and
-  // the second gives null unless some pool lends and has room.
-  void* Allocate(PrivatePool& pool, Block& block);
-  void* Borrow(Block& block);
-  void RecordStream(void* pointer, const Block& block,
+  // These set the block's `bytes` and `pool`, or fail for want of memory.
+  // Borrow tries the pools that lend.
+  void* Allocate(PrivatePool& pool, TensorBlock& block);
+  void* Borrow(TensorBlock& block);
+  bool TakeAt(PrivatePool& pool, TensorBlock& block, void* address);
+  void RecordStream(void* pointer, const TensorBlock& block,
                     c10::cuda::CUDAStream stream);
-  void Free(void* pointer, const Block& block);
+  void Free(void* pointer, const TensorBlock& block);
   // Takes back the freed blocks that other streams have finished with.
   void Collect();
   // Takes `blocks` at their old addresses. Every block must have been freed.
-  void Restore(PrivatePool& pool, const Ledger::Blocks& blocks);
+  void Restore(PrivatePool& pool, const TensorAccounts::Blocks& blocks);
 
   // Gives back the idle segments of pools that have no users. Returns whether
   // there were any.
   bool ReleaseUnused();
 
-  // Every span, with its pool's id, by pool and address.
-  std::vector<std::pair<MempoolId_t, Span>> Describe();
+  // Every span, by pool and address.
+  std::vector<PoolSpan> Describe();
 
  private:
   struct OpenedRoute {
@@ -92,7 +97,7 @@ class PrivatePools {
     bool for_capture;
   };
   // A block that record_stream was called on.
-  struct Shared {
+  struct RecordedBlock {
     PrivatePool* pool = nullptr;
     bool freed = false;
     std::unordered_set<c10::Stream> unmarked;
@@ -104,20 +109,21 @@ class PrivatePools {
   };
 
   PrivatePool* FindRoute(const KnownStream& stream);
-  Segment TakeSegment(const PrivatePool& pool, const Block& block);
+  bool Grow(PrivatePool& pool, const TensorBlock& block);
   // These need the lock.
   PrivatePool& At(c10::DeviceIndex device, MempoolId_t id);
-  void* TakeSpan(PrivatePool& pool, Block& block);
+  void* TakeSpan(PrivatePool& pool, TensorBlock& block);
   void CollectShared(bool wait);
 
   Captures& captures_;
-  Ledger& ledger_;
+  HeldSegments& segments_;
+  MemoryFraction& fraction_;
   std::atomic<bool> any_route_ = false;
 
   std::mutex mutex_;
   std::map<std::pair<c10::DeviceIndex, MempoolId_t>, PrivatePool> pools_;
   std::vector<OpenedRoute> routes_;
-  std::map<void*, Shared> shared_;
+  std::map<void*, RecordedBlock> shared_;
 };
 
 }  // namespace cucache::pytorch

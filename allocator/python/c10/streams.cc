@@ -11,7 +11,7 @@ namespace cucache::pytorch {
 // id.
 constexpr unsigned long long kUnknownId = ~0ULL;
 
-Streams::Streams(Captures& captures) : captures_(captures) {
+KnownStreams::KnownStreams(Captures& captures) : captures_(captures) {
   for (std::size_t device = 0; device < legacy_.size(); ++device) {
     legacy_[device].device = static_cast<c10::DeviceIndex>(device);
     // PyTorch's stream 0 is the legacy one on every thread. Naming it so gives
@@ -20,8 +20,8 @@ Streams::Streams(Captures& captures) : captures_(captures) {
   }
 }
 
-KnownStream& Streams::Find(c10::DeviceIndex device, cudaStream_t handle,
-                           bool pytorch_owns) {
+KnownStream& KnownStreams::Find(c10::DeviceIndex device, cudaStream_t handle,
+                                bool pytorch_owns) {
   if (handle == nullptr || handle == cudaStreamLegacy) return legacy_[device];
   const std::lock_guard lock(mutex_);
   if (const auto found = created_.find({device, handle});
@@ -43,7 +43,7 @@ KnownStream& Streams::Find(c10::DeviceIndex device, cudaStream_t handle,
   return created_[{device, handle}] = std::move(stream);
 }
 
-void Streams::CatchUp(KnownStream& stream) {
+void KnownStreams::CatchUp(KnownStream& stream) {
   const auto catch_up = [&] {
     unsigned long long id = 0;
     C10_CUDA_CHECK(cudaStreamGetId(stream.handle, &id));
@@ -68,7 +68,7 @@ void Streams::CatchUp(KnownStream& stream) {
   });
 }
 
-void Streams::Record(void* pointer, const KnownStream& reader) {
+void KnownStreams::Record(void* pointer, const KnownStream& reader) {
   // The legacy stream's handle means the current device's.
   const c10::cuda::CUDAGuard guard(reader.device);
   if (!reader.external || IsDefaultStream(reader.handle)) {
@@ -86,7 +86,7 @@ void Streams::Record(void* pointer, const KnownStream& reader) {
   }
 }
 
-void Streams::Free(void* pointer, KnownStream& stream) {
+void KnownStreams::Free(void* pointer, KnownStream& stream) {
   if (any_readers_) [[unlikely]] {
     const std::lock_guard lock(mutex_);
     readers_.erase(pointer);
@@ -97,7 +97,7 @@ void Streams::Free(void* pointer, KnownStream& stream) {
   stream.unreturned.push_back(pointer);
 }
 
-bool Streams::FreeUnreturned() {
+bool KnownStreams::FreeUnreturned() {
   std::vector<void*> blocks;
   {
     const std::lock_guard lock(mutex_);

@@ -33,9 +33,9 @@ struct KnownStream {
   std::vector<void*> unreturned;
 };
 
-class Streams {
+class KnownStreams {
  public:
-  explicit Streams(Captures& captures);
+  explicit KnownStreams(Captures& captures);
 
   KnownStream& Find(c10::cuda::CUDAStream stream) {
     return stream.id() == 0 ? legacy_[stream.device_index()]

@@ -22,7 +22,8 @@ class OutOfMemoryError(Error, MemoryError):
 # By the numbers of `Outcome` in bridge.cc.
 _EXCEPTIONS: dict[int, type[Exception]] = {1: ValueError, 2: OutOfMemoryError, 3: Error}
 
-_configured = False
+configured: set[str] = set()  # The names of the options that have been set.
+serves_torch = False
 
 
 @functools.cache
@@ -36,6 +37,7 @@ def bridge() -> ctypes.CDLL:
         ) from None
     library.cucachePythonMessage.restype = ctypes.c_char_p
     library.cucachePythonUseStacks()
+    library.cucachePythonIsMapped.restype = ctypes.c_bool
     return library
 
 
@@ -52,12 +54,23 @@ def size(value: int, name: str) -> ctypes.c_size_t:
     return ctypes.c_size_t(value)
 
 
-def configure(options: Mapping[str, Option]) -> None:
+def configure(options: Mapping[str, Option], **defaults: Option) -> None:
     """Sets a framework's options, over the environment's, over its defaults."""
-    global _configured
-    if not _configured and not os.environ.get("CUCACHE_PREFER"):
-        # A framework's own pool never makes one stream wait for another.
-        options = {"prefer": "overlap", **options}
+    # A framework's own pool gives a block only to the stream that allocated it,
+    # and never makes one stream wait for another.
+    defaults |= {"keep_to_stream": True, "prefer": "overlap"}
+    for name in list(defaults):
+        if name in configured or os.getenv(f"CUCACHE_{name.upper()}"):
+            del defaults[name]
+    try:
+        _set(defaults | dict(options))
+    except ValueError:
+        # The first framework has live blocks, so the second does without its defaults.
+        if options or not configured:
+            raise
+
+
+def _set(options: Mapping[str, Option]) -> None:
     words = []
     for name, value in options.items():
         if not isinstance(value, str | int | float | os.PathLike):
@@ -68,4 +81,10 @@ def configure(options: Mapping[str, Option]) -> None:
         words += [name.encode(), text]
     settings = (ctypes.c_char_p * len(words))(*words)
     check(bridge().cucachePythonConfigure(settings, ctypes.c_size_t(len(options))))
-    _configured = True
+    configured.update(options)
+
+
+def stand_aside() -> None:
+    """Stops `cucache run` from catching this process's calls of CUDA."""
+    if tell := getattr(ctypes.CDLL(None), "cucachePreloadStandAside", None):
+        tell()

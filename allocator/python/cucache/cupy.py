@@ -1,7 +1,10 @@
 """cucache as CuPy's allocator."""
 
+import collections
 import ctypes
+import gc
 import os
+import threading
 import weakref
 from typing import Any
 
@@ -22,54 +25,101 @@ def _null_stream() -> int:
     return _LEGACY_STREAM if per_thread in ("", "0") else _PER_THREAD_STREAM
 
 
-def _free(address: int, handle: int | None, _stream: object) -> None:
-    check(bridge().cucachePythonFree(ctypes.c_void_p(address), ctypes.c_void_p(handle)))
+def _current_device() -> int:
+    import cupy
+
+    return int(cupy.cuda.runtime.getDevice())
+
+
+def _limit_from_environment() -> tuple[int | None, float | None]:
+    """CuPy's own variable, as the size and the fraction of `set_limit`."""
+    text = os.environ.get("CUPY_GPU_MEMORY_LIMIT")
+    if not text:
+        return None, None
+    try:
+        if text.endswith("%") and 0 <= float(text[:-1]) <= 100:
+            return None, float(text[:-1]) / 100
+        return size(int(text), "it").value, None
+    except ValueError:
+        raise ValueError(
+            f"CUPY_GPU_MEMORY_LIMIT must be bytes or a percentage, not {text!r}"
+        ) from None
 
 
 class _Block:
-    """Frees its memory when the last array that uses it has gone."""
-
-    def __init__(self, address: int, stream: object, handle: int | None) -> None:
-        # The finalizer keeps the stream alive for the free. An attribute would not,
-        # if the two were garbage in one cycle.
-        weakref.finalize(self, _free, address, handle, stream).atexit = False
+    """Its memory is freed when the last array that uses it has gone."""
 
 
 class MemoryPool:
     """The calls of `cupy.cuda.MemoryPool`, on the current device.
 
     The figures are the whole process's, so they include PyTorch's tensors if
-    cucache serves those too.
+    cucache serves those too. A limit then counts only CuPy's arrays.
     """
+
+    def __init__(self) -> None:
+        self._first_limit = _limit_from_environment()
+        self._limits: dict[int, int] = {}  # By device, as is the next.
+        self._live: dict[int, int] = collections.defaultdict(int)
+        self._lock = threading.RLock()  # The collector may free in mid-count.
 
     def malloc(self, nbytes: int) -> Any:
         import cupy
 
-        device = cupy.cuda.runtime.getDevice()
+        device = _current_device()
         stream = cupy.cuda.get_current_stream()
         handle = stream.ptr or _null_stream()
+        rounded = -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+        try:
+            try:
+                address = self._take(rounded, device, handle)
+            except OutOfMemoryError:
+                gc.collect()  # Arrays in cycles may be holding the memory.
+                address = self._take(rounded, device, handle)
+        except OutOfMemoryError as error:
+            exhausted = cupy.cuda.memory.OutOfMemoryError
+            raise exhausted(nbytes, self.total_bytes(), self.get_limit()) from error
+
+        # Its owner may destroy an external stream at any time. Without a handle
+        # the block is held back until a wait for the device has covered it.
+        foreign = isinstance(stream, cupy.cuda.ExternalStream) and stream.ptr != 0
+        owner = _Block()
+        # The finalizer keeps the stream alive for the free. An attribute would not,
+        # if the two were garbage in one cycle.
+        free = (address, rounded, device, None if foreign else handle, stream)
+        weakref.finalize(owner, self._free, *free).atexit = False
+        memory = cupy.cuda.UnownedMemory(address, nbytes, owner, device)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    def _take(self, nbytes: int, device: int, handle: int) -> int:
+        limit = self._limit(device)
+        if limit and self._live[device] + nbytes > limit:
+            raise OutOfMemoryError("CuPy's arrays would pass their limit")
         block = ctypes.c_void_p()
         outcome = bridge().cucachePythonAllocate(
-            size(-(-nbytes // _ALIGNMENT) * _ALIGNMENT, "the size"),
+            size(nbytes, "the size"),
             ctypes.c_size_t(_ALIGNMENT),
             ctypes.c_int(device),
             ctypes.c_void_p(handle),
             ctypes.byref(block),
         )
-        try:
-            check(outcome)
-        except OutOfMemoryError as error:
-            now = _usage.stats(device)
-            exhausted = cupy.cuda.memory.OutOfMemoryError
-            raise exhausted(nbytes, now.held_bytes, now.limit) from error
+        check(outcome)
+        with self._lock:
+            self._live[device] += nbytes
+        return block.value or 0
 
-        # Its owner may destroy an external stream at any time. Without a handle
-        # the free waits for the device instead.
-        foreign = isinstance(stream, cupy.cuda.ExternalStream) and stream.ptr != 0
-        address = block.value or 0
-        owner = _Block(address, stream, None if foreign else handle)
-        memory = cupy.cuda.UnownedMemory(address, nbytes, owner, device)
-        return cupy.cuda.MemoryPointer(memory, 0)
+    def _free(
+        self, address: int, nbytes: int, device: int, handle: int | None, _: object
+    ) -> None:
+        with self._lock:
+            self._live[device] -= nbytes
+        block, stream = ctypes.c_void_p(address), ctypes.c_void_p(handle)
+        check(bridge().cucachePythonFree(block, stream))
+
+    def _limit(self, device: int) -> int:
+        if device not in self._limits and any(self._first_limit):
+            self.set_limit(*self._first_limit)
+        return self._limits.get(device, 0)
 
     def used_bytes(self) -> int:
         return _usage.stats().in_use_bytes
@@ -86,20 +136,23 @@ class MemoryPool:
         _usage.trim()
 
     def get_limit(self) -> int:
-        return _usage.stats().limit
+        return self._limit(_current_device()) or _usage.stats().limit
 
     def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
         """Caps the bytes held, by size or as a share of the device. 0 is no cap."""
-        import cupy
-
+        device = ctypes.c_int(_current_device())
         if size is not None and fraction is not None:
             raise ValueError("give a size or a fraction, not both")
         if fraction is not None:
             if not 0 <= fraction <= 1:
                 raise ValueError(f"the fraction must be from 0 to 1, not {fraction}")
-            size = int(fraction * cupy.cuda.runtime.memGetInfo()[1])
+            capacity = ctypes.c_size_t()
+            check(bridge().cucachePythonCapacity(device, ctypes.byref(capacity)))
+            size = int(fraction * capacity.value)
         limit = _library.size(size or 0, "size")
-        check(bridge().cucachePythonSetLimit(limit, ctypes.c_int(-1)))
+        if not _library.serves_torch:
+            check(bridge().cucachePythonSetLimit(limit, device))
+        self._limits[device.value] = limit.value
 
 
 def install(**options: Option) -> MemoryPool:
@@ -117,7 +170,7 @@ def install(**options: Option) -> MemoryPool:
             f"CuPy is not installed. Run: pip install cupy-cuda{CUDA_MAJOR}x"
         ) from None
 
-    _library.configure(options)
     pool = MemoryPool()
+    _library.configure(options)
     cupy.cuda.set_allocator(pool.malloc)
     return pool

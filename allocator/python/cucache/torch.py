@@ -3,13 +3,18 @@
 import ctypes
 import os
 import re
+import threading
 import warnings
+from typing import Any
 
 from . import _compile, _library
 from ._build import CUDA_MAJOR
 from ._library import Error, Option
 
 __all__ = ["install"]
+
+# `cucache run` has installed it, and the program may still choose the options.
+_provisional = False
 
 
 def install(**options: Option) -> None:
@@ -18,19 +23,35 @@ def install(**options: Option) -> None:
     The options are cucache's own, such as `source="mapped"` or `limit="50%"`.
     The first call for each version of PyTorch runs a C++ compiler.
     """
+    _install(options, provisional=False)
+
+
+def _install(options: dict[str, Option], provisional: bool) -> None:
+    global _provisional
     _check_build()
     import torch
 
-    if torch.cuda.get_allocator_backend() == "cucache":
-        if options:
+    if torch.cuda.get_allocator_backend() != "cucache":
+        _check_unused()
+        _library.configure(options, **_defaults_from_torch())
+        _load()
+    elif options:
+        if not _provisional or _has_allocated():
             raise Error(
-                "cucache is already PyTorch's allocator. "
-                "Give the options to the first call of install()."
+                "cucache is already PyTorch's allocator. Give the options to the "
+                "first call of install(), before the first CUDA tensor is made."
             )
-        return
-    _check_unused()
-    _library.configure(options)
-    _warn_of_unread_settings()
+        fractions = list(map(torch.cuda.get_per_process_memory_fraction, _devices()))
+        _library.configure(options)
+        _load()
+        for device, fraction in enumerate(fractions):
+            if fraction < 1 and "limit" not in options:
+                torch.cuda.set_per_process_memory_fraction(fraction, device)
+    _provisional = provisional
+
+
+def _load() -> None:
+    import torch
 
     path = _compile.allocator_library()
     try:
@@ -42,9 +63,47 @@ def install(**options: Option) -> None:
         ) from None
     library.cucacheInstallInTorch.restype = ctypes.c_char_p
     # Another thread may have made a tensor while the compiler ran.
-    _check_unused()
+    if torch.cuda.get_allocator_backend() != "cucache":
+        _check_unused()
     if failure := library.cucacheInstallInTorch():
         raise Error(failure.decode(errors="replace"))
+    _library.serves_torch = True
+    _library.stand_aside()
+    if _library.bridge().cucachePythonIsMapped():
+        _pass_refusals_through_queues()
+
+
+def _pass_refusals_through_queues() -> None:
+    """A queue pickles on a thread of its own, where an error would only be printed,
+    and the receiver would wait for ever. So the receiver raises it instead."""
+    from multiprocessing.reduction import ForkingPickler
+
+    import torch
+    from torch.multiprocessing.reductions import reduce_tensor
+
+    def reduce(tensor: Any) -> Any:
+        try:
+            return reduce_tensor(tensor)
+        except NotImplementedError as error:
+            if threading.current_thread().name != "QueueFeederThread":
+                raise
+            return torch._assert, (False, str(error))  # It may lack cucache.
+
+    for kind in (torch.Tensor, torch.nn.Parameter):
+        ForkingPickler.register(kind, reduce)
+
+
+def _devices() -> range:
+    """Those that PyTorch can be asked about without starting CUDA."""
+    import torch
+
+    return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+
+
+def _has_allocated() -> bool:
+    import torch
+
+    return any(map(torch.cuda.max_memory_reserved, _devices()))
 
 
 def _check_build() -> None:
@@ -76,35 +135,37 @@ def _check_unused() -> None:
             f"PyTorch's allocator has already been changed, to {backend!r}. Remove the "
             "backend from PYTORCH_CUDA_ALLOC_CONF, or the change_current_allocator call."
         )
-    if not torch.cuda.is_initialized():
-        return
-    if any(map(torch.cuda.max_memory_reserved, range(torch.cuda.device_count()))):
+    if _has_allocated():
         raise Error(
             "PyTorch has already allocated CUDA memory. Call cucache.torch.install() "
             "before the first CUDA tensor is made, at the top of the program."
         )
-    if torch._C._cuda_isHistoryEnabled():
+    if _devices() and torch._C._cuda_isHistoryEnabled():
         raise Error(
             "PyTorch's own allocator is recording its history. "
             "Call cucache.torch.install() before _record_memory_history()."
         )
 
 
-def _warn_of_unread_settings() -> None:
+def _defaults_from_torch() -> dict[str, Option]:
+    """The options that stand for PyTorch's settings. It warns of those that have none."""
+    defaults: dict[str, Option] = {}
+    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") not in ("", "0"):
+        defaults["cache_memory"] = False
     # Pinned memory stays PyTorch's, and the fraction is served.
     read = re.compile("pinned_.*|per_process_memory_fraction|backend")
-    unread = [
-        f"{name} in {variable}"
-        for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
-        for name in re.findall(r"([a-z]\w*)\s*:", os.environ.get(variable, ""))
-        if not read.fullmatch(name)
-    ]
-    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") not in ("", "0"):
-        unread.append("PYTORCH_NO_CUDA_MEMORY_CACHING")
+    unread = []
+    for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
+        settings = os.environ.get(variable, "")
+        for name, value in re.findall(r"([a-z]\w*)\s*:\s*(\w*)", settings):
+            if name == "expandable_segments":
+                defaults["source"] = "mapped" if value == "True" else "segments"
+            elif not read.fullmatch(name):
+                unread.append(f"{name} in {variable}")
     if unread:
         warnings.warn(
-            f"cucache does not read {', '.join(unread)}. Give install() an option "
-            'instead: source="mapped" for expandable segments, memory_factor to hold '
-            "less, or cache_memory=False for no caching.",
-            stacklevel=3,
+            f"cucache does not read {', '.join(unread)}. To hold less memory, give "
+            'install() an option instead: source="mapped", or prefer="memory".',
+            stacklevel=4,
         )
+    return defaults

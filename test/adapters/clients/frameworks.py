@@ -30,6 +30,7 @@ def use_in_torch() -> None:
         ctypes.cast(lib.cucacheTorchRecordStream, c_void_p).value
     )
     hooks.set_reset_fn(ctypes.cast(lib.cucacheTorchReset, c_void_p).value)
+    lib.cucacheTorchRecordStream(None, None)
     torch.cuda.memory.change_current_allocator(plugin)
 
 

@@ -3,7 +3,11 @@
 // parameters that it reads, which C's calling convention allows.
 #include <cuda_runtime_api.h>
 
+#include <cstdint>
+
 namespace {
+
+using Word = std::uintptr_t;
 
 template <typename... Arguments>
 int Forward(const char* name, Arguments... arguments) {
@@ -16,25 +20,33 @@ int Forward(const char* name, Arguments... arguments) {
 
 }  // namespace
 
+// For a call whose parameters are at most six integers or pointers, all of
+// which come in registers.
+#define LIBCUDA_FORWARDED(name)                              \
+  int name(Word a, Word b, Word c, Word d, Word e, Word f) { \
+    return Forward(#name, a, b, c, d, e, f);                 \
+  }
 #define LIBCUDA_UNSUPPORTED(name) \
   int name() { return cudaErrorNotSupported; }
 
 extern "C" {
 
-int cuCtxGetCurrent(void** context) { return Forward(__func__, context); }
-int cuCtxSetCurrent(void* context) { return Forward(__func__, context); }
-int cuDeviceGet(int* device, int ordinal) {
-  return Forward(__func__, device, ordinal);
-}
-int cuDeviceGetAttribute(int* value, int attribute, int device) {
-  return Forward(__func__, value, attribute, device);
-}
-int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* active) {
-  return Forward(__func__, device, flags, active);
-}
-int cuDevicePrimaryCtxRetain(void** context, int device) {
-  return Forward(__func__, context, device);
-}
+LIBCUDA_FORWARDED(cuCtxGetCurrent)
+LIBCUDA_FORWARDED(cuCtxGetDevice)
+LIBCUDA_FORWARDED(cuCtxSetCurrent)
+LIBCUDA_FORWARDED(cuDeviceGet)
+LIBCUDA_FORWARDED(cuDeviceGetAttribute)
+LIBCUDA_FORWARDED(cuDevicePrimaryCtxGetState)
+LIBCUDA_FORWARDED(cuDevicePrimaryCtxRetain)
+LIBCUDA_FORWARDED(cuMemAddressFree)
+LIBCUDA_FORWARDED(cuMemAddressReserve)
+LIBCUDA_FORWARDED(cuMemCreate)
+LIBCUDA_FORWARDED(cuMemGetAllocationGranularity)
+LIBCUDA_FORWARDED(cuMemMap)
+LIBCUDA_FORWARDED(cuMemRelease)
+LIBCUDA_FORWARDED(cuMemSetAccess)
+LIBCUDA_FORWARDED(cuMemUnmap)
+
 int cuGetErrorString(cudaError_t error, const char** text) {
   *text = cudaGetErrorString(error);
   return cudaSuccess;

@@ -1,38 +1,38 @@
-#include "spans.h"
+#include "segment_spans.h"
 
 #include <algorithm>
 #include <iterator>
 
 namespace cucache::pytorch {
 
-Span Spans::Add(const Segment& segment, std::size_t bytes) {
-  AddFree(segment.address, segment.bytes, segment);
-  return Carve(spans_.at(segment.address), segment.address, bytes);
-}
-
-Span Spans::Take(std::size_t bytes, KnownStream* stream, bool small,
-                 bool whole) {
+PoolSpan SegmentSpans::Take(std::size_t bytes, KnownStream* stream, bool small,
+                            bool whole) {
   const auto best = free_.lower_bound({stream, small, bytes, nullptr});
   if (best == free_.end()) return {};
-  const Span& span = spans_.at(std::get<char*>(*best));
+  const PoolSpan& span = spans_.at(std::get<char*>(*best));
   if (span.segment.stream != stream || span.segment.small != small) return {};
   return Carve(span, span.address, whole ? span.bytes : bytes);
 }
 
-bool Spans::TakeAt(char* address, std::size_t bytes) {
+bool SegmentSpans::TakeAt(char* address, std::size_t bytes,
+                          const KnownStream* stream) {
   const auto after = spans_.upper_bound(address);
   if (after == spans_.begin()) return false;
-  const Span& span = std::prev(after)->second;
-  if (span.taken || address + bytes > span.address + span.bytes) return false;
+  const PoolSpan& span = std::prev(after)->second;
+  const auto offset = static_cast<std::size_t>(address - span.address);
+  if (span.taken || span.segment.stream != stream || offset > span.bytes ||
+      bytes > span.bytes - offset) {
+    return false;
+  }
   Carve(span, address, bytes);
   return true;
 }
 
-void Spans::Give(char* address) {
+void SegmentSpans::Give(char* address) {
   const auto given = spans_.find(address);
-  Span merged = given->second;
-  const auto absorb = [&](std::map<char*, Span>::iterator neighbour) {
-    const Span& span = neighbour->second;
+  PoolSpan merged = given->second;
+  const auto absorb = [&](std::map<char*, PoolSpan>::iterator neighbour) {
+    const PoolSpan& span = neighbour->second;
     if (span.taken || span.segment.address != merged.segment.address) return;
     merged.address = std::min(merged.address, span.address);
     merged.bytes += span.bytes;
@@ -45,23 +45,24 @@ void Spans::Give(char* address) {
   AddFree(merged.address, merged.bytes, merged.segment);
 }
 
-std::vector<Segment> Spans::RemoveIdle() {
-  std::vector<Segment> idle;
+std::vector<PoolSegment> SegmentSpans::RemoveIdle() {
+  std::vector<PoolSegment> idle;
   for (const auto& [address, span] : spans_) {
     if (span.taken || span.bytes != span.segment.bytes) continue;
     free_.erase(FitOf(span));
     idle.push_back(span.segment);
   }
-  for (const Segment& segment : idle) spans_.erase(segment.address);
+  for (const PoolSegment& segment : idle) spans_.erase(segment.address);
   return idle;
 }
 
-void Spans::AddFree(char* address, std::size_t bytes, const Segment& segment) {
+void SegmentSpans::AddFree(char* address, std::size_t bytes,
+                           const PoolSegment& segment) {
   if (bytes == 0) return;
   free_.insert(FitOf(spans_[address] = {address, bytes, false, segment}));
 }
 
-Span Spans::Carve(Span from, char* address, std::size_t bytes) {
+PoolSpan SegmentSpans::Carve(PoolSpan from, char* address, std::size_t bytes) {
   free_.erase(FitOf(from));
   char* const end = address + bytes;
   AddFree(from.address, address - from.address, from.segment);

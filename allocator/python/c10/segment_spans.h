@@ -12,7 +12,7 @@ namespace cucache::pytorch {
 
 struct KnownStream;
 
-struct Segment {
+struct PoolSegment {
   char* address = nullptr;
   std::size_t bytes = 0;
   // A segment serves one stream, so that reuse is in stream order.
@@ -22,37 +22,39 @@ struct Segment {
   bool small = false;
 };
 
-struct Span {
+struct PoolSpan {
   char* address = nullptr;
   std::size_t bytes = 0;
   bool taken = false;
-  Segment segment;
+  PoolSegment segment;
 };
 
-class Spans {
+class SegmentSpans {
  public:
-  // Adds a segment, and takes its first `bytes`.
-  Span Add(const Segment& segment, std::size_t bytes);
+  void Add(const PoolSegment& segment) {
+    AddFree(segment.address, segment.bytes, segment);
+  }
   // The best fit, or a span with a null address. With `whole` it is not split.
-  Span Take(std::size_t bytes, KnownStream* stream, bool small, bool whole);
-  // Takes exactly these bytes, and returns false unless they were free.
-  bool TakeAt(char* address, std::size_t bytes);
+  PoolSpan Take(std::size_t bytes, KnownStream* stream, bool small, bool whole);
+  // Takes exactly these bytes, and returns false unless they were free for
+  // `stream`.
+  bool TakeAt(char* address, std::size_t bytes, const KnownStream* stream);
   void Give(char* address);
   // Removes the segments of which nothing is taken.
-  std::vector<Segment> RemoveIdle();
+  std::vector<PoolSegment> RemoveIdle();
 
-  const std::map<char*, Span>& by_address() const { return spans_; }
+  const std::map<char*, PoolSpan>& by_address() const { return spans_; }
 
  private:
   using Fit = std::tuple<KnownStream*, bool, std::size_t, char*>;
-  static Fit FitOf(const Span& span) {
+  static Fit FitOf(const PoolSpan& span) {
     return {span.segment.stream, span.segment.small, span.bytes, span.address};
   }
 
-  void AddFree(char* address, std::size_t bytes, const Segment& segment);
-  Span Carve(Span from, char* address, std::size_t bytes);
+  void AddFree(char* address, std::size_t bytes, const PoolSegment& segment);
+  PoolSpan Carve(PoolSpan from, char* address, std::size_t bytes);
 
-  std::map<char*, Span> spans_;  // They cover every segment.
+  std::map<char*, PoolSpan> spans_;  // They cover every segment.
   std::set<Fit> free_;
 };
 

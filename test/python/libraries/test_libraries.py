@@ -1,13 +1,19 @@
-"""What transformers, accelerate and Lightning ask of either allocator."""
+"""What transformers, accelerate and Lightning ask of either allocator.
 
+test/python/run --quick leaves this folder out.
+"""
+
+import accelerate
 import pytest
 import torch
+import transformers
+from lightning import pytorch as lightning
+from lightning.pytorch.utilities import memory
 from tensors import GIB, empty
 
 
 @pytest.fixture
 def gpt():
-    transformers = pytest.importorskip("transformers")
     config = transformers.GPT2Config(
         vocab_size=512, n_layer=2, n_head=2, n_embd=64, bos_token_id=0, eos_token_id=0
     )
@@ -43,7 +49,6 @@ def test_the_trainer_reports_its_memory(gpt, tmp_path):
 
 
 def test_accelerate_finds_a_batch_that_fits():
-    accelerate = pytest.importorskip("accelerate")
     kept = empty(3 * GIB)
 
     @accelerate.find_executable_batch_size(starting_batch_size=32)
@@ -54,15 +59,12 @@ def test_accelerate_finds_a_batch_that_fits():
 
 
 def test_lightning_recognises_exhaustion():
-    memory = pytest.importorskip("lightning.pytorch.utilities.memory")
     with pytest.raises(RuntimeError) as raised:
         empty(9 * GIB)
     assert memory.is_oom_error(raised.value)
 
 
 def test_lightning_logs_device_statistics(tmp_path):
-    lightning = pytest.importorskip("lightning.pytorch")
-
     class Model(lightning.LightningModule):
         def __init__(self):
             super().__init__()

@@ -78,6 +78,10 @@ void TakeBack(AllocatorState& state, void* pointer, StreamRef stream,
   if (freed == Freed::kNo) state.pools.ThrowBadPointer(pointer, "free");
   *taken = true;
   if (freed == Freed::kWaitIsDue && !capturing) WaitForHeldBack(state, pool);
+  if (stream == StreamRef::Synchronous() && !capturing &&
+      waited == Status::kSuccess) {
+    pool.AfterWaitInFree();
+  }
   if (!state.options.cache_memory && !capturing) {
     try {
       pool.GiveBackUnused();

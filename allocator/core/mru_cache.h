@@ -23,19 +23,8 @@ class MruCache : public Bins<1, true> {
                : nullptr;
   }
 
-  // These two look at up to `depth` blocks of a bin.
-
-  Block* FindExact(std::size_t size, std::size_t alignment, int depth) const {
-    const unsigned bin = BinOf(size);
-    Block* block = Newest(bin);
-    for (int left = depth; block != nullptr && left > 0; --left) {
-      if (block->size == size && block->Padding(alignment) == 0) return block;
-      block = Older(bin, block);
-    }
-    return nullptr;
-  }
-
   // The smallest of from `size` to `most` bytes, in the first bin that has one.
+  // It looks at up to `depth` blocks of a bin.
   Block* FindNear(std::size_t size, std::size_t most, std::size_t alignment,
                   int depth) const {
     const unsigned last = BinOf(most);

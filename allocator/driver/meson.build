@@ -26,6 +26,7 @@ if have_cuda
     'cuda/annotations.cc',
     'cuda/cuda_driver.cc',
     'cuda/entry_points.cc',
+    'cuda/mapping_demands.cc',
     'cuda/runtime.cc',
   )
 endif

@@ -61,11 +61,12 @@ double EvictFrom(MruCache& cache, std::uint64_t now, double bar, Evict evict) {
 }
 
 // Evicts the largest blocks while they are bulky and the cache is over
-// `budget`. Returns whether that was enough.
+// `budget`. Returns whether that was enough, as it mostly is. That spares a
+// pass over all bins, and a tenth of all instructions. It fails a large block
+// that is wanted again after one miss, which is then cut anew.
 template <typename Evict>
 bool EvictBulky(MruCache& cache, std::size_t budget, Evict evict) {
-  const unsigned bulky =
-      BinFrom(budget / std::max<std::size_t>(tuning::kBulkyShare, 1));
+  const unsigned bulky = BinFrom(budget / tuning::kBulkyShare);
   for (unsigned bin = 0; (bin = cache.TopBin()) >= bulky;) {
     Block* block = cache.Oldest(bin);
     cache.Remove(block);

@@ -33,7 +33,9 @@ std::size_t AmpleStep(const Accounts& accounts, const Shortage& shortage) {
       std::max(Scale(accounts.PeakWith(shortage.size), tuned.step_within) +
                    shortage.in_flight,
                HeldBeforeViews(accounts, shortage));
-  const std::size_t climb = Minus(held, accounts.before_climb);
+  // A pool that is buying is not climbing, but filling in gaps.
+  const std::size_t climb =
+      shortage.views_are_dear ? 0 : Minus(held, accounts.before_climb);
   return std::min(std::max(held / tuned.step_share, climb / tuned.climb_share),
                   Minus(most, held));
 }

@@ -48,7 +48,6 @@ struct Accounts {
   std::size_t held = 0;      // The same, with the driver's rounding.
   std::array<std::size_t, kZones> by_zone{};  // Divides `obtained`.
   std::size_t before_climb = 0;  // What was held at the last dip in use.
-  bool defers = false;  // It has had a deferred free since the last Trim.
 
   // The peak, once a request of `size` is live.
   std::size_t PeakWith(std::size_t size) const {

@@ -5,7 +5,6 @@
 
 #include "cucache/driver.h"
 #include "policy/growth.h"
-#include "policy/sharing.h"
 #include "policy/tuning.h"
 
 namespace cucache::detail {
@@ -15,19 +14,14 @@ namespace cucache::detail {
 // is released before the pool grows.
 inline std::size_t Excess(const Accounts& accounts, const Shortage& shortage,
                           std::size_t bytes) {
-  if (bytes == 0) return 0;
   // Work in flight is never a reason to run the device out of memory.
   const std::size_t bound = shortage.in_flight != 0 ? accounts.budget.capacity()
                                                     : accounts.budget.limit();
-  // Otherwise the pool would release and grow again after every wait.
-  const std::size_t held_back =
-      accounts.defers ? Scale(HeldBackBudget(accounts), tuning::kHeldBackRoom)
-                      : 0;
   // The factor is on what was asked of the driver; the limit counts its
   // rounding.
-  return std::max(Minus(accounts.obtained + bytes,
-                        Allowance(accounts, shortage) + held_back),
-                  Minus(accounts.held + DriverFootprint(bytes), bound));
+  return std::max(
+      Minus(accounts.obtained + bytes, Allowance(accounts, shortage)),
+      Minus(accounts.held + DriverFootprint(bytes), bound));
 }
 
 // Whether a pool that is in excess should grow by `bytes` all the same, `calls`

@@ -20,7 +20,7 @@ inline constexpr std::size_t kPage = 2 * kMiB;
 // so at a miss it is cut to this share of the peak.
 inline constexpr std::size_t kCacheShare = 64;
 // A block over this share of the cache's budget goes first, whatever its age.
-inline constexpr std::size_t kBulkyShare = 0;
+inline constexpr std::size_t kBulkyShare = 4;
 // A round of eviction leaves this share of the budget, so that rounds are rare.
 inline constexpr std::size_t kKeptShare = 2;
 // Each pass of a round lowers its bar on size x age by this factor. A lower one
@@ -33,14 +33,11 @@ inline constexpr double kBarFall = 4;
 // are also at most this share of the peak.
 inline constexpr std::size_t kSmallRequest = kMiB;
 inline constexpr std::size_t kSmallRequestShare = 8192;
-// How many blocks of a bin are tried for an exact match before a span is cut.
-inline constexpr int kExactDepth = 0;
-// The same for a near match, where the alternative is a driver call.
+// How many blocks of a bin `direct` tries, since its alternative is a driver
+// call.
 inline constexpr int kNearDepth = 64;
 // How many spans of a bin are compared in a pool that stitches. Others try one.
 inline constexpr int kFitDepth = 8;
-inline constexpr int kDeepFit = 0;
-inline constexpr int kBuySkipsFactor = 0;
 // The same in a refill.
 inline constexpr int kSearchDepth = 32;
 // How many of a lane's largest spans a refill tries to join with other lanes'.
@@ -149,8 +146,6 @@ inline constexpr double kBuyRoom = 4;
 
 // ---- Release ----
 
-// A pool may pass the factor by this much of what deferred frees may hold back.
-inline constexpr double kHeldBackRoom = 0.75;
 // If streams would take a pool past even their work in flight, they stall at
 // most once in this many calls, and it grows meanwhile.
 inline constexpr std::uint64_t kStallSpacing = 2500;
@@ -181,7 +176,7 @@ inline constexpr std::size_t kPoolWorthTurns = 32 * kMiB;
 // asked about. That is done once such blocks add up to this share of the peak.
 inline constexpr std::size_t kHandedOverShare = 64;
 // Deferred frees may hold back this share of the room that memory_factor gives.
-inline constexpr double kHeldBackShare = 3;
+inline constexpr double kHeldBackShare = 3.5;
 // They may always hold back this much, since a pool holds a page anyway.
 inline constexpr std::size_t kLeastHeldBack = kPage;
 // A raw stream may be gone when its memory is wanted, so each Free records an

@@ -52,7 +52,9 @@ Block* ArenaPool::Refill(const BlockRequest& request) {
   const Want want = heap_.With(WantOf, request);
   if (Block* block = Reuse(request, want)) return block;
   CheckContext();
-  if (!policy_.overlaps && !request.unfenced) {
+  if (!policy_.overlaps && request.streamless()) {
+    OweRelease(request.size, OvershootOf(request, want).excess);
+  } else if (!policy_.overlaps && !request.unfenced) {
     if (Block* block = ExchangeSegment(request, want)) return block;
     if (Block* block = StayWithinFactor(request, want)) return block;
   }
@@ -83,13 +85,15 @@ void ArenaPool::Reserve() {
 }
 
 bool ArenaPool::Collect(const BlockRequest& request, Breadth breadth) {
-  const bool one_region = heap_.With([&](Holdings& held) {
+  // In one large region, a busy stream that adopts makes everything look busy.
+  // That is the lesser harm only to a program that does not repeat itself.
+  const bool wary = heap_.With([&](Holdings& held) {
     MergeCaches(held, breadth, request.asker());
-    return policy_.maps() || held.accounts().budget.reservation() != 0;
+    return held.accounts().budget.reservation() != 0 ||
+           (policy_.maps() && !held.views.AreDear(held.inventory.calls()));
   });
-  // In one large region, a busy stream would soon make everything look busy.
   return handoff_.Collect(request, breadth,
-                          one_region ? Adoption::kIfCalm : Adoption::kAlways);
+                          wary ? Adoption::kIfCalm : Adoption::kAlways);
 }
 
 // Memory whose work has finished is everyone's, so it comes before all else.
@@ -144,12 +148,8 @@ ArenaPool::Overshoot ArenaPool::OvershootOf(const BlockRequest& request,
   const Shortage shortage = Assess(request, want.zone, Stitching::kIfWorthIt);
   const std::size_t step =
       shortage.to_map != 0 ? Step(policy_, accounts, shortage, true).bytes : 0;
-  // While views are dear, the pool is meant to pass its factor.
-  const bool buys = shortage.views_are_dear &&
-                    accounts.held + step <= HeldBeforeViews(accounts, shortage);
-  return {
-      accounts, shortage, step,
-      buys && tuning::kBuySkipsFactor ? 0 : Excess(accounts, shortage, step)};
+  return {accounts, shortage, step,
+          step != 0 ? Excess(accounts, shortage, step) : 0};
 }
 
 // Gives a block if busy memory serves. Otherwise it releases what it can.
@@ -178,15 +178,28 @@ Block* ArenaPool::StayWithinFactor(const BlockRequest& request,
       policy_.stitches ? Breadth::kEverything : Breadth::kHandedOver,
       request.asker());
   if (Block* block = Reuse(request, want)) return block;
-  if (policy_.stitches) return nullptr;
-
-  releaser_.Release({.floor = floor});
-  heap_.With([&](Holdings& held) {
-    if (held.accounts().held == over.accounts.held) return;
-    held.inventory.Rebudget(
-        [&](Budget& budget) { budget.CountRelease(held.accounts().peak); });
-  });
+  ReleaseForFactor({});
   return nullptr;
+}
+
+void ArenaPool::ReleaseForFactor(Surplus surplus) {
+  if (policy_.stitches) return;
+  const Accounts before = heap_.accounts();
+  surplus.floor = before.budget.reservation();
+  releaser_.Release(surplus);
+  heap_.With([&](Holdings& held) {
+    if (held.accounts().held == before.held) return;
+    held.inventory.Rebudget(
+        [&](Budget& budget) { budget.CountRelease(before.peak); });
+  });
+}
+
+void ArenaPool::ReleaseLate(std::size_t size) {
+  releaser_.UnmapSpentViews(kUnlimited, false);
+  if (policy_.stitches) return;
+  heap_.With(
+      [](Holdings& held) { held.inventory.MergeCache(held.lanes.idle()); });
+  ReleaseForFactor({.idle_only = true, .under = size});
 }
 
 Block* ArenaPool::GrowOrStitch(const BlockRequest& request, const Want& want,
@@ -239,7 +252,11 @@ Block* ArenaPool::Stitch(const BlockRequest& request, Stitching stitching) {
     caller.timeline->MarkRaw(caller.handle);
   }
   // A new view retires at most one, so two keep up, and no call is long.
-  releaser_.UnmapSpentViews(2, false);
+  if (request.streamless()) {
+    OweRelease(request.size, kUnlimited);
+  } else {
+    releaser_.UnmapSpentViews(2, false);
+  }
 
   std::list<View> fresh{{.addresses = {}, .runs = std::move(plan.runs)}};
   const Status status =

@@ -16,6 +16,7 @@ class ArenaPool final : public Pool {
  private:
   Block* Refill(const BlockRequest& request) override;
   bool Collect(const BlockRequest& request, Breadth breadth) override;
+  void ReleaseLate(std::size_t size) override;
   std::size_t LargestUnused(std::size_t size, bool scoped,
                             std::size_t* releasable) override;
 
@@ -40,6 +41,7 @@ class ArenaPool final : public Pool {
     std::size_t excess;
   };
   Overshoot OvershootOf(const BlockRequest& request, const Want& want);
+  void ReleaseForFactor(Surplus surplus);
   void FollowSource();
 
   std::size_t peak_in_flight_ = 0;  // Since the stalls began.

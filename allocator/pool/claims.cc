@@ -119,7 +119,10 @@ void ClaimSurplus(Holdings& held, const Surplus& surplus, Claims* claims) {
       const Range range = mapped ? chunks.Within(span->range(), enough, most)
                           : Arena::IsWholeRegion(span) ? span->range()
                                                        : Range{};
-      if (range.size == 0 || DriverFootprint(range.size) > most) continue;
+      if (range.size == 0 || DriverFootprint(range.size) > most ||
+          span->size >= surplus.under) {
+        continue;
+      }
       ClaimFrom(lane, *span, claims, [&] {
         return held.arena().Cut(*lane.spans, span,
                                 range.address - span->address, range.size);

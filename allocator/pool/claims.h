@@ -37,8 +37,9 @@ void ClaimTooLarge(Holdings& held, const BlockRequest& request,
 // Which whole segments and chunks are to go back to the driver.
 struct Surplus {
   std::size_t enough = kUnlimited;
-  std::size_t floor = 0;   // At least this much stays held.
-  bool idle_only = false;  // None that would have to be waited for.
+  std::size_t floor = 0;           // At least this much stays held.
+  bool idle_only = false;          // None that would have to be waited for.
+  std::size_t under = kUnlimited;  // Only from spans that are smaller.
 };
 void ClaimSurplus(Holdings& held, const Surplus& surplus, Claims* claims);
 // A claimed block has gone back to the driver.

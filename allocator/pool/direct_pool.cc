@@ -19,11 +19,14 @@ Block* DirectPool::Refill(const BlockRequest& request) {
                   .whole_up_to = LargestWhole(heap_.accounts(), request.size)};
   if (Block* block = Reuse(request, want)) return block;
   CheckContext();
-  if (!policy_.overlaps && !request.unfenced && ExcessOf(request) != 0) {
+  const std::size_t excess = policy_.overlaps ? 0 : ExcessOf(request.size);
+  if (request.streamless() && caches_) {
+    OweRelease(request.size, excess);
+  } else if (excess != 0 && !request.unfenced) {
     if (Block* block = Borrow(request, want)) return block;
     handoff_.Settle(Breadth::kHandedOver, request.asker());
     if (Block* block = Reuse(request, want)) return block;
-    MakeRoom(request);
+    MakeRoom(request.size);
   }
   if (Block* block = Allocate(request, want)) return block;
 
@@ -80,17 +83,19 @@ Block* DirectPool::Allocate(const BlockRequest& request, const Want& want) {
   return nullptr;
 }
 
-std::size_t DirectPool::ExcessOf(const BlockRequest& request) {
-  return Excess(heap_.accounts(), {request.size}, request.size);
+std::size_t DirectPool::ExcessOf(std::size_t size) {
+  return Excess(heap_.accounts(), {size}, size);
 }
 
-void DirectPool::MakeRoom(const BlockRequest& request) {
+void DirectPool::ReleaseLate(std::size_t /*size*/) { MakeRoom(0); }
+
+void DirectPool::MakeRoom(std::size_t size) {
   releaser_.Release({.floor = heap_.accounts().budget.reservation()});
-  const std::size_t excess = ExcessOf(request);
+  const std::size_t excess = ExcessOf(size);
   if (excess == 0) return;
   heap_.With([&](Holdings& held) { held.inventory.Evict(held.lanes, excess); });
   releaser_.Release(Surplus{});
-  if (ExcessOf(request) == 0) return;
+  if (ExcessOf(size) == 0) return;
   // An aligned block and its padding are released only when both are idle.
   handoff_.Settle(Breadth::kEverything, kIdleKey);
   releaser_.Release(Surplus{});

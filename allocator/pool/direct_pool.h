@@ -20,6 +20,7 @@ class DirectPool final : public Pool {
  private:
   Block* Refill(const BlockRequest& request) override;
   bool Collect(const BlockRequest& request, Breadth breadth) override;
+  void ReleaseLate(std::size_t size) override;
   std::size_t LargestUnused(std::size_t size, bool scoped,
                             std::size_t* releasable) override;
 
@@ -28,8 +29,9 @@ class DirectPool final : public Pool {
   Block* Borrow(const BlockRequest& request, const Want& want);
   Block* Allocate(const BlockRequest& request, const Want& want);
 
-  std::size_t ExcessOf(const BlockRequest& request);
-  void MakeRoom(const BlockRequest& request);
+  // Both are for a request of `size`, or with 0 for the pool as it is.
+  std::size_t ExcessOf(std::size_t size);
+  void MakeRoom(std::size_t size);
 
   const bool caches_;
 };

@@ -24,7 +24,8 @@ void Heap::Publish(StreamKey name, const Caller& caller) {
                                         std::size_t alignment) {
   Lane& idle = holdings_.lanes.idle();
   if (&lane == &idle || idle.bytes() == 0) return nullptr;
-  Block* block = inventory().Take(idle, size, alignment);
+  Block* block = inventory().TakeNewest(idle, size, alignment);
+  if (block == nullptr) block = inventory().Take(idle, size, alignment);
   if (block != nullptr) block->owner = lane.key;
   return block;
 }
@@ -69,8 +70,11 @@ void* Heap::Take(const BlockRequest& request) {
   const Locked lock(lock_);
   if (holdings_.accounts().over_limit()) return nullptr;
   Publish(request.hit_name, request.caller);
-  Block* block =
-      TakeAtHand(holdings_.HomeOf(request), request.size, request.alignment);
+  Lane& home = holdings_.HomeOf(request);
+  Block* block = inventory().TakeNewest(home, request.size, request.alignment);
+  if (block == nullptr) {
+    block = TakeAtHand(home, request.size, request.alignment);
+  }
   if (block == nullptr && (block = ClaimStitched(holdings_, request))) {
     inventory().Admit(block, request.used);
   }

@@ -46,6 +46,7 @@ struct Holdings {
   std::list<Pending> pending;  // Oldest first.
   // Of the deferred ones among those, since they were last waited for.
   std::size_t deferred_bytes = 0;
+  bool wait_is_wanted = false;  // At the next deferred free.
   GraphPools graphs;
 
   Views views;

@@ -31,8 +31,7 @@ namespace cucache::detail {
   // A dip fills the cache, so this is where growth hears of it most cheaply.
   if (accounts_.in_use < dip_) accounts_.before_climb = accounts_.held;
   const auto evict = Evictor(lane);
-  if (tuning::kBulkyShare != 0 && EvictBulky(lane.cache, cache_budget_, evict))
-    return;
+  if (EvictBulky(lane.cache, cache_budget_, evict)) return;
   last_bar_ = EvictRound(policy_, accounts_.peak, cache_budget_, lane.cache,
                          frees_, last_bar_, evict);
 }
@@ -110,7 +109,6 @@ void Inventory::CountReturned(const Block& block) {
 
 void Inventory::ForgetPeak() {
   accounts_.peak = 0;
-  accounts_.defers = false;
   accounts_.budget.ForgetHistory();
   RaisePeaks();
   Retune();

@@ -33,10 +33,6 @@ class Inventory {
     if (policy_.source == Source::kDirect) [[unlikely]] {
       return TakeWhole(lane, size, alignment);
     }
-    if (Block* block =
-            lane.cache.FindExact(size, alignment, tuning::kExactDepth)) {
-      return TakeCached(lane, block, size);
-    }
     if (lane.cache.bytes() > cache_budget_) BoundCache(lane);
     Block* block = CutQuickly(lane, size, alignment);
     return block != nullptr ? block : MergeAndCut(lane, size, alignment);
@@ -127,7 +123,6 @@ class Inventory {
     return change(accounts_.budget);
   }
   void FallBackToSegments();
-  void CountDeferral() { accounts_.defers = true; }
   void CountObtained(const Block& fresh);
   void CountReturned(const Block& block);
   // Growth goes by what is in use now, as if there had been no earlier peak.
@@ -168,7 +163,7 @@ class Inventory {
     const std::size_t largest = crowding_.LargestSegment(size);
     // Views are dear, so where they make up for a poor fit it pays to look
     // harder.
-    Block* span = policy_.stitches || tuning::kDeepFit
+    Block* span = policy_.stitches
                       ? ChooseSpan<tuning::kFitDepth>(spans, zone, size,
                                                       alignment, largest)
                       : ChooseSpan<1>(spans, zone, size, alignment, largest);

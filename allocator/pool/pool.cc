@@ -161,6 +161,28 @@ Block* Pool::AfterLastResort(Block* block, Status settled, Status released) {
   return block;
 }
 
+Status Pool::WaitForHeldBack() {
+  const Status status = handoff_.WaitForHeldBack();
+  if (status == Status::kSuccess) AfterWaitInFree();
+  return status;
+}
+
+void Pool::OweRelease(std::size_t size, std::size_t excess) {
+  // Deferred frees may hold back that much, however small the pool.
+  if (excess <= tuning::kLeastHeldBack) return;
+  owed_for_ = std::max(owed_for_.load(), size);
+  if (policy_.stitches) return;  // Only views are owed, and they can wait.
+  heap_.With([](Holdings& held) { held.wait_is_wanted = true; });
+}
+
+void Pool::AfterWaitInFree() {
+  if (owed_for_.load(std::memory_order_relaxed) == 0) return;
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+    heap_.With(SweepWaiting);
+    ReleaseLate(owed_for_.exchange(0));
+  }
+}
+
 bool Pool::CouldEverSupply(std::size_t size) {
   return size <= heap_.accounts().budget.capacity();
 }

@@ -52,9 +52,11 @@ class Pool {
   std::size_t GiveBackUnused();
   // 0 is no limit.
   void SetLimit(std::size_t bytes);
-  // For a deferred free that was told Freed::kWaitIsDue. It takes no mutex: a
-  // refill may be waiting for a device that waits for this thread.
-  Status WaitForHeldBack() { return handoff_.WaitForHeldBack(); }
+  // Neither of these waits for the mutex: a refill may be waiting for a device
+  // that waits for this thread. The first is for a deferred free that was told
+  // Freed::kWaitIsDue, and the second for a free that has waited by itself.
+  Status WaitForHeldBack();
+  void AfterWaitInFree();
   // The program has waited for the device.
   void AfterDeviceWait() { heap_.With(SweepWaiting); }
   // Forgets everything, and gives back what a reset of the device has not
@@ -85,6 +87,8 @@ class Pool {
   virtual Block* Refill(const BlockRequest& request) = 0;
   // Looks for other streams' finished work. False if there was none to look at.
   virtual bool Collect(const BlockRequest& request, Breadth breadth) = 0;
+  // Gives back the idle memory that a request of `size` had no use for.
+  virtual void ReleaseLate(std::size_t size) = 0;
   // The largest request that the pool's unused memory could serve as it is.
   virtual std::size_t LargestUnused(std::size_t size, bool scoped,
                                     std::size_t* releasable) = 0;
@@ -93,6 +97,10 @@ class Pool {
   // `*ran_out` is set if the limit or the driver refused.
   Block* Grow(const Growth& growth, const BlockRequest& request, Shape shape,
               const Want& want, bool* ran_out);
+  // Giving memory back waits for the device, which cudaMalloc never does. So a
+  // streamless request of `size`, which passes the factor by `excess`, leaves
+  // that to the next Free.
+  void OweRelease(std::size_t size, std::size_t excess);
   // Throws DriverError if the thread's context is not one that may allocate.
   void CheckContext() const;
   // Ends a last resort, which gave `block` and met these failures.
@@ -114,6 +122,7 @@ class Pool {
   std::atomic<std::size_t> pitch_alignment_{0};
   std::mutex mutex_;
   bool driver_ran_out_ = false;
+  std::atomic<std::size_t> owed_for_{0};  // See OweRelease; 0 if nothing is.
   std::atomic<std::uint64_t> retries_{0};
 };
 

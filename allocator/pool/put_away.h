@@ -17,12 +17,13 @@ inline Freed AfterDeferring(Holdings& held) {
     return held.held_back.bytes() + held.deferred_bytes >
            held.inventory.held_back_budget();
   };
-  if (!over_budget()) [[likely]] {
+  if (!over_budget() && !held.wait_is_wanted) [[likely]] {
     return Freed::kYes;
   }
-  held.inventory.CountDeferral();
   ReturnHeldBack(held);  // Another call may have waited meanwhile.
-  return over_budget() ? Freed::kWaitIsDue : Freed::kYes;
+  return std::exchange(held.wait_is_wanted, false) || over_budget()
+             ? Freed::kWaitIsDue
+             : Freed::kYes;
 }
 
 }  // namespace cucache::detail

@@ -76,6 +76,8 @@ struct BlockRequest {
   std::uint32_t tag = 0;
   HeapObserver* observer = nullptr;
 
+  // Whether it stands for cudaMalloc, which never waits for the device.
+  bool streamless() const { return caller.role() == Role::kIdle; }
   // The stream whose own free memory it may use as it is.
   StreamKey asker() const { return idle ? kIdleKey : caller.key; }
 };

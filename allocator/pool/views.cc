@@ -27,7 +27,7 @@ void Views::Assess(const Accounts& accounts, const UsableMemory& usable,
                    std::size_t alignment, Stitching stitching,
                    std::uint64_t now, Shortage* shortage) {
   ChooseHole(usable, alignment, shortage);
-  shortage->views_are_dear = made_.High(now);
+  shortage->views_are_dear = AreDear(now);
   // The first is the quicker to tell, and mostly enough.
   if (!ShouldStitch(accounts, *shortage, usable.bytes(), stitching)) return;
   const std::size_t bytes =

@@ -36,6 +36,8 @@ class Views {
   Chunks& chunks() { return chunks_; }
   const Chunks& chunks() const { return chunks_; }
 
+  // Whether too many have been made of late.
+  bool AreDear(std::uint64_t now) const { return made_.High(now); }
   // Works out how little must be mapped for a request: beside the free memory
   // at a hole, or in addition to a view. `now` is the pool's count of calls.
   void Assess(const Accounts& accounts, const UsableMemory& usable,

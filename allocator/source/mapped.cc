@@ -83,18 +83,47 @@ void MappedSource::Unreserve(Range reservation) {
 Status MappedSource::Obtain(const Growth& growth, Shape /*shape*/,
                             Obtained* got) {
   if (growth.chunk_size == 0) return Allocate({growth.bytes}, got);
-  if (const Status status = DropChunks(undropped_);
-      status != Status::kSuccess) {
-    return status;
+  for (;;) {
+    Step failed = Step::kNone;
+    const Status status = TryToMap(growth, got, &failed);
+    if (status == Status::kSuccess) return status;
+    if (failed == Step::kReserve) {
+      return FallBack("addresses could not be reserved", status, growth, got);
+    }
+    if (status == Status::kOutOfMemory || DeviceLacks(growth.bytes)) {
+      return Status::kOutOfMemory;
+    }
+    if (failed != Step::kGrant || undropped_.size != 0) return status;
+    const char* loss =
+        settings_.driver.LowerMappingDemands(settings_.device, status);
+    if (loss == nullptr) {
+      return FallBack("access to mapped memory was refused", status, growth,
+                      got);
+    }
+    SetNote(std::string("a grant of access was refused, so ") + loss);
   }
+}
+
+// Some drivers report a full device by other codes.
+bool MappedSource::DeviceLacks(std::size_t bytes) const {
+  std::size_t available = 0;
+  std::size_t total = 0;
+  return settings_.driver.MemoryInfo(settings_.device, &available, &total) ==
+             Status::kSuccess &&
+         available < bytes;
+}
+
+Status MappedSource::TryToMap(const Growth& growth, Obtained* got,
+                              Step* failed) {
+  Status status = DropChunks(undropped_);
+  if (status != Status::kSuccess) return status;
   undropped_ = {};
 
   *got = {{growth.at, growth.bytes}, growth.chunk_size};
   if (growth.at == 0) {
-    const Status status = ReserveArena(growth.bytes, &got->reservation);
-    if (status != Status::kSuccess) {
-      return FallBack("addresses could not be reserved", status, growth, got);
-    }
+    *failed = Step::kReserve;
+    status = ReserveArena(growth.bytes, &got->reservation);
+    if (status != Status::kSuccess) return status;
     got->memory.address = got->reservation.address;
   }
   const auto undo = [&] {
@@ -104,24 +133,27 @@ Status MappedSource::Obtain(const Growth& growth, Shape /*shape*/,
       Unreserve(got->reservation);
     }
   };
-  bool refused = false;
-  Status status = Status::kSuccess;
   try {
-    status = MapChunks(got->memory, growth.chunk_size, &refused);
+    *failed = Step::kMap;
+    status = MapChunks(got->memory, growth.chunk_size);
+    if (status == Status::kSuccess) {
+      *failed = Step::kGrant;
+      status = Call(&Driver::GrantAccess, PointerTo(got->memory.address),
+                    growth.bytes);
+    }
   } catch (...) {
     undo();
     throw;
   }
   if (status == Status::kSuccess) {
     Tell(got->memory, true);
-    return status;
+  } else {
+    undo();
   }
-  undo();
   return status;
 }
 
-Status MappedSource::MapChunks(Range range, std::size_t chunk_size,
-                               bool* grant_failed) {
+Status MappedSource::MapChunks(Range range, std::size_t chunk_size) {
   for (Address at = range.address; at < range.end(); at += chunk_size) {
     const Status mapped = Recorded(chunks_, [&](Address& start, Chunk& chunk) {
       start = at;
@@ -136,10 +168,7 @@ Status MappedSource::MapChunks(Range range, std::size_t chunk_size,
     });
     if (mapped != Status::kSuccess) return mapped;
   }
-  const Status status =
-      Call(&Driver::GrantAccess, PointerTo(range.address), range.size);
-  *grant_failed = status != Status::kSuccess;
-  return status;
+  return Status::kSuccess;
 }
 
 Status MappedSource::DropChunks(Range range) {

@@ -48,7 +48,11 @@ class MappedSource : public SegmentSource {
   Status Reserve(std::size_t size, Range* reservation);
   Status ReserveArena(std::size_t least, Range* reservation);
   void Unreserve(Range reservation);
-  Status MapChunks(Range range, std::size_t chunk_size, bool* grant_failed);
+  enum class Step { kNone, kReserve, kMap, kGrant };
+  // On failure it undoes what it can, and says which step failed.
+  Status TryToMap(const Growth& growth, Obtained* got, Step* failed);
+  bool DeviceLacks(std::size_t bytes) const;
+  Status MapChunks(Range range, std::size_t chunk_size);
   // Undoes whatever has been done for the chunks in `range`.
   Status DropChunks(Range range);
   Status UnmapAliasesIn(Range addresses);

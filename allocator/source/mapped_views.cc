@@ -25,12 +25,16 @@ Status MappedSource::MapView(std::span<const Range> runs, Range* view) {
         });
       }
     }
+    // After a refused grant the pool grows instead, and so learns what to do
+    // without.
+    if (status == Status::kSuccess &&
+        Call(&Driver::GrantAccess, PointerTo(view->address), size) !=
+            Status::kSuccess) {
+      status = Status::kNotSupported;
+    }
   } catch (...) {
     UnmapView(*view);
     throw;
-  }
-  if (status == Status::kSuccess) {
-    status = Call(&Driver::GrantAccess, PointerTo(view->address), size);
   }
   if (status != Status::kSuccess) UnmapView(*view);
   return status;

@@ -6,6 +6,7 @@
 #include "policy/eviction.h"
 #include "policy/placement.h"
 #include "policy/release.h"
+#include "policy/sharing.h"
 #include "policy/stitching.h"
 #include "test/core/rig.h"
 

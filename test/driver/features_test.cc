@@ -1,10 +1,12 @@
-// Green contexts and GPUDirect RDMA. The stand-in has neither, so this program
-// defines the calls that they change, as cuda.h describes them, and passes each
-// on to the stand-in. That is why it is a program of its own.
+// Green contexts, GPUDirect RDMA, and machines that refuse a grant of access.
+// The stand-in has none, so this program defines the calls that they change, as
+// cuda.h describes them, and passes each on to the stand-in. That is why it is
+// a program of its own.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -24,6 +26,8 @@ struct Features {
   int made_in_green = 0;  // Allocations and events.
   int rdma_allowed = 0;
   std::vector<int> rdma_of_chunks;
+  // The answer to a grant for that many devices.
+  std::function<CUresult(size_t)> grant = [](size_t) { return CUDA_SUCCESS; };
 } features;
 
 bool InGreen() {
@@ -40,6 +44,7 @@ cudaStream_t Resolved(cudaStream_t stream) {
 
 decltype(&cuDeviceGetAttribute) standin_attribute;
 decltype(&cuMemCreate) standin_create;
+decltype(&cuMemSetAccess) standin_grant;
 
 CUresult StreamGetGreenCtx(CUstream, void** green) {
   *green = InGreen() ? &features : nullptr;
@@ -61,6 +66,13 @@ CUresult MemCreate(CUmemGenericAllocationHandle* handle, size_t bytes,
   return standin_create(handle, bytes, wanted, flags);
 }
 
+CUresult MemSetAccess(CUdeviceptr at, size_t bytes,
+                      const CUmemAccessDesc* users, size_t count) {
+  const CUresult result = features.grant(count);
+  return result == CUDA_SUCCESS ? standin_grant(at, bytes, users, count)
+                                : result;
+}
+
 }  // namespace
 
 extern "C" {
@@ -77,6 +89,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(
   const std::string_view asked = name;
   if (asked == "cuStreamGetGreenCtx") replace(StreamGetGreenCtx);
   if (asked == "cuMemCreate") standin_create = replace(MemCreate);
+  if (asked == "cuMemSetAccess") standin_grant = replace(MemSetAccess);
   if (asked == "cuDeviceGetAttribute") {
     standin_attribute = replace(DeviceGetAttribute);
   }
@@ -184,6 +197,48 @@ TEST_CASE("chunks suit network cards where the device allows it") {
   PhysicalHandle chunk = 0;
   OK(GetDriver(Backend::kCuda)->CreatePhysical(0, kPage, &chunk));
   CHECK(features.rdma_of_chunks == std::vector{features.rdma_allowed});
+}
+
+// What a device has refused stays waived, so each section has its own.
+TEST_CASE("mapped does without what the machine refuses", "[.refusals]") {
+  standin::Reset({.devices = 12});
+  features = {};
+  features.rdma_allowed = 1;
+  CuAllocatorOptions options;
+  options.backend = Backend::kCuda;
+  options.source = Source::kMapped;
+  CuMemoryAllocator allocator(options);
+  const auto allocate_on = [&](int device) {
+    allocator.Allocate({4 * kMiB, 1, 0, MemoryKind::kDevice, device, {}});
+    return allocator.GetStats(device);
+  };
+  SECTION("RDMA") {
+    features.grant = [](size_t) {
+      return features.rdma_of_chunks.back() ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+    };
+    const CuAllocatorStats stats = allocate_on(0);
+    CHECK(stats.source == Source::kMapped);
+    CHECK_THAT(stats.note, Says("network cards"));
+  }
+  SECTION("peers that are not in use") {
+    features.grant = [](size_t users) {
+      return users > 9 ? CUDA_ERROR_TOO_MANY_PEERS : CUDA_SUCCESS;
+    };
+    const CuAllocatorStats stats = allocate_on(1);
+    CHECK(stats.source == Source::kMapped);
+    CHECK_THAT(stats.note, Says("in use"));
+    CHECK(features.rdma_of_chunks.back() == 1);
+  }
+  SECTION("mapping itself") {
+    features.grant = [](size_t) { return CUDA_ERROR_UNKNOWN; };
+    const CuAllocatorStats stats = allocate_on(2);
+    CHECK(stats.source == Source::kSegments);
+    CHECK(stats.held_bytes == standin::Device().HeldBytes(2));
+  }
+  SECTION("and knows a full device by WSL2's code") {
+    features.grant = [](size_t) { return CUDA_ERROR_NOT_READY; };
+    CHECK_THROWS_AS(allocate_on(3), OutOfMemory);
+  }
 }
 
 }  // namespace

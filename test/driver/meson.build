@@ -54,20 +54,17 @@ if have_cuda
     suite: 'driver',
     timeout: 300,
   )
-  test(
-    'cuda-features',
-    executable(
-      'features-test',
-      'features_test.cc',
-      dependencies: driver_test_deps,
-      export_dynamic: true,  # The library is to find the calls that it defines.
-      override_options: test_options,
-    ),
-    env: standin_env,
-    depends: standin_lib,
-    suite: 'driver',
-    timeout: 300,
+  features_test = executable(
+    'features-test',
+    'features_test.cc',
+    dependencies: driver_test_deps,
+    export_dynamic: true,  # The library is to find the calls that it defines.
+    override_options: test_options,
   )
+  # The runtime counts its devices once, and the second has more.
+  foreach name, tags : {'features': [], 'refusals': '[refusals]'}
+    test('cuda-' + name, features_test, args: tags, env: standin_env, depends: standin_lib, suite: 'driver')
+  endforeach
   test(
     'cuda-runtimes',
     find_program('runtimes_test.sh'),

@@ -209,6 +209,12 @@ TEST_CASE("A growth that fails halfway is rolled back", "[memory]") {
     rig.sim.FailCall(call, Status::kUnknown, k);
     try {
       rig->Malloc(64 * kMiB);
+      if (call == Call::kGrantAccess && k == 1) {
+        // One segment has come in place of the chunks.
+        CHECK(rig->GetStats().source == Source::kSegments);
+        CHECK(rig.sim.LiveAllocations() == handles + 1);
+        continue;
+      }
       CHECK(rig.sim.InjectedFailures() == 0);
       CHECK(k > 1);
       break;

@@ -1,5 +1,6 @@
 // Sizes, alignments and copies, and memory that is mapped at several addresses.
 #include <cstdint>
+#include <vector>
 
 #include "tools/probe/probe.h"
 
@@ -116,6 +117,65 @@ void NetworkCards() {
   Print("rdma_create", DRIVER(cuMemCreate)(&handle, kPage, &properties, 0));
 }
 
+// What some machines refuse, and cucache then does without.
+void Refusals() {
+  int devices = 0;
+  int rdma = 0;
+  Must(cudaGetDeviceCount(&devices));
+  Must(cudaFree(nullptr));
+  Must(DRIVER(cuDeviceGetAttribute)(
+      &rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 0));
+  CUmemAllocationProp properties = DeviceMemory();
+  properties.allocFlags.gpuDirectRDMACapable = rdma;
+  Mapping chunk;
+  Must(chunk.Reserve());
+  Must(DRIVER(cuMemCreate)(&chunk.handle, kPage, &properties, 0));
+  Must(chunk.Map());
+  Print("grant_of_an_rdma_chunk", chunk.Grant());
+
+  std::vector<CUmemAccessDesc> users;
+  for (int user = 0; user < devices; ++user) {
+    int peer = 1;
+    if (user != 0) Must(cudaDeviceCanAccessPeer(&peer, user, 0));
+    if (peer != 0) {
+      users.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, user},
+                       CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+      continue;
+    }
+    Must(cudaSetDevice(user));
+    char* there = NewMemory(kPage);
+    Print("plain_copy_of_mapped_to_a_stranger",
+          cudaMemcpyAsync(there, chunk.data(), kPage, cudaMemcpyDefault,
+                          nullptr));
+    Print("peer_copy_of_mapped_to_a_stranger",
+          cudaMemcpyPeerAsync(there, user, chunk.data(), 0, kPage, nullptr));
+    Must(cudaSetDevice(0));
+  }
+  Print("grant_to_every_peer",
+        DRIVER(cuMemSetAccess)(chunk.at, kPage, users.data(), users.size()));
+}
+
+// Which call says that the device is full, and by which code.
+void FullDevice() {
+  std::size_t available = 0;
+  std::size_t total = 0;
+  Must(cudaMemGetInfo(&available, &total));
+  const std::size_t step = (total / 8 / kPage + 1) * kPage;
+  // Twice the device, in case the driver pages to the host instead.
+  for (int i = 0; i < 16; ++i) {
+    Mapping memory{step};
+    Must(memory.Reserve());
+    if (const int code = memory.Create()) {
+      return Print("full_device_refuses_create", code);
+    }
+    if (const int code = memory.Map())
+      return Print("full_device_refuses_map", code);
+    if (const int code = memory.Grant())
+      return Print("full_device_refuses_grant", code);
+  }
+  Print("full_device_refuses_nothing", 1);
+}
+
 }  // namespace
 
 void AskAboutMemory() {
@@ -123,6 +183,8 @@ void AskAboutMemory() {
   Isolated("aliases", Aliases);
   Isolated("view", View);
   Isolated("rdma", NetworkCards);
+  Isolated("refusals", Refusals);
+  Isolated("full", FullDevice);
 }
 
 }  // namespace probe

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "driver/cuda/annotations.h"
+#include "driver/cuda/mapping_demands.h"
 #include "driver/cuda/runtime.h"
 #include "driver/status_text.h"
 #include "driver/toolkit.h"
@@ -131,28 +132,6 @@ std::string AdviceWithoutDevice(Status status) {
 
 CUdeviceptr DevicePointer(void* address) {
   return reinterpret_cast<CUdeviceptr>(address);
-}
-
-CUresult GetAttribute(int device, CUdevice_attribute attribute, int* value) {
-  const EntryPoints& api = Runtime::api();
-  CUdevice handle = 0;
-  const CUresult result = api.device_get(&handle, device);
-  return result == CUDA_SUCCESS ? api.device_attribute(value, attribute, handle)
-                                : result;
-}
-
-// A network card can register a mapping, as it can what cudaMalloc gives, only
-// if its memory was created for that.
-CUmemAllocationProp ChunkOn(int device) {
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device};
-  int rdma = 0;
-  GetAttribute(device,
-               CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
-               &rdma);
-  properties.allocFlags.gpuDirectRDMACapable = rdma != 0 ? 1 : 0;
-  return properties;
 }
 
 Status FindStreamDevice(cudaStream_t stream, int* device) {
@@ -456,7 +435,7 @@ class CudaDriver final : public Driver {
           &supported);
       if (result != CUDA_SUCCESS) return result;
       if (supported == 0) return CUDA_ERROR_NOT_SUPPORTED;
-      const CUmemAllocationProp properties = ChunkOn(device);
+      const CUmemAllocationProp properties = demands_.ChunkOn(device);
       return api.granularity(bytes, &properties,
                              CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     });
@@ -478,11 +457,11 @@ class CudaDriver final : public Driver {
   Status CreatePhysical(int device, std::size_t bytes,
                         PhysicalHandle* handle) override {
     return Virtual(device, [&](const EntryPoints& api) {
-      const CUmemAllocationProp properties = ChunkOn(device);
+      const CUmemAllocationProp properties = demands_.ChunkOn(device);
       CUmemGenericAllocationHandle made = 0;
       const CUresult result = api.create(&made, bytes, &properties, 0);
       if (result == CUDA_SUCCESS) *handle = made;
-      return result;
+      return FullIfNotReady(result);
     });
   }
   Status ReleasePhysical(int device, PhysicalHandle handle) override {
@@ -492,7 +471,8 @@ class CudaDriver final : public Driver {
   Status Map(int device, void* address, std::size_t bytes,
              PhysicalHandle handle) override {
     return Virtual(device, [&](const EntryPoints& api) {
-      return api.map(DevicePointer(address), bytes, 0, handle, 0);
+      return FullIfNotReady(
+          api.map(DevicePointer(address), bytes, 0, handle, 0));
     });
   }
   Status GrantAccess(int device, void* address, std::size_t bytes) override {
@@ -503,20 +483,14 @@ class CudaDriver final : public Driver {
       return Status::kOutOfMemory;
     }
     return Virtual(device, [&](const EntryPoints& api) {
-      for (int user = 0; user < Runtime::devices(); ++user) {
-        int allowed = 1;
-        if (user != device) {
-          const Status status =
-              ToStatus(cudaDeviceCanAccessPeer(&allowed, user, device));
-          if (Failed(status)) return status;
-        }
-        if (allowed == 0) continue;
-        grants.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, user},
-                          CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-      }
-      return ToStatus(api.set_access(DevicePointer(address), bytes,
-                                     grants.data(), grants.size()));
+      const Status status = demands_.ListUsers(device, &grants);
+      if (Failed(status)) return status;
+      return ToStatus(FullIfNotReady(api.set_access(
+          DevicePointer(address), bytes, grants.data(), grants.size())));
     });
+  }
+  const char* LowerMappingDemands(int device, Status refusal) override {
+    return Failed(Runtime::Ready()) ? nullptr : demands_.Lower(device, refusal);
   }
   Status Unmap(int device, void* address, std::size_t bytes) override {
     return Virtual(device, [&](const EntryPoints& api) {
@@ -543,6 +517,7 @@ class CudaDriver final : public Driver {
 
  private:
   Annotations annotations_;
+  MappingDemands demands_;
 };
 
 }  // namespace

@@ -158,6 +158,12 @@ class CUCACHE_API Driver {
                      PhysicalHandle handle) = 0;
   virtual Status GrantAccess(int device, void* address, std::size_t bytes) = 0;
   virtual Status Unmap(int device, void* address, std::size_t bytes) = 0;
+  // After a refused grant, makes later chunks and grants ask for less: first no
+  // RDMA, and then only the peers in use. Says what that gives up, or gives
+  // null if there is nothing left to.
+  virtual const char* LowerMappingDemands(int /*device*/, Status /*refusal*/) {
+    return nullptr;
+  }
 
   // Tells memory checkers, through NVTX, that a range is a pool's, and which
   // blocks inside it are live. A block names the start of its heap.

@@ -1,0 +1,1 @@
+executable('steady', 'steady.cc', dependencies: cucache_dep)

@@ -16,6 +16,32 @@
 
 namespace cucache::detail {
 
+// Returns 0 or the error. A closed pipe and a file size limit would each kill
+// the process, so their signals are held back and then swallowed.
+inline int WriteWithoutSignals(int descriptor, std::string_view text) {
+  sigset_t fatal;
+  sigset_t before;
+  sigemptyset(&fatal);
+  sigaddset(&fatal, SIGPIPE);
+  sigaddset(&fatal, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &fatal, &before);
+  int error = 0;
+  while (!text.empty() && error == 0) {
+    const ssize_t written = write(descriptor, text.data(), text.size());
+    if (written >= 0) {
+      text.remove_prefix(written);
+    } else if (errno != EINTR) {
+      error = errno;
+    }
+  }
+  if (error == EPIPE || error == EFBIG) {
+    const timespec at_once{};
+    sigtimedwait(&fatal, nullptr, &at_once);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return error;
+}
+
 // A new file beside the target, which takes the target's place at Commit. What
 // cannot be replaced is written in place: a pipe, a device, /dev/stdout, or a
 // file in a folder that is read-only. Every failure is a std::system_error.
@@ -55,30 +81,8 @@ class DraftFile {
     return descriptor_;
   }
 
-  // A closed pipe and a file size limit would each kill the process, so their
-  // signals are held back and then swallowed.
   void Write(std::string_view text) {
-    const int out = descriptor();
-    sigset_t fatal;
-    sigset_t before;
-    sigemptyset(&fatal);
-    sigaddset(&fatal, SIGPIPE);
-    sigaddset(&fatal, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &fatal, &before);
-    int error = 0;
-    while (!text.empty() && error == 0) {
-      const ssize_t written = write(out, text.data(), text.size());
-      if (written >= 0) {
-        text.remove_prefix(written);
-      } else if (errno != EINTR) {
-        error = errno;
-      }
-    }
-    if (error == EPIPE || error == EFBIG) {
-      const timespec at_once{};
-      sigtimedwait(&fatal, nullptr, &at_once);
-    }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    const int error = WriteWithoutSignals(descriptor(), text);
     if (error != 0) throw std::system_error(error, std::generic_category());
   }
 

@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <csignal>
 #include <cstring>
 #include <system_error>
 
+#include "base/draft_file.h"
 #include "base/messages.h"
 
 namespace cucache::detail {
@@ -26,32 +26,6 @@ class KeptErrno {
  private:
   const int saved_ = errno;
 };
-
-// Returns 0 or the error. A closed pipe and a file size limit would each kill
-// the process, so their signals are held back and then swallowed.
-int WriteWithoutSignals(int descriptor, std::string_view text) {
-  sigset_t fatal;
-  sigset_t before;
-  sigemptyset(&fatal);
-  sigaddset(&fatal, SIGPIPE);
-  sigaddset(&fatal, SIGXFSZ);
-  pthread_sigmask(SIG_BLOCK, &fatal, &before);
-  int error = 0;
-  while (!text.empty() && error == 0) {
-    const ssize_t written = write(descriptor, text.data(), text.size());
-    if (written >= 0) {
-      text.remove_prefix(written);
-    } else if (errno != EINTR) {
-      error = errno;
-    }
-  }
-  if (error == EPIPE || error == EFBIG) {
-    const timespec at_once{};
-    sigtimedwait(&fatal, nullptr, &at_once);
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return error;
-}
 
 }  // namespace
 

@@ -22,11 +22,9 @@ SOURCES = ["segments", "mapped", "direct"]
 def run(*command, first=1, **options):
     variables = {f"CUCACHE_{name.upper()}": value for name, value in options.items()}
     seeds = [str(first), str(first + SEEDS - 1)]
-    done = subprocess.run(
-        [*command, *seeds], env=os.environ | variables, capture_output=True, text=True
-    )
-    lines = done.stdout.splitlines()
-    assert done.returncode == 0 and len(lines) == SEEDS, done
+    out = subprocess.check_output([*command, *seeds], env=os.environ | variables)
+    lines = out.decode().splitlines()
+    assert len(lines) == SEEDS, lines
     return lines
 
 

@@ -14,6 +14,9 @@ class HandlePool {
  public:
   T& Create() {
     if (dead_.empty()) {
+      // So that Destroy, which destructors call, needs no memory.
+      if (dead_.capacity() <= objects_.size())
+        dead_.reserve(2 * objects_.size() + 1);
       dead_.push_back(&objects_.emplace_back());
       known_.insert(dead_.back());
     }

@@ -83,6 +83,8 @@ foreach name, sources : batches
       name == 'cuda' ? cuda_headers_dep : [],
     ],
     gnu_symbol_visibility: 'inlineshidden',
+    # A subproject's own defaults are ignored.
+    override_options: meson.is_subproject() ? ['unity=on', 'unity_size=1000'] : [],
     pic: true,
   ).extract_all_objects(recursive: false)
   batch_objects += {name: objects}

@@ -186,18 +186,19 @@ case_cmake() {
 }
 
 case_tarball() {
+  need cmake
   snapshot
   minimal_options ''
   meson setup origin/build origin "${minimal[@]}"
   meson dist -C origin/build --no-tests --formats gztar
-  tar -xf origin/build/meson-dist/cucache-*.tar.gz
-  (
-    cd cucache-*/
-    meson setup build --prefix="$work/prefix" "${minimal[@]}"
-    ninja -C build
-    meson install -C build
-  )
-  use_prefix "$work/prefix"
+  # The manual shows all of it but the first three lines.
+  if tail -n +4 from_source/CMakeLists.txt | grep -vxFf "$source/docs/install.md"; then false; fi
+  local tarballs=("$work"/origin/build/meson-dist/cucache-*.tar.gz)
+  cmake -S from_source -B build -GNinja -DCUCACHE_URL="${tarballs[0]}" \
+    -DCUCACHE_OPTIONS="$(IFS=';' && echo "${minimal[*]}")"
+  ninja -C build
+  run 2 build/app
+  use_prefix "$work/build/_deps/cucache-build/usr"
   g++ -std=c++17 native.cc $(pkg-config --cflags --libs cucache) -o app
   run 2 ./app
 }

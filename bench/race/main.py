@@ -109,7 +109,7 @@ def parse_arguments() -> argparse.Namespace:
 def run_races(runner: Runner, arguments: argparse.Namespace) -> dict[str, Race]:
     """By the name of their files, and of their sections in the manual."""
     notes = enter_peers(runner, arguments.peers.resolve(), arguments.install_peers)
-    runs = arguments.runs or (3 if arguments.quick or arguments.gpu else 7)
+    runs = arguments.runs or (3 if arguments.quick or arguments.gpu else 5)
     races = {"race": run_race(runner, runs, arguments.only, arguments.measure)}
     races["race"].notes[:0] = notes
     if "generated" in arguments.measure:

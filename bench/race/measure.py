@@ -17,6 +17,7 @@ from .figures import (
     Race,
     describe_failures,
     is_ours,
+    is_sized,
     is_way_in,
 )
 from .runner import RaceError, Results, Runner, say
@@ -154,7 +155,8 @@ def run_race(runner: Runner, runs: int, only: str, parts: Collection[str]) -> Ra
         race.notes += describe_prices(runner)
         count(race, runner, counted_families(contestants, parts))
         if "instructions" in parts:
-            count_instructions(race, runner, contestants)
+            unsized = [name for name in contestants if not is_sized(name)]
+            count_instructions(race, runner, unsized)
     race.work_out_means()
     if warm and not runner.on_gpu and re.search(only, PUBLISHED):
         race.means[PUBLISHED] = {

@@ -132,7 +132,12 @@ class RunTest(unittest.TestCase):
         build("libstatic.so", "int work() { return cudaFree(0); }", *static)
         build("libdriver.so", "int other() { return cuMemAlloc_v2(0, 1); }")
         build("libplain.so", 'int plain() { return dlopen("x", 1); }')
-        flags = ("-Wl,--no-as-needed,--allow-shlib-undefined", "-lstatic", "-ldriver", "-lplain")
+        flags = (
+            "-Wl,--no-as-needed,--allow-shlib-undefined",
+            "-lstatic",
+            "-ldriver",
+            "-lplain",
+        )
         line = (
             "cucache: cannot see the allocations of "
             '"libdriver.so" (driver API), "libstatic.so" (static runtime)\n'
@@ -156,7 +161,9 @@ class RunTest(unittest.TestCase):
             result = run("--report", "r.json", program)
             self.assertEqual(result.returncode, 42)
             self.assertRegex(result.stderr, r"CUDA 11, and .* built for CUDA \d+")
-            self.assertEqual(len(json.loads(Path("r.json").read_text())["pools"]), pools)
+            self.assertEqual(
+                len(json.loads(Path("r.json").read_text())["pools"]), pools
+            )
 
     def test_a_library_that_is_loaded_late_can_share(self):
         share = "int share(void* p) { char h[64]; return cudaIpcGetMemHandle(h, p); }"
@@ -172,8 +179,14 @@ class RunTest(unittest.TestCase):
         self.assert_quiet(run("--source", "direct", program))
 
     def test_no_cache_goes_beneath_pytorchs(self):
-        build("libc10_cuda.so", "int take(void** p) { return cudaMalloc(p, 1); }", "-lcudart")
-        result = run("--report", "r.json", cuda_program("return take(&a);", "-lc10_cuda"))
+        build(
+            "libc10_cuda.so",
+            "int take(void** p) { return cudaMalloc(p, 1); }",
+            "-lcudart",
+        )
+        result = run(
+            "--report", "r.json", cuda_program("return take(&a);", "-lc10_cuda")
+        )
         self.assertEqual(result.returncode, 0)
         self.assertIn("PyTorch's own allocator", result.stderr)
         self.assertEqual(json.loads(Path("r.json").read_text())["pools"], [])

@@ -65,7 +65,9 @@ def main() -> None:
     lines.append("const char* cudaGetErrorName(cudaError_t error) {")
     lines += [
         f'  if (error == {number}) return "{name}";'
-        for name, number in re.findall(r"(cudaSuccess|cudaError\w+)\s*=\s*(\d+)", header)
+        for name, number in re.findall(
+            r"(cudaSuccess|cudaError\w+)\s*=\s*(\d+)", header
+        )
     ]
     lines += ['  return "unrecognized error code";', "}", "}", ""]
     Path(output).write_text("\n".join(lines))

@@ -161,6 +161,13 @@ bool WasReplaced(void* pointer) noexcept {
   }
 }
 
+// Such a copy needs no peer access, and may be queued on either device.
+void NotePeerCopy(int to, int from) {
+  if (to < 0 || from < 0) return;
+  cucacheNotePeerAccess(to, from);
+  cucacheNotePeerAccess(from, to);
+}
+
 }  // namespace
 }  // namespace cucache::detail
 
@@ -345,17 +352,28 @@ cudaError_t cucacheIntercept_cudaDeviceEnablePeerAccess(
   return error;
 }
 
-// This needs no peer access, and may be queued on either device.
 cudaError_t cucacheIntercept_cudaMemcpyPeerAsync(
     void* to, int to_device, const void* from, int from_device, size_t bytes,
     cudaStream_t stream, Real_cudaMemcpyPeerAsync* real) noexcept {
   const cudaError_t error =
       real(to, to_device, from, from_device, bytes, stream);
-  if (error == cudaSuccess && to_device >= 0 && from_device >= 0) {
-    cucacheNotePeerAccess(to_device, from_device);
-    cucacheNotePeerAccess(from_device, to_device);
-  }
+  if (error == cudaSuccess) detail::NotePeerCopy(to_device, from_device);
   return error;
+}
+
+cudaError_t cucacheIntercept_cudaMemcpy3DPeerAsync(
+    const cudaMemcpy3DPeerParms* copy, cudaStream_t stream,
+    Real_cudaMemcpy3DPeerAsync* real) noexcept {
+  const cudaError_t error = real(copy, stream);
+  if (error == cudaSuccess)
+    detail::NotePeerCopy(copy->dstDevice, copy->srcDevice);
+  return error;
+}
+
+cudaError_t cucacheIntercept_cudaMemcpy3DPeerAsync_ptsz(
+    const cudaMemcpy3DPeerParms* copy, cudaStream_t stream,
+    Real_cudaMemcpy3DPeerAsync* real) noexcept {
+  return cucacheIntercept_cudaMemcpy3DPeerAsync(copy, stream, real);
 }
 
 cudaError_t cucacheIntercept_cudaGetLastError(

@@ -46,6 +46,10 @@
     (void* to, int to_device, const void* from, int from_device, size_t bytes, \
      cudaStream_t stream),                                                     \
     (to, to_device, from, from_device, bytes, stream))                         \
+  X(cudaMemcpy3DPeerAsync,                                                     \
+    (const cudaMemcpy3DPeerParms* copy, cudaStream_t stream), (copy, stream))  \
+  X(cudaMemcpy3DPeerAsync_ptsz,                                                \
+    (const cudaMemcpy3DPeerParms* copy, cudaStream_t stream), (copy, stream))  \
   X(cudaGetLastError, (), ())                                                  \
   X(cudaPeekAtLastError, (), ())                                               \
   X(cudaStreamDestroy, (cudaStream_t stream), (stream))                        \

@@ -28,6 +28,7 @@ if have_cuda
   ]
   foreach name : [
     'cudaFreeAsync',
+    'cudaMemcpy3DPeerAsync',
     'cudaStreamBeginCapture',
     'cudaStreamBeginCaptureToGraph',
     'cudaStreamEndCapture',

@@ -125,10 +125,16 @@ Bypass BypassOf(const ElfImage& image,
   // A static runtime loads the driver with dlopen. Kernels that no shared
   // runtime registers give it away without a search through hundreds of MiB.
   if (has("dlopen") || image.Section(".dynsym").empty()) {
-    const std::string_view text = image.Section(".rodata");
     const auto holds = [&](std::string_view part) {
-      return !text.empty() && memmem(text.data(), text.size(), part.data(),
-                                     part.size()) != nullptr;
+      // A library as large as cuFFT keeps its constants in the second.
+      for (const char* section : {".rodata", ".lrodata"}) {
+        const std::string_view text = image.Section(section);
+        if (!text.empty() && memmem(text.data(), text.size(), part.data(),
+                                    part.size()) != nullptr) {
+          return true;
+        }
+      }
+      return false;
     };
     if (!image.Section(".nvFatBinSegment").empty() &&
         !has("__cudaRegisterFatBinary")) {

@@ -163,6 +163,13 @@ const std::shared_ptr<Driver>& CuMemoryAllocator::driver() const {
 
 int CuMemoryAllocator::DeviceOf(StreamRef stream) {
   state_->CheckNotForked();
+  // Each new matrix asks, so this is as quick as its Malloc where it can be.
+  if (stream == StreamRef::ThreadDefault()) {
+    using detail::Shortcuts;
+    if (const detail::Pool* pool =
+            state_->shortcuts.For<Shortcuts::Call::kMalloc>(stream).pool)
+      return pool->device();
+  }
   return state_->streams.Resolve(stream, -1, false).device;
 }
 

@@ -279,7 +279,7 @@ class CommandTest(CommandCase):
             "Hit rate",
             "Driver calls so far",
             "Reserved by PyTorch4.00 MiB",
-            "With cucache, the program needs a device of 1.00 TiB or more",
+            "the program needs a device of 1.00 TiB or more",
             "What to do next",
             "dropped 1 free",
         ]:

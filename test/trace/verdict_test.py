@@ -151,6 +151,15 @@ class VerdictTest(CommandCase):
         verdict = self.replay(self.write("run.pickle", torch.snapshot()))["verdict"]
         self.assertEqual((verdict["cause"], verdict["leak_bytes"]), ("demand", 0))
 
+    def test_a_tensor_that_is_replaced_by_larger_ones_is_no_leak(self):
+        torch = Torch(4096 * MIB)
+        cache = torch.alloc(20 * MIB, "append")
+        for size in range(22, 100, 2):
+            cache, old = torch.alloc(size * MIB, "append"), cache
+            torch.free(old)
+        verdict = self.replay(self.write("run.pickle", torch.snapshot()))["verdict"]
+        self.assertEqual(verdict["leak_bytes"], 0)
+
     def test_nameless_growth_is_a_leak_unless_it_is_given_back(self):
         step = "alloc,0,67108864\nfree,0\nalloc,{},8388608\n"
         rows = "op,id,bytes\n" + "".join(step.format(i) for i in range(1, 41))

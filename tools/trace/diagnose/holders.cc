@@ -17,6 +17,7 @@ using Floors = std::array<std::uint64_t, kPeriods>;
 constexpr std::size_t kLeastRises = 4;
 constexpr std::size_t kLeastSpread = 6;
 constexpr std::size_t kFinalPeriods = 4;
+constexpr std::int64_t kLeastBlocksGained = 3;
 
 // Repeated steps free far more than they leave behind, and one forward pass
 // does not. A pass grows at many sites, so a few named ones need less proof.
@@ -89,12 +90,15 @@ std::size_t Horizon(const Trace& trace, std::size_t pool) {
 
 struct History {
   std::vector<Floors> floors;  // By site.
-  Floors freed{};              // The bytes freed in each period.
+  // By site: the blocks that it gained after the first period.
+  std::vector<std::int64_t> gained;
+  Floors freed{};  // The bytes freed in each period.
 };
 
 History Follow(const Trace& trace, std::size_t pool, std::size_t horizon) {
   History history;
   history.floors.resize(trace.tags.size());
+  history.gained.resize(trace.tags.size());
   std::vector<std::uint64_t> live(trace.tags.size());
   std::size_t i = 0;
   for (; i < trace.first_recorded; ++i) {
@@ -110,6 +114,9 @@ History Follow(const Trace& trace, std::size_t pool, std::size_t horizon) {
       const Event& event = trace.events[i];
       if (event.pool != pool) continue;
       live[event.tag] += event.change();
+      if (period != 0 && event.op <= Op::kFree) {
+        history.gained[event.tag] += event.op == Op::kAlloc ? 1 : -1;
+      }
       if (event.op != Op::kFree) continue;
       history.freed[period] += event.live_bytes();
       least[event.tag] = std::min(least[event.tag], live[event.tag]);
@@ -216,7 +223,9 @@ GrowingSites FindGrowth(const Trace& trace, const PoolProfile& profile) {
   for (std::uint32_t site = 0; site < live.size(); ++site) {
     const Floors& floors = history.floors[site];
     const std::optional<std::size_t> began = StartOfGrowth(floors);
-    if (!began) continue;
+    // A leak piles blocks up. A cache that replaces its blocks with larger ones
+    // does not.
+    if (!began || history.gained[site] < kLeastBlocksGained) continue;
     // A whole stack has one purpose. A bare tag may also cover lasting blocks
     // from the start and passing ones, which are left out.
     std::uint64_t kept =

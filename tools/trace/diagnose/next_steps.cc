@@ -48,6 +48,13 @@ class Adviser {
     return NeededDevice(diagnosis_.needed_by_pool[profile_.pool], diagnosis_);
   }
 
+  static std::string CucacheOn(Source source) {
+    return fmt::format("cucache and its source `{}`", Name(source));
+  }
+  std::string WithCucache() const {
+    return "With " + CucacheOn(diagnosis_.profile.result.pools[0].source);
+  }
+
   bool CouldExpand() const {
     return program_.allocator == Program::Allocator::kPyTorch &&
            IsAboutPyTorch(trace_, diagnosis_);
@@ -81,7 +88,7 @@ class Adviser {
                     {"Expandable segments would not fit it in " + room + "."});
     }
     if (!verdict_.remedy) {
-      Add("With cucache, the program needs " + Needed() + ".");
+      Add(WithCucache() + ", the program needs " + Needed() + ".");
     }
     if (moment_.kind == Moment::Kind::kRecordedFailure) {
       Add("That was tried on the calls in the file. It cannot show what the "
@@ -107,7 +114,7 @@ class Adviser {
   void AddRemedy(const Remedy& remedy) {
     std::string text = fmt::format(
         "With {}, a replay completes in {}{}",
-        program_.on_cucache() ? "this setting" : "cucache",
+        program_.on_cucache() ? "this setting" : CucacheOn(remedy.source),
         remedy.capacity_bytes == verdict_.room_bytes ? "the same " : "",
         FormatBytes(remedy.capacity_bytes));
     for (const Program::Setting& change : remedy.changes) {
@@ -130,7 +137,7 @@ class Adviser {
     if (!program_.on_cucache()) {
       const std::size_t device = pool_.device_bytes;
       Add(fmt::format(
-          "With cucache, the program would need {}{}.", Needed(),
+          "{}, the program would need {}{}.", WithCucache(), Needed(),
           device != 0 && diagnosis_.needed_by_pool[profile_.pool] > device
               ? ", which is more than its own " + FormatBytes(device)
               : ""));

@@ -12,6 +12,7 @@
 #include "trace/page/pool_sections.h"
 #include "trace/page/timeline.h"
 #include "trace/read/load.h"
+#include "trace/replay/capacity.h"
 #include "trace/text.h"
 
 namespace cucache::trace {
@@ -59,6 +60,13 @@ std::string NextStepsSection(const Trace& trace, const Diagnosis& diagnosis) {
   return Section("What to do next", html);
 }
 
+const char* WhoseDevice(const Trace& trace, const ReplayResult& result) {
+  if (result.backend != Backend::kSim) return "backend cuda";
+  return result.capacity_bytes == RecordedDeviceBytes(trace)
+             ? "the size of the program's own"
+             : "not the program's own";
+}
+
 std::string Figure(std::string_view name, std::string_view value,
                    std::string_view note) {
   return fmt::format("<div><dt>{}<dd>{}<dd class=quiet>{}</div>\n", name, value,
@@ -96,7 +104,8 @@ std::string Figures(const Trace& trace, const Diagnosis& diagnosis) {
   if (IsAboutPyTorch(trace, diagnosis)) {
     html +=
         Figure("Device for cucache", FormatBytes(diagnosis.needed_bytes),
-               diagnosis.needed_is_floor ? "or more" : "the least that fits");
+               std::string(diagnosis.needed_is_floor ? "or more, on " : "on ") +
+                   Name(result.pools[0].source));
   }
   if (older != 0 && trace.events.size() > trace.first_recorded) {
     html += Figure("Older blocks", FormatBytes(older),
@@ -184,12 +193,13 @@ std::string RenderPage(const Trace& recorded, const Trace& whole,
       "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n"
       "<meta name=viewport content='width=device-width,initial-scale=1'>\n"
       "<title>{0}: cucache report</title>\n<style>{1}</style>\n"
-      "<h1>{0}</h1>\n<p class=quiet>{2}. Replayed on {3} (backend {4}), with "
+      "<h1>{0}</h1>\n<p class=quiet>{2}. Replayed on {3} ({4}), with "
       "source {5} and memory factor {6:g}. The sizes of device are simulated, "
       "and leave out the CUDA context.</p>\n",
       HtmlText(whole.name.substr(whole.name.rfind('/') + 1)), kPageStyle,
       Contents(recorded), HtmlText(DescribeDevice(profile.result)),
-      Name(profile.result.backend), Name(first.source), first.memory_factor);
+      WhoseDevice(whole, profile.result), Name(first.source),
+      first.memory_factor);
   html += VerdictSection(whole, diagnosis) +
           NextStepsSection(whole, diagnosis) + Caveats(recorded, diagnosis) +
           Figures(whole, diagnosis) + AllPools(whole, diagnosis);

@@ -128,7 +128,9 @@ TEST_CASE("a missing driver is explained", "[standin]") {
   setenv("CUCACHE_STANDIN_ERROR", GENERATE("35", "100"), 1);
   std::string why;
   CHECK(!CudaAvailable(&why));
-  CHECK_THAT(why, Says("CUCACHE_BACKEND=sim"));
+  // The simulator is suggested only where there is no card.
+  const bool has_card = access("/proc/driver/nvidia", F_OK) == 0;
+  CHECK((why.find("CUCACHE_BACKEND=sim") == std::string::npos) == has_card);
   unsetenv("CUCACHE_STANDIN_ERROR");
   CHECK(CudaAvailable());
 }

@@ -118,7 +118,8 @@ Status OnBothDefaults(int device, StreamHandle stream, Here here,
 std::string AdviceWithoutDevice(Status status) {
   int version = 0;  // As 12040 for CUDA 12.4; 0 without a driver.
   cudaDriverGetVersion(&version);
-  if (version == 0 && !MachineHasGpu()) {
+  if (!MachineHasGpu() &&
+      (version == 0 || status != Status::kInsufficientDriver)) {
     return "; without a GPU, set CUCACHE_BACKEND=sim to simulate one";
   }
   if (status == Status::kNoDevice) return "; check CUDA_VISIBLE_DEVICES";

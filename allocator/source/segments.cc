@@ -62,6 +62,7 @@ void SegmentSource::ForgetSegments() {
 }
 
 void SegmentSource::ForgetSegment(Address address) {
+  Tell({address, 0}, false);
   Retract(address);
   segments_.erase(address);
 }

@@ -6,10 +6,9 @@
 #include <functional>
 
 #include "cucache/export.h"
+#include "cucache/stream.h"  // It declares CuMemoryAllocator.
 
 namespace cucache {
-
-class CUCACHE_API CuMemoryAllocator;
 
 struct SegmentChange {
   int device = 0;

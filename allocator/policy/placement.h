@@ -56,12 +56,15 @@ inline Crowding CrowdingOf(const Policy& policy, const Accounts& accounts,
   }
   const std::size_t capacity = accounts.budget.capacity();
   const std::size_t peak = accounts.PeakWith(size);
-  return {.spread = peak > Scale(capacity, tuning::kCrowded)
-                        ? tuning::kCrowdedSpread
-                        : kMaxRequest,
-          .most_left_over =
-              std::clamp(Minus(capacity, peak) / tuning::kStrandedShare,
-                         tuning::kModestSegment, kMaxRequest)};
+  const std::size_t headroom = Minus(capacity, peak);
+  Crowding crowding{.most_left_over =
+                        std::clamp(headroom / tuning::kStrandedShare,
+                                   tuning::kModestSegment, kMaxRequest)};
+  if (capacity != 0 && peak > Scale(capacity, tuning::kCrowded)) {
+    crowding.spread = std::max(Scale(headroom, tuning::kRoomySpread) / capacity,
+                               tuning::kLeastSpread);
+  }
+  return crowding;
 }
 
 // The closest fit. A large request avoids the end of what is mapped, unless

@@ -36,7 +36,7 @@ inline constexpr std::size_t kSmallRequestShare = 8192;
 // How many blocks of a bin `direct` tries, since its alternative is a driver
 // call.
 inline constexpr int kNearDepth = 64;
-// How many spans of a bin are compared in a pool that stitches. Others try one.
+// How many spans of a bin a miss compares for the closest fit.
 inline constexpr int kFitDepth = 8;
 // The same in a refill.
 inline constexpr int kSearchDepth = 32;
@@ -44,17 +44,20 @@ inline constexpr int kSearchDepth = 32;
 inline constexpr int kJoinCandidates = 32;
 // A block that cannot be cut may be this much larger than its request.
 inline constexpr double kMostSlack = 0.25;
-// See Crowding. The first two apply once the peak is that much of the device,
-// and the third is a share of what the peak leaves of the device.
+// See Crowding. Its spread applies once the peak is this much of the device. It
+// is then the second number times the part of the device that is left, but at
+// least the third.
 inline constexpr double kCrowded = 0.5;
-inline constexpr std::size_t kCrowdedSpread = 16;
+inline constexpr double kRoomySpread = 40;
+inline constexpr std::size_t kLeastSpread = 8;
+// What may be left over is this share of what the peak leaves of the device.
 inline constexpr std::size_t kStrandedShare = 4;
 
 // ---- Growth of `segments` ----
 
 // A segment is this share of what its zone holds, which keeps the number of
 // driver calls logarithmic. It is less where nothing can be released.
-inline constexpr std::size_t kLargeStepShare = 12;
+inline constexpr std::size_t kLargeStepShare = 10;
 inline constexpr std::size_t kOverlapStepShare = 64;
 inline constexpr std::size_t kSmallStepShare = 32;
 // It is at most this share of the device, and so is what a load strands.
@@ -139,7 +142,7 @@ inline constexpr std::size_t kViewPieceShare = 1024;
 // one in this many calls, after a first burst, and stay so for the third
 // number.
 inline constexpr std::uint64_t kViewInterval = 10'000;
-inline constexpr std::uint64_t kViewBurst = 128;
+inline constexpr std::uint64_t kViewBurst = 64;
 inline constexpr std::uint64_t kViewMemory = 100'000;
 // The pool then takes this many times the room that memory_factor gives.
 inline constexpr double kBuyRoom = 4;

@@ -161,12 +161,8 @@ class Inventory {
     FreeSpans& spans = *lane.spans;
     const Zone zone = ZoneOf(size);
     const std::size_t largest = crowding_.LargestSegment(size);
-    // Views are dear, so where they make up for a poor fit it pays to look
-    // harder.
-    Block* span = policy_.stitches
-                      ? ChooseSpan<tuning::kFitDepth>(spans, zone, size,
-                                                      alignment, largest)
-                      : ChooseSpan<1>(spans, zone, size, alignment, largest);
+    Block* span =
+        ChooseSpan<tuning::kFitDepth>(spans, zone, size, alignment, largest);
     if (span == nullptr || crowding_.TooLargeToCut(*span, size, alignment)) {
       return nullptr;
     }

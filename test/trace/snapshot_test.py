@@ -60,6 +60,24 @@ class SnapshotTest(CommandCase):
         self.assertIn("train.py:99", figures["verdict"]["failed_request"]["name"])
         self.assertIn("No setting will", figures["verdict"]["text"])
 
+    def test_a_cap_is_told_from_a_full_device(self):
+        for earlier in (0, 1):
+            snapshot = Snapshot()
+            for _ in range(earlier):
+                snapshot.alloc(100 * MIB, "train.py:2")
+            snapshot.fail(600 * MIB, 900 * MIB, "train.py:3")
+            advice = self.judge(snapshot)["verdict"]["advice"]
+            self.assertEqual(advice, ["torch.cuda.set_per_process_memory_fraction(1.0)"])
+
+    def test_a_snapshot_from_cucache_gets_only_other_settings(self):
+        snapshot = Snapshot()
+        snapshot.alloc(100 * MIB, "train.py:2", spare=800 * MIB)
+        snapshot.fail(400 * MIB, 100 * MIB, "train.py:3")
+        settings = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cucache,source:segments"}
+        verdict = self.judge(snapshot.data() | {"allocator_settings": settings})["verdict"]
+        line = 'import cucache; cucache.torch.install(source="mapped")'
+        self.assertEqual(verdict["advice"], [line])
+
     def test_a_private_pool_is_not_free(self):
         for says_pool in (True, False):  # Older versions say it only of segments.
             snapshot = Snapshot()

@@ -62,18 +62,21 @@ class Adviser {
 
   void AfterAFailure() {
     const std::string room = FormatBytes(verdict_.room_bytes);
-    if (verdict_.room_bytes == 0) {
-      return Add(
-          "The file does not say how much room there was. With "
-          "cucache, the program needs " +
-          Needed() + ".");
-    }
-    if (verdict_.capped && program_.in_pytorch()) {
+    const bool room_is_known = verdict_.room_bytes != 0;
+    // A cap may refuse the very first request, when nothing is reserved.
+    const bool capped =
+        verdict_.capped ||
+        (!room_is_known && pool_.device_bytes > moment_.wanted_bytes());
+    if (capped && program_.in_pytorch()) {
       Add(fmt::format("A cap refused the request, for the device had room for "
                       "{}. To lift it, use this in place of the program's own "
                       "setting:",
                       FormatBytes(pool_.device_bytes)),
           "torch.cuda.set_per_process_memory_fraction(1.0)");
+    }
+    if (!room_is_known) {
+      return Add("The file does not say how much room there was. " +
+                 WithCucache() + ", the program needs " + Needed() + ".");
     }
     if (verdict_.expandable_bytes) {
       Add(fmt::format("Expandable segments are worth a try. With them, a model "

@@ -44,6 +44,15 @@ function follow(points, from, value) {
   return a[1 - from] + share * (b[1 - from] - a[1 - from]);
 }
 
+// Events that have no time of their own closely followed the last that has one,
+// so the rest of a long interval is a pause after them.
+function withPause([event, time], index, all) {
+  const COARSEST_TICK = 4000;
+  const [next, then] = all[index + 1] ?? [event, time];
+  const paused = next - event > 1 && then - time > 2 * COARSEST_TICK;
+  return paused ? [[event, time], [next - 1, time + COARSEST_TICK]] : [[event, time]];
+}
+
 // The axis that every pool's plot shares. Its view is a range of events, which
 // it spaces evenly or by their times.
 class Timeline {
@@ -56,7 +65,7 @@ class Timeline {
       // The first and last events may have no time of their own.
       const end = this.times.at(-1)[1];
       this.times = [[0, 0], ...this.times.filter(([event]) => event > 1 && event < this.events),
-                    [this.events, end * 1.001]];
+                    [this.events, end * 1.001]].flatMap(withPause);
     }
     this.output = element.querySelector("output");
     this.toggle = element.querySelector("[name=axis]") ?? {};

@@ -175,12 +175,12 @@ class CommandTest(CommandCase):
         self.refused("limit of 5 events", "replay", KALDI, "--max-events=5")
 
     def test_every_refusal_names_the_file(self) -> None:
-        self.write("wide.csv", b"op,id,bytes,alignment\nalloc,1,8,1073741824\n")
-        self.refused("wide.csv: ", "replay", "wide.csv", "--source=direct")
+        self.write("run.csv", b"op,id,bytes,tag\nset,,,source=direct\nalloc,1,8\n")
+        self.refused("run.csv: initial_res", "replay", "run.csv", "--initial-reservation=1G")
 
     def test_a_limit_of_the_hosts_is_not_the_devices(self) -> None:
         # No host has this many addresses, whatever `ulimit -v` says.
-        self.write("vast.csv", b"op,id,bytes\nalloc,1,%d\n" % (1 << 50))
+        self.write("vast.csv", b"op,id,bytes\nalloc,1,%d\nalloc,2,%d\n" % ((100 << 40,) * 2))
         self.refused("vast.csv: this computer will not", "replay", "vast.csv")
 
     def test_only_filler_unpacks_past_the_limit(self) -> None:
@@ -279,7 +279,7 @@ class CommandTest(CommandCase):
             "Hit rate",
             "Driver calls so far",
             "Reserved by PyTorch4.00 MiB",
-            "the program needs a device of 1.00 TiB or more",
+            "it needs a device of 1.00 TiB or more",
             "What to do next",
             "dropped 1 free",
         ]:

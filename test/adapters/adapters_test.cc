@@ -297,7 +297,7 @@ Function* Load(const char* name) {
 }
 
 TEST_CASE("Hazard 35: PyTorch's hooks work on device 1") {
-  const Fresh pool({.limit = 2 << 20});
+  const Fresh pool({.limit = 2 << 20, .keep_to_stream = true});
   const auto alloc =
       Load<void*(size_t, int, StreamHandle)>("cucacheTorchAlloc");
   const auto free =
@@ -331,7 +331,7 @@ TEST_CASE("Hazard 35: PyTorch's hooks work on device 1") {
 }
 
 TEST_CASE("CuPy's entry points work on device 1") {
-  const Fresh pool;
+  const Fresh pool({.keep_to_stream = true});
   StreamHandle stream = pool.NewStream(1);
   const auto malloc_async =
       Load<void*(size_t, int, StreamHandle)>("cucacheCupyMallocAsync");

@@ -127,7 +127,8 @@ bool TakeBackIdle(AllocatorState& state, void* pointer) {
 
 // Lets the next wait for its device ask which peers can reach the block.
 // Returns its pool, or null if it is not device memory.
-Pool* NoteForPeers(AllocatorState& state, const void* pointer) {
+[[gnu::noinline]] Pool* NoteForPeers(AllocatorState& state,
+                                     const void* pointer) {
   Pool* pool = state.pools.Find([&](Pool& each) {
     return each.kind() == MemoryKind::kDevice &&
            each.heap().With([&](Holdings& held) {
@@ -141,8 +142,9 @@ Pool* NoteForPeers(AllocatorState& state, const void* pointer) {
 }
 
 // The hit of a call that must first ask CUDA, or wait for the lock.
-[[gnu::noinline]] void FreeAsking(AllocatorState& state, void* pointer,
-                                  StreamRef given) {
+[[gnu::noinline, gnu::flatten]] void FreeAsking(AllocatorState& state,
+                                                void* pointer,
+                                                StreamRef given) {
   if (pointer == nullptr || state.forked) return;
   const StreamRef stream = state.Effective(given);
   auto [pool, name] =

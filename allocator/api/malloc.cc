@@ -18,12 +18,7 @@ bool IsAlignment(std::size_t value) {
   return (value & (value - 1)) == 0 && value <= kMaxAlignment;
 }
 
-[[noreturn, gnu::noinline]] void ThrowMisaligned(const Request& request) {
-  throw InvalidArgument("the alignment " + std::to_string(request.alignment) +
-                        " is not a power of two up to 1 GiB");
-}
-
-[[noreturn, gnu::noinline]] void ThrowOverflow(const Request& request) {
+[[noreturn]] void ThrowOverflow(const Request& request) {
   throw SizeOverflow(
       "cannot allocate " +
       (request.rows == 1 ? "" : std::to_string(request.rows) + " rows of ") +
@@ -33,14 +28,17 @@ bool IsAlignment(std::size_t value) {
 }
 
 // Everything that can be refused without asking the device.
-[[gnu::always_inline]] inline void Check(const Request& request) {
+void Check(const Request& request) {
   std::size_t total = 0;
   if (__builtin_mul_overflow(request.bytes, request.rows, &total) ||
       total >= kMaxRequest) {
     ThrowOverflow(request);
   }
-  if (!IsAlignment(request.alignment)) ThrowMisaligned(request);
-  if (request.kind != MemoryKind::kDevice) CheckKind(request.kind);
+  if (!IsAlignment(request.alignment)) {
+    throw InvalidArgument("the alignment " + std::to_string(request.alignment) +
+                          " is not a power of two up to 1 GiB");
+  }
+  CheckKind(request.kind);
 }
 
 // A request's rows, padded to a multiple of `unit`.
@@ -174,6 +172,12 @@ std::pair<Caller, int> ResolveRequest(AllocatorState& state,
                                        const Request& request,
                                        std::size_t* pitch, Shortcut shortcut) {
   AllocatorState& state = AllocatorState::Of(allocator);
+  Check(request);
+  if (request.bytes == 0 || request.rows == 0) {
+    if (pitch != nullptr) *pitch = 0;
+    return nullptr;
+  }
+  state.CheckNotForked();
   if (void* pointer = TryAgain(shortcut, request, pitch)) return pointer;
 
   const std::pair resolved = ResolveRequest(state, request, shortcut.name);
@@ -264,13 +268,13 @@ std::pair<Caller, int> ResolveRequest(AllocatorState& state,
 }
 
 // The hit of Malloc. `slowly` has the arguments again.
-template <typename Slowly>
+template <bool kInlineMiss = false, typename Slowly>
 [[gnu::always_inline]] inline void* HitBytes(Shortcut shortcut,
                                              std::size_t bytes, Slowly slowly) {
   if (shortcut.pool == nullptr || bytes - 1 >= kMaxRequest - 1) [[unlikely]] {
     return slowly();
   }
-  return shortcut.pool->heap().TakeOr<false, kMinAlignment>(
+  return shortcut.pool->heap().TakeOr<kInlineMiss, kMinAlignment>(
       shortcut.name, BlockSize(bytes), slowly);
 }
 
@@ -299,40 +303,62 @@ template <typename Slowly>
   return pointer;
 }
 
-// The hit of a call that must first ask CUDA about its stream.
+// The shortcut of a call that must first ask CUDA about its stream.
 //
 // A pair of calls that name no stream asks about captures once, and in Free,
 // where the harm would be done. But Synchronous() and Deferred() are asked
 // here, since their Free serves garbage collectors, and must never ruin a
 // capture.
-[[gnu::noinline, gnu::flatten]] void* AllocateAsking(
-    CuMemoryAllocator& allocator, const Request& request, std::size_t* pitch) {
-  AllocatorState& state = AllocatorState::Of(allocator);
-  Check(request);
-  if (request.bytes == 0 || request.rows == 0) {
-    if (pitch != nullptr) *pitch = 0;
-    return nullptr;
+[[gnu::always_inline]] inline Shortcut AskFor(CuMemoryAllocator& allocator,
+                                              std::size_t bytes,
+                                              std::size_t rows,
+                                              StreamRef stream) {
+  if (bytes - 1 >= kMaxRequest - 1 || rows == 0) [[unlikely]] {
+    return {};
   }
-  state.CheckNotForked();
-  if (request.stream.any_stream()) {
+  AllocatorState& state = AllocatorState::Of(allocator);
+  if (stream.any_stream() && !state.forked) {
     state.devices.count();
     state.ThrowIfCaptureRefuses("allocate");
   }
-  const Shortcut shortcut = state.shortcuts.Ask<Shortcuts::Call::kMalloc>(
-      state.Effective(request.stream), state.devices);
+  return state.shortcuts.Ask<Shortcuts::Call::kMalloc>(state.Effective(stream),
+                                                       state.devices);
+}
+
+// The three hits again, for such calls. The first two take their arguments in
+// registers, so that the first try can jump to them.
+
+[[gnu::noinline, gnu::flatten]] void* MallocAsking(CuMemoryAllocator& allocator,
+                                                   std::size_t bytes,
+                                                   StreamRef stream) {
+  const Shortcut shortcut = AskFor(allocator, bytes, 1, stream);
+  return HitBytes</*kInlineMiss=*/true>(shortcut, bytes, [&] {
+    return AllocateSlowly(allocator, {.bytes = bytes, .stream = stream},
+                          nullptr, shortcut);
+  });
+}
+
+[[gnu::noinline, gnu::flatten]] void* MallocPitchAsking(
+    CuMemoryAllocator& allocator, std::size_t bytes, std::size_t rows,
+    std::size_t* pitch, StreamRef stream) {
+  const Shortcut shortcut = AskFor(allocator, bytes, rows, stream);
+  return HitRows(
+      shortcut, {.bytes = bytes, .rows = rows, .stream = {}}, pitch, [&] {
+        return AllocateSlowly(allocator,
+                              {.bytes = bytes, .rows = rows, .stream = stream},
+                              pitch, shortcut);
+      });
+}
+
+[[gnu::noinline, gnu::flatten]] void* AllocateAsking(
+    CuMemoryAllocator& allocator, const Request& request, std::size_t* pitch) {
+  const Shortcut shortcut =
+      AskFor(allocator, request.bytes, request.rows, request.stream);
   const auto slowly = [&] {
     return AllocateSlowly(allocator, request, pitch, shortcut);
   };
   return Serves(shortcut, request) ? HitRows(shortcut, request, pitch, slowly)
                                    : slowly();
-}
-
-// The same with its arguments in registers, so that the hit can jump to it.
-[[gnu::noinline]] void* MallocAsking(CuMemoryAllocator& allocator,
-                                     std::size_t bytes, std::size_t rows,
-                                     std::size_t* pitch, StreamRef stream) {
-  return AllocateAsking(
-      allocator, {bytes, rows, 0, MemoryKind::kDevice, -1, stream}, pitch);
 }
 
 [[noreturn, gnu::noinline]] void ThrowNoPitch() {
@@ -351,28 +377,28 @@ using detail::Given;
 using detail::HitBytes;
 using detail::HitRows;
 using detail::MallocAsking;
+using detail::MallocPitchAsking;
 using detail::Serves;
 using detail::ShortcutOf;
 
 void* CuMemoryAllocator::Malloc(std::size_t bytes) {
-  return HitBytes(
-      ShortcutOf(*this, detail::InOrderIfAsync()), bytes,
-      [=, this] { return MallocAsking(*this, bytes, 1, nullptr, {}); });
+  return HitBytes(ShortcutOf(*this, detail::InOrderIfAsync()), bytes,
+                  [=, this] { return MallocAsking(*this, bytes, {}); });
 }
 
 void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
-  return HitBytes(ShortcutOf(*this, stream), bytes, [=, this] {
-    return MallocAsking(*this, bytes, 1, nullptr, stream);
-  });
+  return HitBytes(ShortcutOf(*this, stream), bytes,
+                  [=, this] { return MallocAsking(*this, bytes, stream); });
 }
 
 [[gnu::flatten]] void* CuMemoryAllocator::MallocPitch(std::size_t row_bytes,
                                                       std::size_t rows,
                                                       std::size_t* pitch) {
-  return HitRows(
-      ShortcutOf(*this, detail::InOrderIfAsync()),
-      {.bytes = row_bytes, .rows = rows, .stream = {}}, Given(pitch),
-      [=, this] { return MallocAsking(*this, row_bytes, rows, pitch, {}); });
+  return HitRows(ShortcutOf(*this, detail::InOrderIfAsync()),
+                 {.bytes = row_bytes, .rows = rows, .stream = {}}, Given(pitch),
+                 [=, this] {
+                   return MallocPitchAsking(*this, row_bytes, rows, pitch, {});
+                 });
 }
 
 [[gnu::flatten]] void* CuMemoryAllocator::MallocPitch(std::size_t row_bytes,
@@ -382,7 +408,8 @@ void* CuMemoryAllocator::Malloc(std::size_t bytes, StreamRef stream) {
   return HitRows(ShortcutOf(*this, stream),
                  {.bytes = row_bytes, .rows = rows, .stream = {}}, Given(pitch),
                  [=, this] {
-                   return MallocAsking(*this, row_bytes, rows, pitch, stream);
+                   return MallocPitchAsking(*this, row_bytes, rows, pitch,
+                                            stream);
                  });
 }
 

@@ -7,7 +7,7 @@ Shortcuts::Shortcuts(const CuAllocatorOptions& options)
       waits_(options.wait_on_free),
       follows_device_(options.device == kCurrentDevice) {}
 
-Pool* Shortcuts::OfCurrentDevice(Devices& devices) const {
+[[gnu::noinline]] Pool* Shortcuts::OfCurrentDevice(Devices& devices) const {
   if (Load(by_device_[Slot(this_thread.device)]) == nullptr) return nullptr;
   int device = 0;
   if (devices.count() > 1 &&
@@ -23,7 +23,7 @@ Shortcut Shortcuts::AskCuda(Call call, StreamRef stream,
   const bool named = stream.form() == StreamRef::Form::kRaw;
   if (named && !IsDefaultStream(stream.raw())) {
     Pool* last = Load(by_device_[Slot(this_thread.device)]);
-    return {last, last ? NameOfRaw(*devices.driver(), stream.raw()) : 0};
+    return {last, last ? NameOfRaw(devices.known_driver(), stream.raw()) : 0};
   }
 
   // What is left means a stream of the current device, or has no shortcut.
@@ -33,7 +33,7 @@ Shortcut Shortcuts::AskCuda(Call call, StreamRef stream,
   if (stream.raw() == LegacyStream()) return {pool, kDefaultsKey};
   if (named && !long_lived_) {
     if ((call == Call::kMalloc && !devices.InSameContext(pool->device())) ||
-        CheckNotCapturing(*devices.driver(), pool->device(),
+        CheckNotCapturing(devices.known_driver(), pool->device(),
                           PerThreadStream()) != Status::kSuccess) {
       return {};
     }

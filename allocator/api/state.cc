@@ -43,6 +43,17 @@ std::string RefusalOf(const char* action) {
          "capture is now ruined; name the stream, or open a GraphScope first";
 }
 
+[[noreturn, gnu::noinline]] void ThrowRefusal(const char* action) {
+  throw DriverError(Status::kCaptureUnsupported, RefusalOf(action));
+}
+
+[[gnu::cold, gnu::noinline]] void WarnOfRefusal(const char* action) noexcept
+    try {
+  Warn(RefusalOf(action));
+} catch (const std::bad_alloc&) {
+  return;  // The end of the capture tells of it too.
+}
+
 void ReleaseEverything(AllocatorState& state) {
   state.CatchUp();
   if (!state.pools.Find([](Pool& pool) { return !pool.empty(); })) return;
@@ -113,35 +124,31 @@ bool AllocatorState::AwaitGraphs(Pool& pool) {
 bool AllocatorState::CaptureRefusesCall() noexcept {
   const int count = forked ? 0 : devices.known_count();
   if (count == 0) return false;
-  Driver& driver = *devices.driver();
+  Driver& driver = devices.known_driver();
   int device = 0;
   if (count > 1 && driver.CurrentDevice(&device) != Status::kSuccess) {
     return false;
   }
-  if (devices.ContextOf(device) == 0 && !driver.HasContext(device))
+  if (devices.ContextOf(device) == 0 && !driver.HasContext(device)) {
     return false;
-  CaptureInfo blocking;
-  if (!this_thread.was_capturing && !CaptureGate::IsShut()) [[likely]] {
-    driver.QueryCapture(device, LegacyStream(), &blocking);
-    if (!blocking.capturing) return false;
+  }
+  if (!this_thread.was_capturing && !CaptureGate::IsShut() &&
+      CheckNotCapturing(driver, device, LegacyStream()) !=
+          Status::kCaptureUnsupported) [[likely]] {
+    return false;
   }
   if (Scopes::AnyInProcess()) return false;
-  return this_thread.was_capturing =
-             driver.RefuseInOwnCapture(device) == Status::kCaptureUnsupported;
+  this_thread.was_capturing =
+      driver.RefuseInOwnCapture(device) == Status::kCaptureUnsupported;
+  return this_thread.was_capturing;
 }
 
 void AllocatorState::ThrowIfCaptureRefuses(const char* action) {
-  if (CaptureRefusesCall()) [[unlikely]] {
-    throw DriverError(Status::kCaptureUnsupported, RefusalOf(action));
-  }
+  if (CaptureRefusesCall()) ThrowRefusal(action);
 }
 
-void AllocatorState::WarnIfCaptureRefuses(const char* action) noexcept try {
-  if (CaptureRefusesCall()) [[unlikely]] {
-    Warn(RefusalOf(action));
-  }
-} catch (const std::bad_alloc&) {
-  return;  // The end of the capture tells of it too.
+void AllocatorState::WarnIfCaptureRefuses(const char* action) noexcept {
+  if (CaptureRefusesCall()) WarnOfRefusal(action);
 }
 
 void AllocatorState::Shutdown() noexcept {

@@ -33,7 +33,8 @@ class Devices {
   }
   // Whether the driver has been called.
   bool started() const { return started_; }
-  // 0 until count() has succeeded.
+  // For after count() has succeeded. Until then the second gives 0.
+  Driver& known_driver() const { return *driver_; }
   int known_count() const { return count_.load(std::memory_order_acquire); }
 
   int Current() { return count() == 1 ? 0 : AskCurrent(); }

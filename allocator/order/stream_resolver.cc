@@ -26,15 +26,6 @@ StreamState::~StreamState() {
   }
 }
 
-StreamKey NameOfRaw(Driver& driver, StreamHandle handle) {
-  // Asking for a capturing stream's id would ruin the capture.
-  std::uint64_t id = 0;
-  return CheckNotCapturing(driver, 0, handle) == Status::kSuccess &&
-                 driver.StreamId(handle, &id) == Status::kSuccess
-             ? MakeKey(Role::kRaw, id)
-             : 0;
-}
-
 StreamResolver::~StreamResolver() {
   for (const auto& [name, timeline] : kept_) --timeline->keepers;
 }

@@ -59,7 +59,14 @@ inline bool IsDefaultHandle(StreamRef stream) {
 
 // A created stream's name, which is CUDA's id for it in the form of a key. 0 if
 // it is capturing, or if CUDA will not say.
-StreamKey NameOfRaw(Driver& driver, StreamHandle handle);
+inline StreamKey NameOfRaw(Driver& driver, StreamHandle handle) {
+  // Asking for a capturing stream's id would ruin the capture.
+  std::uint64_t id = 0;
+  return CheckNotCapturing(driver, 0, handle) == Status::kSuccess &&
+                 driver.StreamId(handle, &id) == Status::kSuccess
+             ? MakeKey(Role::kRaw, id)
+             : 0;
+}
 
 class StreamResolver {
  public:

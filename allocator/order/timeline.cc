@@ -35,13 +35,6 @@ void Depend(Dependencies* dependencies, Timeline& timeline,
   dependencies->push_back({timeline.shared_from_this(), stamp});
 }
 
-Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream) {
-  CaptureInfo capture;
-  const Status status = driver.QueryCapture(device, stream, &capture);
-  if (status != Status::kSuccess) return status;
-  return capture.capturing ? Status::kCaptureUnsupported : Status::kSuccess;
-}
-
 Status CheckDeviceNotCapturing(Driver& driver, int device) {
   for (const auto& timeline : Registry::RecentStreamsOn(driver, device)) {
     if (timeline == nullptr) continue;

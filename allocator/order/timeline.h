@@ -172,7 +172,13 @@ inline void Depend(Dependencies* dependencies, Timeline& timeline) {
 
 // kSuccess if a call on `stream` is known to harm no capture now, and
 // kCaptureUnsupported if it would.
-Status CheckNotCapturing(Driver& driver, int device, StreamHandle stream);
+inline Status CheckNotCapturing(Driver& driver, int device,
+                                StreamHandle stream) {
+  CaptureInfo capture;
+  const Status status = driver.QueryCapture(device, stream, &capture);
+  if (status != Status::kSuccess) return status;
+  return capture.capturing ? Status::kCaptureUnsupported : Status::kSuccess;
+}
 // The same for a call that harms any capture on `device`. It sees blocking
 // streams and recent Streams, but not a raw non-blocking stream.
 Status CheckDeviceNotCapturing(Driver& driver, int device);

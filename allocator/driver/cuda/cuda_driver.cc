@@ -158,6 +158,11 @@ Status FindStreamDevice(cudaStream_t stream, int* device) {
 #endif
 }
 
+bool LacksContext(CUresult result) {
+  return result == CUDA_ERROR_INVALID_CONTEXT ||
+         result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
 // Whether a capture bars the current device's legacy stream, as the error
 // kCaptureImplicit. The driver API is asked, which spares the last-error slot,
 // unless the runtime has yet to give the thread a context.
@@ -166,13 +171,27 @@ Status QueryLegacyStream() {
   if (api.contexts) {
     CUstreamCaptureStatus unused{};
     const CUresult result = api.is_capturing(CU_STREAM_LEGACY, &unused);
-    if (result != CUDA_ERROR_INVALID_CONTEXT &&
-        result != CUDA_ERROR_CONTEXT_IS_DESTROYED) {
-      return ToStatus(result);
-    }
+    if (!LacksContext(result)) return ToStatus(result);
   }
   cudaStreamCaptureStatus unused{};
   return ToStatus(cudaStreamIsCapturing(cudaStreamLegacy, &unused));
+}
+
+[[gnu::noinline]] Status DescribeCapture(int device, StreamHandle stream,
+                                         CaptureInfo* info) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  const Status status =
+      OnStream(IsDefaultStream(stream) ? device : -1, stream, [&] {
+        return Explicit(stream) == LegacyStream()
+                   ? QueryLegacyStream()
+                   : ToStatus(cudaStreamGetCaptureInfo(stream, &capture, &id));
+      });
+  const bool barred = status == Status::kCaptureImplicit;
+  if (Failed(status) && !barred) return status;
+  const bool active = !barred && capture == cudaStreamCaptureStatusActive;
+  *info = {barred || capture != cudaStreamCaptureStatusNone, active ? id : 0};
+  return Status::kSuccess;
 }
 
 Status Attach(cudaStream_t stream, std::shared_ptr<void> token) {
@@ -256,7 +275,7 @@ class CudaDriver final : public Driver {
     return RelaxedInPrimary(device, cudaDeviceSynchronize);
   }
   std::uint64_t ContextId(int device) override {
-    return Failed(Runtime::Ready()) ? 0 : Runtime::ContextId(device);
+    return Runtime::ContextId(device);
   }
   bool PeerReaches(int device, const void* pointer, int peer) override {
     const auto address = reinterpret_cast<CUdeviceptr>(pointer);
@@ -338,8 +357,10 @@ class CudaDriver final : public Driver {
   }
   Status StreamId(StreamHandle stream, std::uint64_t* id) override {
     unsigned long long found = 0;
-    const Status status =
-        OnStream(-1, stream, [&] { return cudaStreamGetId(stream, &found); });
+    const auto ask = [&] { return cudaStreamGetId(stream, &found); };
+    const Status status = Runtime::HasDriverApi() && Runtime::devices() == 1
+                              ? ToStatus(ask())
+                              : OnStream(-1, stream, ask);
     if (!Failed(status)) *id = found;
     return status;
   }
@@ -349,20 +370,23 @@ class CudaDriver final : public Driver {
   }
   Status QueryCapture(int device, StreamHandle stream,
                       CaptureInfo* info) override {
-    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    unsigned long long id = 0;
-    const Status status =
-        OnStream(IsDefaultStream(stream) ? device : -1, stream, [&] {
-          return Explicit(stream) == LegacyStream()
-                     ? QueryLegacyStream()
-                     : ToStatus(
-                           cudaStreamGetCaptureInfo(stream, &capture, &id));
-        });
-    const bool barred = status == Status::kCaptureImplicit;
-    if (Failed(status) && !barred) return status;
-    const bool active = !barred && capture == cudaStreamCaptureStatusActive;
-    *info = {barred || capture != cudaStreamCaptureStatusNone, active ? id : 0};
-    return Status::kSuccess;
+    // Hits ask this, and the usual answer needs no context to be entered.
+    const bool direct = Runtime::HasDriverApi() &&
+                        (!IsDefaultStream(stream) ||
+                         (stream == LegacyStream() && Runtime::devices() == 1));
+    if (direct) [[likely]] {
+      CUstreamCaptureStatus capture{};
+      const CUresult result = Runtime::api().is_capturing(stream, &capture);
+      if (result == CUDA_SUCCESS && capture == CU_STREAM_CAPTURE_STATUS_NONE) {
+        *info = {};
+        return Status::kSuccess;
+      }
+      if (result != CUDA_SUCCESS && !LacksContext(result) &&
+          result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
+        return ToStatus(result);
+      }
+    }
+    return DescribeCapture(device, stream, info);
   }
   Status SynchronizeStream(int device, StreamHandle stream) override {
     const auto wait = [&] { return cudaStreamSynchronize(Explicit(stream)); };

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <array>
 #include <cstdlib>
 #include <mutex>
 
@@ -70,28 +69,22 @@ bool Runtime::HasContext(int device) {
          PrimaryIsActive(handle);
 }
 
-std::uint64_t Runtime::ContextId(int device) {
-  // Mostly the thread's context is the one last seen, which takes one call.
-  static constinit std::array<std::atomic<std::uint64_t>, 64> last_seen{};
-  if (!api_.contexts || device < 0 || device >= devices()) return 0;
-  const bool remembered = device < std::ssize(last_seen);
-  unsigned long long id = 0;
-  if (remembered && api_.context_id(nullptr, &id) == CUDA_SUCCESS &&
-      id + 1 == last_seen[device].load(std::memory_order_relaxed)) {
-    return id + 1;
-  }
+[[gnu::noinline]] std::uint64_t Runtime::FindContextId(int device) {
+  if (static_cast<unsigned>(device) >= kRemembered) return 0;
+  std::atomic<std::uint64_t>& known = context_ids_[device];
+  // What cannot be told, as at exit or after a fault, has not changed.
+  if (Failed(Ready()) || !api_.contexts) return known;
+  if (!HasContext(device)) return known = 0;
   CUdevice handle = 0;
   CUcontext primary = nullptr;
   if (api_.device_get(&handle, device) != CUDA_SUCCESS ||
-      !PrimaryIsActive(handle) ||
       api_.primary_retain(&primary, handle) != CUDA_SUCCESS) {
-    return 0;
+    return known;
   }
-  const CUresult result = api_.context_id(primary, &id);
+  unsigned long long id = 0;
+  if (api_.context_id(primary, &id) == CUDA_SUCCESS) known = id + 1;
   api_.primary_release(handle);
-  if (result != CUDA_SUCCESS) return 0;
-  if (remembered) last_seen[device] = id + 1;
-  return id + 1;
+  return known;
 }
 
 Status Runtime::CheckContext() {

@@ -5,6 +5,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -36,11 +37,29 @@ class Runtime {
   }
   static Status CountDevices(int* count);
 
+  // Whether it has been started, and the calls about contexts may be made.
+  static bool HasDriverApi() {
+    return state_.load(std::memory_order_acquire) == Status::kSuccess &&
+           api_.contexts;
+  }
+  // See Driver::ContextId. Mostly the thread's context is the one last seen,
+  // which takes one call.
+  static std::uint64_t ContextId(int device) {
+    const std::uint64_t last =
+        context_ids_[static_cast<unsigned>(device) % kRemembered].load(
+            std::memory_order_relaxed);
+    unsigned long long id = 0;
+    return HasDriverApi() && static_cast<unsigned>(device) < kRemembered &&
+                   api_.context_id(nullptr, &id) == CUDA_SUCCESS &&
+                   id + 1 == last
+               ? last
+               : FindContextId(device);
+  }
+
   // The rest may be used once Ready has succeeded.
   static int devices() { return devices_.load(std::memory_order_relaxed); }
   static const EntryPoints& api() { return api_; }
   static bool HasContext(int device);
-  static std::uint64_t ContextId(int device);
   static Status CheckContext();
   // A green context is a share of a device's processors. It uses the primary
   // context's memory and events, but has a default stream of its own, and a
@@ -52,11 +71,15 @@ class Runtime {
 
  private:
   static constexpr Status kUnstarted = Status::kNotReady;
+  static constexpr unsigned kRemembered = 64;
   static void Start();
+  static std::uint64_t FindContextId(int device);
 
   static std::atomic<Status> state_;
   static std::atomic<int> devices_;
   static EntryPoints api_;
+  static inline std::array<std::atomic<std::uint64_t>, kRemembered>
+      context_ids_{};
 };
 
 // Makes a device current for a scope. Setting the old device again afterwards

@@ -7,6 +7,7 @@ api_sources = files(
   'free_mode.cc',
   'graph.cc',
   'malloc.cc',
+  'malloc_hits.cc',
   'observers.cc',
   'pools.cc',
   'pressure.cc',

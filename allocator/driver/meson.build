@@ -24,6 +24,7 @@ cuda_sources = files('backends.cc')
 if have_cuda
   cuda_sources += files(
     'cuda/annotations.cc',
+    'cuda/capture.cc',
     'cuda/cuda_driver.cc',
     'cuda/entry_points.cc',
     'cuda/mapping_demands.cc',

@@ -1,119 +1,16 @@
 #include "driver/cuda/cuda_driver.h"
 
-#include <future>
-#include <system_error>
 #include <vector>
 
 #include "driver/cuda/annotations.h"
+#include "driver/cuda/calls.h"
+#include "driver/cuda/capture.h"
 #include "driver/cuda/mapping_demands.h"
-#include "driver/cuda/runtime.h"
 #include "driver/status_text.h"
 #include "driver/toolkit.h"
 
 namespace cucache::detail::cuda {
 namespace {
-
-// The ways to make a CUDA call, from the cheapest up.
-
-// For a call that needs no context.
-template <typename Call>
-Status Plain(Call call) {
-  const Status status = Runtime::Ready();
-  return Failed(status) ? status : ToStatus(call());
-}
-
-template <typename Call>
-Status OnDevice(int device, Call call) {
-  return Plain([&] {
-    DeviceGuard guard;
-    const Status status = guard.Enter(device);
-    return Failed(status) ? status : ToStatus(call());
-  });
-}
-
-// A created stream names its own device, so any context will do. A thread with
-// none borrows `device`'s, or if that is unknown (-1) any that exists.
-template <typename Call>
-Status OnStream(int device, StreamHandle stream, Call call) {
-  return Plain([&] {
-    if (!IsDefaultStream(stream)) {
-      if (!Runtime::ThreadLacksContext()) return ToStatus(call());
-      for (int i = 0; device < 0 && i < Runtime::devices(); ++i) {
-        if (Runtime::HasContext(i)) device = i;
-      }
-    }
-    return OnDevice(device, call);
-  });
-}
-
-// For a call that a graph capture would forbid.
-template <typename Call>
-Status Relaxed(int device, Call call) {
-  return OnDevice(device, [&] {
-    const CaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
-    return ToStatus(call());
-  });
-}
-
-// For a call, made with `device` current, that concerns the whole device or
-// makes something that must outlast a green context.
-template <typename Call>
-Status InPrimary(int device, Call call) {
-  DeviceGuard guard;
-  const Status status = Runtime::InGreenContext() ? guard.SwapInPrimary(device)
-                                                  : Status::kSuccess;
-  return Failed(status) ? status : ToStatus(call());
-}
-
-template <typename Call>
-Status RelaxedInPrimary(int device, Call call) {
-  return Relaxed(device, [&] { return InPrimary(device, call); });
-}
-
-// For a call whose failure the pool may recover from. CUDA has one last-error
-// slot for each thread, so while the program has an error pending in this one,
-// another thread makes the call.
-template <typename Call>
-Status SparingPendingError(int device, Call call) {
-  const auto run = [&] { return RelaxedInPrimary(device, call); };
-  if (Failed(Runtime::Ready()) || cudaPeekAtLastError() == cudaSuccess) {
-    return run();
-  }
-  try {
-    return std::async(std::launch::async, run).get();
-  } catch (const std::system_error&) {
-    return run();
-  }
-}
-
-template <typename Call>
-Status Virtual(int device, Call call) {
-  return Relaxed(device, [&] {
-    const EntryPoints& api = Runtime::api();
-    return api.virtual_memory ? ToStatus(call(api)) : Status::kNotSupported;
-  });
-}
-
-// Null must mean the legacy stream however this file is compiled. So does the
-// per-thread handle in a green context, which has just one default stream.
-cudaStream_t Explicit(StreamHandle stream) {
-  const bool legacy = stream == nullptr || (stream == PerThreadStream() &&
-                                            Runtime::InGreenContext());
-  return legacy ? LegacyStream() : stream;
-}
-
-// In a green context, the work that a caller means by a default stream may be
-// on that context's or on the device's. So `here` is run for the one, and then
-// `primary` for the other. Anywhere else `here` is all.
-template <typename Here, typename Primary>
-Status OnBothDefaults(int device, StreamHandle stream, Here here,
-                      Primary primary) {
-  const Status status = ToStatus(here());
-  return Failed(status) || !IsDefaultStream(stream) ||
-                 !Runtime::InGreenContext()
-             ? status
-             : InPrimary(device, primary);
-}
 
 std::string AdviceWithoutDevice(Status status) {
   int version = 0;  // As 12040 for CUDA 12.4; 0 without a driver.
@@ -156,67 +53,6 @@ Status FindStreamDevice(cudaStream_t stream, int* device) {
   api.set_current(previous);
   return ToStatus(result);
 #endif
-}
-
-bool LacksContext(CUresult result) {
-  return result == CUDA_ERROR_INVALID_CONTEXT ||
-         result == CUDA_ERROR_CONTEXT_IS_DESTROYED;
-}
-
-// Whether a capture bars the current device's legacy stream, as the error
-// kCaptureImplicit. The driver API is asked, which spares the last-error slot,
-// unless the runtime has yet to give the thread a context.
-Status QueryLegacyStream() {
-  const EntryPoints& api = Runtime::api();
-  if (api.contexts) {
-    CUstreamCaptureStatus unused{};
-    const CUresult result = api.is_capturing(CU_STREAM_LEGACY, &unused);
-    if (!LacksContext(result)) return ToStatus(result);
-  }
-  cudaStreamCaptureStatus unused{};
-  return ToStatus(cudaStreamIsCapturing(cudaStreamLegacy, &unused));
-}
-
-[[gnu::noinline]] Status DescribeCapture(int device, StreamHandle stream,
-                                         CaptureInfo* info) {
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  unsigned long long id = 0;
-  const Status status =
-      OnStream(IsDefaultStream(stream) ? device : -1, stream, [&] {
-        return Explicit(stream) == LegacyStream()
-                   ? QueryLegacyStream()
-                   : ToStatus(cudaStreamGetCaptureInfo(stream, &capture, &id));
-      });
-  const bool barred = status == Status::kCaptureImplicit;
-  if (Failed(status) && !barred) return status;
-  const bool active = !barred && capture == cudaStreamCaptureStatusActive;
-  *info = {barred || capture != cudaStreamCaptureStatusNone, active ? id : 0};
-  return Status::kSuccess;
-}
-
-Status Attach(cudaStream_t stream, std::shared_ptr<void> token) {
-  using Token = std::shared_ptr<void>;
-  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-  cudaGraph_t graph = nullptr;
-  Status status =
-      ToStatus(cudaStreamGetCaptureInfo(stream, &capture, nullptr, &graph));
-  if (Failed(status)) return status;
-  if (capture != cudaStreamCaptureStatusActive) {
-    return Status::kCaptureInvalidated;
-  }
-  auto* held = new Token(std::move(token));
-  cudaUserObject_t object = nullptr;
-  status = ToStatus(cudaUserObjectCreate(
-      &object, held, [](void* data) { delete static_cast<Token*>(data); }, 1,
-      cudaUserObjectNoDestructorSync));
-  if (Failed(status)) {
-    delete held;
-    return status;
-  }
-  status = ToStatus(
-      cudaGraphRetainUserObject(graph, object, 1, cudaGraphUserObjectMove));
-  if (Failed(status)) ToStatus(cudaUserObjectRelease(object, 1));
-  return status;
 }
 
 class CudaDriver final : public Driver {
@@ -368,25 +204,9 @@ class CudaDriver final : public Driver {
     return OnStream(-1, stream,
                     [&] { return FindStreamDevice(stream, device); });
   }
-  Status QueryCapture(int device, StreamHandle stream,
-                      CaptureInfo* info) override {
-    // Hits ask this, and the usual answer needs no context to be entered.
-    const bool direct = Runtime::HasDriverApi() &&
-                        (!IsDefaultStream(stream) ||
-                         (stream == LegacyStream() && Runtime::devices() == 1));
-    if (direct) [[likely]] {
-      CUstreamCaptureStatus capture{};
-      const CUresult result = Runtime::api().is_capturing(stream, &capture);
-      if (result == CUDA_SUCCESS && capture == CU_STREAM_CAPTURE_STATUS_NONE) {
-        *info = {};
-        return Status::kSuccess;
-      }
-      if (result != CUDA_SUCCESS && !LacksContext(result) &&
-          result != CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-        return ToStatus(result);
-      }
-    }
-    return DescribeCapture(device, stream, info);
+  [[gnu::flatten]] Status QueryCapture(int device, StreamHandle stream,
+                                       CaptureInfo* info) override {
+    return QueryStreamCapture(device, stream, info);
   }
   Status SynchronizeStream(int device, StreamHandle stream) override {
     const auto wait = [&] { return cudaStreamSynchronize(Explicit(stream)); };
@@ -396,10 +216,7 @@ class CudaDriver final : public Driver {
 
   Status AttachToCapture(int device, StreamHandle stream,
                          std::shared_ptr<void> token) override {
-    return OnStream(IsDefaultStream(stream) ? device : -1, stream, [&] {
-      const CaptureModeGuard relaxed(cudaStreamCaptureModeRelaxed);
-      return Attach(Explicit(stream), std::move(token));
-    });
+    return AttachToStreamCapture(device, stream, std::move(token));
   }
   // A capture forbids asking about an event wherever it forbids cudaMalloc.
   Status RefuseInOwnCapture(int device) override {

@@ -2,12 +2,10 @@
 
 #include <memory>
 
-#include "cucache/export.h"
+#include "cucache/types.h"
 
 namespace cucache {
 
-class CUCACHE_API CuMemoryAllocator;
-class CUCACHE_API GraphScope;
 namespace detail {
 class GraphLease;
 class OpenScope;

@@ -10,8 +10,6 @@
 
 namespace cucache {
 
-class CUCACHE_API Driver;
-
 // Values for CuAllocatorOptions::device, beside an index.
 inline constexpr int kFirstDevice = -1;    // The one current at the first call.
 inline constexpr int kCurrentDevice = -2;  // The one current at each call.

@@ -5,8 +5,7 @@
 #include <cstddef>
 #include <functional>
 
-#include "cucache/export.h"
-#include "cucache/stream.h"  // It declares CuMemoryAllocator.
+#include "cucache/types.h"
 
 namespace cucache {
 

@@ -9,8 +9,6 @@
 
 namespace cucache {
 
-class CUCACHE_API CuMemoryAllocator;
-class CUCACHE_API StreamRef;
 namespace detail {
 struct StreamState;
 }

@@ -14,6 +14,15 @@ struct CUevent_st;
 
 namespace cucache {
 
+// These are named before they are defined. Only a first declaration may have
+// the mark, so all of those are here.
+class CUCACHE_API CuMemoryAllocator;
+class CUCACHE_API Driver;
+class CUCACHE_API GraphScope;
+class CUCACHE_API StreamRef;
+class CUCACHE_API VirtualBuffer;
+class CUCACHE_API VirtualManager;
+
 using StreamHandle = CUstream_st*;  // cudaStream_t
 using EventHandle = CUevent_st*;    // cudaEvent_t
 

@@ -9,12 +9,10 @@
 #include <utility>
 #include <vector>
 
-#include "cucache/export.h"
+#include "cucache/types.h"
 
 namespace cucache {
 
-class CUCACHE_API VirtualBuffer;
-class CUCACHE_API VirtualManager;
 namespace detail {
 struct Tenant;
 }

@@ -9,7 +9,6 @@
 namespace cucache {
 
 class Dependencies;
-class CUCACHE_API VirtualBuffer;
 
 using MatrixIndexT = std::int32_t;
 

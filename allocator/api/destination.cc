@@ -110,11 +110,17 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
     }
   }
 
+  const bool same_capture =
+      caller.branch() != 0 && block.users.capture == caller.capture.id;
+  // A capture leaves a raw stream unnamed and a waiting free unable to wait.
+  // The graph's end says nothing of the work that came before the capture.
+  if (caller.capture.capturing && caller.timeline == nullptr && !same_capture) {
+    DependOnAllDevices(state, &others);
+  }
   if (block.users.capture != 0) {
-    const bool same_branch = others.empty() && caller.branch() != 0 &&
-                             block.users.capture == caller.capture.id;
-    destination.reuse = same_branch ? Destination::Reuse::kThisBranch
-                                    : Destination::Reuse::kLaterGraphs;
+    destination.reuse = same_capture && others.empty()
+                            ? Destination::Reuse::kThisBranch
+                            : Destination::Reuse::kLaterGraphs;
   }
   if (stream == StreamRef::Deferred()) {
     for (const auto& device : DevicesOf(state, pool)) {

@@ -232,5 +232,32 @@ TEST_CASE("A reset that nobody announced is noticed", "[unannounced]") {
   CUDA_OK(cudaFree(theirs));
 }
 
+TEST_CASE("A free in a capture covers the work from before the capture",
+          "[unannounced]") {
+  ON_EVERY_SOURCE;
+  const Form form = GENERATE(Form::kRaw, Form::kPerThreadHandle);
+  const bool ruined = GENERATE(false, true);
+  CAPTURE(form, ruined);
+  options.limit = kBytes;
+  Rig rig(options);
+  const User user(*rig, form);
+  const User next(*rig, Form::kRaw);
+  const StreamRef order = form == Form::kRaw ? user : StreamRef::Synchronous();
+  // Only a program that has a graph is asked about its default stream.
+  const User earlier(*rig, Form::kRaw);
+  Graph known(earlier);
+  rig->Free(rig.Allocate(MemoryKind::kPinned, 256, earlier), earlier);
+  known.End();
+
+  void* block = user.Write(rig->Malloc(kBytes, order));
+  {
+    Graph graph(user);
+    if (ruined) CHECK(cudaStreamSynchronize(user.handle()) != cudaSuccess);
+    rig->Free(block, order);
+    CHECK(graph.Ruined() == ruined);  // It is never launched.
+  }
+  next.Churn(*rig);
+}
+
 }  // namespace
 }  // namespace hazards

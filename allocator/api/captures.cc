@@ -50,9 +50,9 @@ bool Captures::Own(const CaptureInfo& capture, int device, StreamHandle stream,
       return true;
     }
     graph.told = status == Status::kSuccess;
-    // So that the capture's frees are noticed too.
-    pools_.CloseHits();
   }
+  // So that the capture's frees are noticed too. A stream may join it late.
+  pools_.CloseHits();
   if (scopes.empty()) scopes = graph.owned;
   if (scopes.empty()) {
     // Nothing else tells when such a capture has ended, and its lanes are

@@ -259,5 +259,30 @@ TEST_CASE("A free in a capture covers the work from before the capture",
   next.Churn(*rig);
 }
 
+TEST_CASE("A Stream that joins a capture late frees into its graph",
+          "[unannounced]") {
+  ON_SPLITTING_SOURCES;
+  Rig rig(options);
+  const User first(*rig, Form::kStream);
+  const User late(*rig, Form::kStream);
+  cudaEvent_t event = nullptr;
+  CUDA_OK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  const auto order = [&](const User& before, const User& after) {
+    CUDA_OK(cudaEventRecord(event, before.handle()));
+    CUDA_OK(cudaStreamWaitEvent(after.handle(), event, 0));
+  };
+  Graph graph(first, cudaStreamCaptureModeRelaxed);
+  first.Churn(*rig, 256);
+  void* older = rig->Malloc(kBytes, late);
+  late.Churn(*rig);  // So that its lane is not dropped.
+  order(first, late);
+  late.Churn(*rig, 256);
+  rig->Free(late.Write(older), late);
+  order(late, first);
+  graph.End();
+  CHECK(rig->GetStats().graph_bytes >= kBytes);
+  CUDA_OK(cudaEventDestroy(event));
+}
+
 }  // namespace
 }  // namespace hazards

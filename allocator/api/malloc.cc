@@ -211,7 +211,10 @@ std::pair<Caller, int> ResolveRequest(AllocatorState& state,
       pool.heap().AddUsers(pointer, users);
     }
   } catch (...) {
-    allocator.FreeNoThrow(pointer, StreamRef::Synchronous());
+    // The graph may have used this memory already.
+    allocator.FreeNoThrow(pointer, caller.capture.capturing
+                                       ? request.stream
+                                       : StreamRef::Synchronous());
     throw;
   }
   if (pitch != nullptr) *pitch = layout.pitch;

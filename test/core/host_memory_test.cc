@@ -7,9 +7,11 @@
 
 namespace {
 bool host_is_full = false;
-}
+int failing_in = 0;  // If positive, which allocation from now on is refused.
+}  // namespace
 
 void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept {
+  if (failing_in > 0 && --failing_in == 0) return nullptr;
   return host_is_full ? nullptr : std::malloc(bytes);
 }
 void* operator new(std::size_t bytes) {
@@ -73,6 +75,30 @@ TEST_CASE("a Malloc for which the host has no memory loses none") {
   rig.Free(blocks);
   rig->Trim();
   CHECK(rig.sim->HeldBytes() == 0);
+}
+
+TEST_CASE("a Malloc that fails in a capture leaves the graph its memory") {
+  bool refused = true;
+  for (int nth = 1; refused; ++nth) {
+    CAPTURE(nth);
+    Rig rig(On(Source::kSegments));
+    const Stream stream(*rig);
+    void* used = nullptr;
+    const Simulator::GraphHandle graph = rig.Capture(stream, [&] {
+      used = rig.Churn(64 * MiB, stream);
+      failing_in = nth;
+      try {
+        rig->Malloc(64 * MiB, stream);
+        refused = failing_in == 0;
+      } catch (const std::bad_alloc&) {
+        refused = true;
+      }
+      failing_in = 0;
+    });
+    rig->Trim();
+    CHECK(rig->Owns(used));
+    rig.sim->DestroyGraph(graph);
+  }
 }
 
 }  // namespace

@@ -129,8 +129,11 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
     }
   }
 
-  // Only the freer has used it, so it can stay with the freer.
-  const bool own = others.empty() && destination.graphs.empty();
+  // Only the freer has used it, so it can stay with the freer. But a kept
+  // block's lane follows its own device, and so not a stream of another.
+  const bool own =
+      others.empty() && destination.graphs.empty() &&
+      (!state.options.keep_to_stream || caller.device == pool.device());
   const bool host = pool.kind() != MemoryKind::kDevice;
   const bool raw = caller.role() == Role::kRaw;
   if (raw && own && !host && !pool.WantsRawMarks()) {

@@ -27,7 +27,8 @@ Route RouteHome(Holdings& held, StreamKey taker, const Destination& to) {
   if (freer.key != taker || taker == kIdleKey) {
     Depend(&after, *held.timelines.whole);
     route.waiting.home = 0;
-  } else if (freer.role() != Role::kThread) {
+  } else if (freer.role() != Role::kThread &&
+             freer.device == held.timelines.whole->device()) {
     std::erase_if(after, [&](const Dependency& work) {
       return work.timeline.get() == freer.timeline;
     });
@@ -37,11 +38,18 @@ Route RouteHome(Holdings& held, StreamKey taker, const Destination& to) {
 
 Route RouteOf(Holdings& held, const Block& block, const Destination& to) {
   const Caller& freer = to.caller;
+  const bool keeps = held.inventory.policy().keeps_to_stream;
   if (!to.graphs.empty()) {
     if (to.reuse == Destination::Reuse::kThisBranch) {
       return {.lane = &held.graphs.BranchOf(freer, to.graphs)};
     }
     Route route{.waiting = {.after = to.after}};
+    // A scope ends with the whole device's work, but a graph only with its own.
+    if (keeps && std::ranges::none_of(to.graphs, [](const auto& graph) {
+          return graph->leased.load();
+        })) {
+      Depend(&route.waiting.after, *held.timelines.whole);
+    }
     // The last of them may have gone since the block's users were read.
     route.parked = !DependOnReleased(&route.waiting.after, to.graphs);
     return route;
@@ -50,7 +58,6 @@ Route RouteOf(Holdings& held, const Block& block, const Destination& to) {
     if (IsOnly(to.after, held.timelines.whole)) return {.held_back = true};
     return {.waiting = {.after = to.after, .deferred = true}};
   }
-  const bool keeps = held.inventory.policy().keeps_to_stream;
   if (to.after.empty() &&
       (!keeps || freer.key == block.owner || freer.key == kIdleKey)) {
     return {.lane = &held.LaneOf(freer)};

@@ -52,5 +52,30 @@ TEST_CASE("a kept block goes home once its recorded readers have finished") {
   CHECK(rig->Malloc(128 * MiB, streams[0]) == block);
 }
 
+TEST_CASE("a kept block that a graph has had still waits for the device") {
+  Rig rig(Keeping(64 * MiB));
+  const std::vector<Stream> streams = rig.NewStreams(3);
+  void* block =
+      rig.Write(rig->Malloc(64 * MiB, streams[0]), 64 * MiB, streams[2]);
+  rig.sim->DestroyGraph(rig.Capture(streams[0], [&] {
+    rig->RecordStream(block, streams[0]);
+    rig->Free(block, streams[0]);
+  }));
+  rig.TakeAndWrite(64 * MiB, streams[1]);
+}
+
+TEST_CASE("a block that is kept to another device's stream waits for that") {
+  CuAllocatorOptions options = Keeping(64 * MiB);
+  options.source = Source::kSegments;
+  Rig rig(options, {.devices = 2});
+  const Stream near(*rig, 0);
+  const Stream far(*rig, 1);
+  REQUIRE(rig.sim->EnablePeerAccess(1, 0) == Status::kSuccess);
+  void* block = rig->Allocate({64 * MiB, 1, 0, MemoryKind::kDevice, 0, far});
+  rig.sim->Launch(1, far.handle(), {Simulator::Writes(block, 64 * MiB)});
+  rig->Free(block, far);
+  CHECK(rig.TakeAndWrite(64 * MiB, near) == block);
+}
+
 }  // namespace
 }  // namespace cucache::test

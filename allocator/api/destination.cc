@@ -104,7 +104,7 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
   }
   KeepFor(state, caller, pool, &destination.graphs);
   for (const BlockUsers::Reader& reader : block.users.readers) {
-    if (reader.timeline->key() != caller.key) {
+    if (reader.timeline.get() != caller.timeline || IsDefault(caller.key)) {
       caller.capture.capturing |=
           DependOnReader(state, pool, reader, &destination);
     }

@@ -95,8 +95,9 @@ Caller StreamResolver::ResolveRaw(StreamHandle handle, int device,
     }
     timeline = Keep(name, Timeline::Make(driver, device, Role::kRaw));
   }
-  return {timeline->key(), timeline.get(),      handle, timeline->device(),
-          CaptureInfo{},   std::move(timeline), name};
+  // Its key is its name, which outlasts a timeline that is pruned.
+  return {name,          timeline.get(),     handle, timeline->device(),
+          CaptureInfo{}, std::move(timeline)};
 }
 
 Caller StreamResolver::ResolveLongLived(StreamHandle handle, int device,

@@ -63,8 +63,7 @@ class Lanes {
   }
 
   Lane* Find(StreamKey key) {
-    // Most lanes are named by their key. But a raw stream's name is CUDA's id,
-    // which may happen to be another's key.
+    // Most lanes are named by their key.
     Lane* lane = Named(key);
     return lane != nullptr && lane->key == key ? lane : Search(key);
   }

@@ -25,7 +25,7 @@ RowStream RowStreamOf(const Caller& caller, StreamRef stream) {
     case Role::kStream:
       return {Form::kStream, SerialOf(caller.key)};
     case Role::kRaw:
-      return {Form::kRaw, SerialOf(caller.key)};
+      return {Form::kRaw, SerialOf(caller.timeline->key())};
     default:  // While a raw stream captures, its handle is its only name.
       if (caller.branch() != 0) return {Form::kRaw, caller.branch()};
       return {Form::kSynchronous};

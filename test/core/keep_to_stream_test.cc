@@ -77,5 +77,24 @@ TEST_CASE("a block that is kept to another device's stream waits for that") {
   CHECK(rig.TakeAndWrite(64 * MiB, near) == block);
 }
 
+TEST_CASE("many raw streams each keep their own blocks") {
+  Rig rig(Keeping());
+  const std::vector<Stream> streams = rig.NewStreams(40);
+  rig->Malloc(32 * GiB);  // So that the factor is no reason to wait.
+  std::vector<void*> blocks(streams.size());
+  const auto pass = [&] {
+    for (std::size_t i = 0; i < streams.size(); ++i) {
+      blocks[i] = rig->Malloc(64 * MiB, streams[i].handle());
+    }
+    for (std::size_t i = 0; i < streams.size(); ++i) {
+      rig->Free(blocks[i], streams[i].handle());
+    }
+    return rig.stats().held_bytes;
+  };
+  const std::size_t held = pass();
+  CHECK(pass() == held);
+  CHECK(rig.stats().stalls == 0);
+}
+
 }  // namespace
 }  // namespace cucache::test

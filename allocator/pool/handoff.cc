@@ -88,8 +88,12 @@ Status Handoff::Wait(const Dependencies& all) {
 }
 
 Status Handoff::WaitForHeldBack() {
-  const auto [here, elsewhere] = heap_.With([](Holdings& held) {
+  // Threads that wait at once may each subtract the same bytes, so the count
+  // does not tell whether any are left.
+  Dependencies deferred;
+  const auto [here, elsewhere] = heap_.With([&](Holdings& held) {
     ReturnHeldBack(held);
+    deferred = FindDeferred(held);
     return std::pair(held.held_back.bytes(), held.deferred_bytes);
   });
   Status status = Status::kSuccess;
@@ -98,8 +102,10 @@ Status Handoff::WaitForHeldBack() {
     status = device_->Wait(device_->now());
     heap_.With(ReturnHeldBack);
   }
-  if (elsewhere == 0 || status != Status::kSuccess) return status;
-  status = WaitUncounted(heap_.With(FindDeferred));
+  if (status != Status::kSuccess || (elsewhere == 0 && deferred.empty())) {
+    return status;
+  }
+  status = WaitUncounted(std::move(deferred));
   heap_.With([&, bytes = elsewhere](Holdings& held) {
     SweepWaiting(held);
     if (status != Status::kSuccess) return;

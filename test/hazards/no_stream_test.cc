@@ -133,5 +133,29 @@ TEST_CASE("NVTX is refused where it cannot be had", "[no-stream]") {
   CHECK_THROWS_WITH(CuMemoryAllocator(options).Malloc(1), Says("CUCACHE_NVTX"));
 }
 
+TEST_CASE("Frees that wait at once lose sight of no block", "[no-stream]") {
+  ON_SOURCES(Source::kDirect);
+  Rig rig(options, {.devices = 2});
+  CUDA_OK(cudaSetDevice(1));
+  const User elsewhere(*rig, Form::kStream);
+  CUDA_OK(cudaSetDevice(0));
+  const User here(*rig, Form::kStream);
+  void* first = rig.Allocate(MemoryKind::kPinned, kBytes);
+  void* second = rig.Allocate(MemoryKind::kPinned, kBytes);
+  void* small = rig.Allocate(MemoryKind::kPinned, 256);
+  bool met = false;
+  rig.sim.SetHook([&](Call call) {
+    if (call != Call::kSynchronizeDevice || std::exchange(met, true)) return;
+    OnAnotherThread([&] {
+      rig->Free(second, StreamRef::Deferred());
+      rig->Free(small, StreamRef::Deferred());
+    });
+  });
+  rig->Free(first, StreamRef::Deferred());
+  CHECK(met);
+  rig->Trim();
+  CHECK(rig->GetStats(0, MemoryKind::kPinned).held_bytes == 0);
+}
+
 }  // namespace
 }  // namespace hazards

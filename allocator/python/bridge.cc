@@ -117,6 +117,19 @@ Outcome cucachePythonAllocate(std::size_t bytes, std::size_t alignment,
   });
 }
 
+// It is 0 during a capture, which asking would ruin.
+Outcome cucachePythonStreamId(cucache::StreamHandle stream, std::uint64_t* id) {
+  return Guarded([&] {
+    cucache::Driver& driver = *cucache::DefaultAllocator().driver();
+    cucache::CaptureInfo capture;
+    driver.Check(driver.QueryCapture(0, stream, &capture),
+                 "tell whether the stream is capturing");
+    *id = 0;
+    if (capture.capturing) return;
+    driver.Check(driver.StreamId(stream, id), "identify the stream");
+  });
+}
+
 // A null stream is one that may no longer exist.
 Outcome cucachePythonFree(void* pointer, cucache::StreamHandle stream) {
   return Guarded([&] {

@@ -35,6 +35,10 @@ std::size_t waits() {
   return total;
 }
 
+void fail_next_event_record() {
+  standin::Device().FailCall(Call::kRecordEvent, cucache::Status::kUnknown);
+}
+
 std::size_t device_bytes(int device) {
   return standin::Device().HeldBytes(device);
 }

@@ -4,6 +4,7 @@ CuPy has its own copy of the CUDA runtime, which cannot reach the stand-in. So i
 current device and stream are played here, and no array is ever computed.
 """
 
+import contextlib
 import ctypes
 import gc
 from types import SimpleNamespace
@@ -11,6 +12,7 @@ from types import SimpleNamespace
 import cucache
 import pytest
 import torch
+from raw_streams import capturing, external_stream
 from tensors import GIB, MIB, empty
 
 pytestmark = pytest.mark.once
@@ -23,6 +25,25 @@ def cupy(monkeypatch):
     monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: 0)
     monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda: cupy.cuda.Stream.null)
     return cupy
+
+
+@pytest.fixture
+def on_external_stream(cupy, monkeypatch):
+    monkeypatch.setattr(cupy.cuda, "ExternalStream", SimpleNamespace)
+
+    @contextlib.contextmanager
+    def enter():
+        with external_stream() as made, monkeypatch.context() as patch:
+            stream = SimpleNamespace(ptr=made.cuda_stream)
+            patch.setattr(cupy.cuda, "get_current_stream", lambda: stream)
+            yield stream.ptr
+
+    return enter
+
+
+def fill(block, handle):
+    where = (ctypes.c_void_p(block.ptr), 0, ctypes.c_size_t(MIB))
+    assert ctypes.CDLL(None).cudaMemsetAsync(*where, ctypes.c_void_p(handle)) == 0
 
 
 def test_the_pool_counts_and_gives_back(cupy):
@@ -85,17 +106,43 @@ def test_without_pytorch_the_limit_caps_what_is_held(cupy, monkeypatch):
 
 def test_a_block_belongs_to_its_stream(cupy, monkeypatch):
     cucache.cupy.install()
-    runtime, addresses = ctypes.CDLL(None), set()
+    addresses = set()
     for side in (torch.cuda.Stream(), torch.cuda.Stream()):
         stream = SimpleNamespace(ptr=side.cuda_stream)
         monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda s=stream: s)
         block = cupy.cuda.alloc(MIB)
-        fill = (ctypes.c_void_p(block.ptr), 0, ctypes.c_size_t(MIB))
-        assert runtime.cudaMemsetAsync(*fill, ctypes.c_void_p(stream.ptr)) == 0
+        fill(block, stream.ptr)
         side.synchronize()
         addresses.add(block.ptr)
         del block
     assert len(addresses) == 2
+
+
+def test_an_external_stream_reuses_its_memory_and_never_waits(
+    cupy, on_external_stream, probe
+):
+    pool = cucache.cupy.install()
+    with on_external_stream() as handle:
+        waits = probe.waits()
+        for _ in range(20):
+            fill(cupy.cuda.alloc(GIB), handle)
+        older = cupy.cuda.alloc(GIB)
+        with capturing(handle):
+            del older
+        assert probe.waits() == waits
+    assert pool.used_bytes() == 0 and pool.total_bytes() < 2 * GIB
+    assert cupy.cuda.alloc(7 * GIB + 512 * MIB).ptr != 0
+
+
+def test_a_new_external_stream_may_have_an_old_ones_handle(cupy, on_external_stream):
+    pool, handles = cucache.cupy.install(), set()
+    for _ in range(4):
+        with on_external_stream() as handle:
+            handles.add(handle)
+            fill(cupy.cuda.alloc(MIB), handle)
+    assert len(handles) < 4
+    pool.free_all_blocks()
+    assert pool.total_bytes() == 0
 
 
 def test_a_stream_outlives_its_block_in_a_cycle(cupy, monkeypatch):

@@ -1,6 +1,7 @@
 """A MemPool owns its memory, on either allocator."""
 
 import ctypes
+import threading
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -57,6 +58,41 @@ def test_a_mempool_takes_segments_from_its_own_allocator():
     del tensors, pool
     assert segments == {}
     assert torch.cuda.memory_reserved() == 0
+
+
+@pytest.mark.cucache_only
+@pytest.mark.skipif(
+    not hasattr(torch.cuda.MemPool, "from_py_allocator"), reason="PyTorch is too old"
+)
+def test_a_capture_does_not_begin_while_a_pool_is_being_released():
+    runtime, side, steps = ctypes.CDLL(None), torch.cuda.Stream(), []
+    graph, began = torch.cuda.CUDAGraph(), threading.Event()
+
+    def capture():
+        with torch.cuda.stream(side):
+            graph.capture_begin(capture_error_mode="thread_local")
+            steps.append("capture")
+            began.set()
+            empty(MIB).copy_(empty(MIB))
+            graph.capture_end()
+
+    def allocate(size, device, stream):
+        block = ctypes.c_void_p()
+        assert runtime.cudaMalloc(ctypes.byref(block), ctypes.c_size_t(size)) == 0
+        return block.value
+
+    def free(address, size, device, stream):
+        thread.start()
+        began.wait(0.5)
+        steps.append(runtime.cudaFree(ctypes.c_void_p(address)))
+
+    thread = threading.Thread(target=capture)
+    pool = torch.cuda.MemPool.from_py_allocator(allocate, free)
+    with torch.cuda.use_mem_pool(pool):
+        empty(100)
+    del pool
+    thread.join()
+    assert steps == [0, "capture"]
 
 
 @pytest.mark.parametrize("lends", [False, True])

@@ -1,21 +1,13 @@
 """A block is never reused while a stream may be using it, on either allocator."""
 
 import contextlib
-import ctypes
 import random
 import threading
 
 import pytest
 import torch
+from raw_streams import capturing, external_stream
 from tensors import GIB, MIB, empty, filled, holds
-
-
-@contextlib.contextmanager
-def external_stream():
-    runtime, handle = ctypes.CDLL(None), ctypes.c_void_p()
-    assert runtime.cudaStreamCreateWithFlags(ctypes.byref(handle), 1) == 0
-    yield torch.cuda.ExternalStream(handle.value)
-    assert runtime.cudaStreamDestroy(handle) == 0
 
 
 def read_on(side, tensor):
@@ -54,6 +46,21 @@ def test_record_stream_keeps_a_block_and_makes_nothing_wait(probe, private):
         del both
 
 
+@pytest.mark.cucache_only
+def test_a_pool_keeps_a_recorded_block_when_its_event_fails(probe):
+    side, other, pool = torch.cuda.Stream(), filled(64 * MIB, 2), torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        tensor = filled(64 * MIB, 1)
+        copy = read_on(side, tensor)
+        tensor.record_stream(side)
+        address = tensor.data_ptr()
+        probe.fail_next_event_record()
+        del tensor
+        assert other.clone().data_ptr() != address
+    torch.cuda.synchronize()
+    assert holds(copy, 1)
+
+
 def test_a_stream_that_waits_before_the_free_needs_no_record_stream():
     main, first, second = (
         torch.cuda.current_stream(),
@@ -90,6 +97,16 @@ def test_a_tensor_may_outlive_its_external_stream():
     del source
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() == 0
+
+
+def test_an_external_streams_owner_may_capture_it():
+    source = filled(MIB, 1)
+    with external_stream() as stream, torch.cuda.stream(stream):
+        source.clone()
+        stream.synchronize()
+        with capturing(stream.cuda_stream):
+            copy = source.clone()
+    assert copy.is_cuda
 
 
 def test_an_external_stream_reuses_its_memory():

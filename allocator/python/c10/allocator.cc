@@ -272,7 +272,7 @@ void Allocator::emptyCache(MempoolId_t only) {
   }
   GiveBackUnused();
   Trim();
-  if (!captures_.any()) replaced_.emptyCache();
+  captures_.ReleaseIfNone([&] { replaced_.emptyCache(); });
 }
 
 #if CUCACHE_TORCH_SINCE(14)

@@ -3,8 +3,10 @@
 
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
+#include <c10/util/ScopeExit.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -36,7 +38,8 @@ class Captures {
   // Returns the scope, which must live as long as the graph.
   std::shared_ptr<GraphScope> Begin(c10::DeviceIndex device) {
     const c10::cuda::CUDAGuard guard(device);
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    released_.wait(lock, [&] { return releases_ == 0; });
     if (!scopes_.contains(device)) {
       scopes_.emplace(device, std::make_shared<GraphScope>());
       opened_in_ = round_;
@@ -89,8 +92,24 @@ class Captures {
     count_ == 0 ? action() : otherwise();
   }
 
+  // The same for giving memory back, which is slow and may call Python. So no
+  // lock is held, and only a capture that is to begin has to wait.
+  template <typename Release>
+  void ReleaseIfNone(Release release) {
+    bool none = false;
+    IfNone([&] { none = ++releases_ > 0; });
+    if (!none) return;
+    const auto done = c10::make_scope_exit([&] {
+      const std::lock_guard lock(mutex_);
+      if (--releases_ == 0) released_.notify_all();
+    });
+    release();
+  }
+
  private:
   std::mutex mutex_;
+  int releases_ = 0;  // In progress.
+  std::condition_variable released_;
   std::atomic<int> count_ = 0;
   std::atomic<bool> lingering_ = false;
   std::map<c10::DeviceIndex, std::shared_ptr<GraphScope>> scopes_;

@@ -5,6 +5,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <cstdio>
 
 namespace cucache::pytorch {
 namespace {
@@ -205,10 +206,15 @@ void PrivatePools::Free(void* pointer, const TensorBlock& block) {
   const std::lock_guard lock(mutex_);
   const auto shared = shared_.find(pointer);
   if (shared == shared_.end()) {
-    block.pool->spans.Give(static_cast<char*>(pointer));
-  } else {
-    shared->second.freed = true;
+    return block.pool->spans.Give(static_cast<char*>(pointer));
+  }
+  shared->second.freed = true;
+  try {
     CollectShared(false);
+  } catch (const c10::Error& error) {
+    // Destructors call this. The pools' next request tries again.
+    std::fprintf(stderr, "cucache: a freed tensor cannot be reused yet: %s\n",
+                 error.what_without_backtrace());
   }
 }
 
@@ -235,7 +241,9 @@ void PrivatePools::CollectShared(bool wait) {
 }
 
 bool PrivatePools::RecordedBlock::Finished(bool wait) {
-  for (const c10::Stream stream : std::exchange(unmarked, {})) {
+  // A stream stays unmarked until it has its event, for CUDA may fail.
+  for (; !unmarked.empty(); unmarked.erase(unmarked.begin())) {
+    const c10::Stream stream = *unmarked.begin();
     const c10::cuda::CUDAGuard guard(stream.device_index());
     cudaEvent_t mark = nullptr;
     C10_CUDA_CHECK(cudaEventCreateWithFlags(&mark, cudaEventDisableTiming));
@@ -267,14 +275,20 @@ void PrivatePools::Restore(PrivatePool& pool,
 }
 
 bool PrivatePools::ReleaseUnused() {
+  bool any = false;
+  captures_.Settle();
+  captures_.ReleaseIfNone([&] { any = ReleaseIdleSegments(); });
+  return any;
+}
+
+bool PrivatePools::ReleaseIdleSegments() {
   struct Idle {
     const PrivatePool* pool;
     std::shared_ptr<CUDAAllocator> source;
     std::vector<PoolSegment> segments;
   };
   std::vector<Idle> all;
-  captures_.Settle();
-  if (!captures_.any()) {
+  {
     const std::lock_guard lock(mutex_);
     CollectShared(true);
     for (auto& [key, pool] : pools_) {

@@ -110,6 +110,7 @@ class PrivatePools {
 
   PrivatePool* FindRoute(const KnownStream& stream);
   bool Grow(PrivatePool& pool, const TensorBlock& block);
+  bool ReleaseIdleSegments();
   // These need the lock.
   PrivatePool& At(c10::DeviceIndex device, MempoolId_t id);
   void* TakeSpan(PrivatePool& pool, TensorBlock& block);

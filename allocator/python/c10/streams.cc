@@ -62,10 +62,13 @@ void KnownStreams::CatchUp(KnownStream& stream) {
     }
     for (void* block : blocks) FreeNoThrow(block, stream.name);
   };
-  // Asking a capturing stream for its id would ruin the capture.
-  captures_.IfNone(catch_up, [&] {
+  const auto put_off = [&] {
     if (stream.id == 0) stream.id = kUnknownId;
-  });
+  };
+  // Asking a capturing stream for its id would ruin the capture, which the
+  // stream's owner may have begun without PyTorch.
+  captures_.IfNone(
+      [&] { CaptureOf(stream.handle) == 0 ? catch_up() : put_off(); }, put_off);
 }
 
 void KnownStreams::Record(void* pointer, const KnownStream& reader) {

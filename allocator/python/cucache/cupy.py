@@ -1,12 +1,13 @@
 """cucache as CuPy's allocator."""
 
 import collections
+import contextlib
 import ctypes
 import gc
 import os
 import threading
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _library, _usage
 from ._build import CUDA_MAJOR
@@ -50,6 +51,56 @@ class _Block:
     """Its memory is freed when the last array that uses it has gone."""
 
 
+def _give_back(address: int, handle: int | None) -> None:
+    """Without a handle, the block is held back until the device has been waited for."""
+    check(bridge().cucachePythonFree(ctypes.c_void_p(address), ctypes.c_void_p(handle)))
+
+
+class _Unreturned(NamedTuple):
+    address: int
+    nbytes: int
+    device: int
+    stream_id: int
+
+
+class _ExternalStreams:
+    """An owner may destroy such a stream at any time, so its handle is used only while
+    CuPy is allocating on it. Freed blocks are kept until then, as a free without a
+    stream may wait for the device, and so ruin a capture."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, list[_Unreturned]] = {}  # By handle.
+
+    def keep(self, handle: int, block: _Unreturned) -> None:
+        self._blocks.setdefault(handle, []).append(block)
+
+    def catch_up(self, handle: int) -> int:
+        """Returns the stream's id, or 0 while it is capturing."""
+        found = ctypes.c_uint64()
+        stream = ctypes.c_void_p(handle)
+        check(bridge().cucachePythonStreamId(stream, ctypes.byref(found)))
+        if found.value != 0:
+            self._drain(handle, found.value)
+        return found.value
+
+    def give_back_all(self) -> None:
+        for handle in self._blocks.copy():
+            self._drain(handle, None)
+
+    def kept_bytes(self, device: int) -> int:
+        kept = [block for each in self._blocks.copy().values() for block in each.copy()]
+        return sum(block.nbytes for block in kept if block.device == device)
+
+    def _drain(self, handle: int, stream_id: int | None) -> None:
+        blocks = self._blocks.get(handle, [])
+        with contextlib.suppress(IndexError):  # Another thread may take the last.
+            while blocks:
+                block = blocks.pop()
+                # A destroyed stream may have had the same handle.
+                same = block.stream_id == stream_id
+                _give_back(block.address, handle if same else None)
+
+
 class MemoryPool:
     """The calls of `cupy.cuda.MemoryPool`, on the current device.
 
@@ -62,6 +113,7 @@ class MemoryPool:
         self._limits: dict[int, int] = {}  # By device, as is the next.
         self._live: dict[int, int] = collections.defaultdict(int)
         self._lock = threading.RLock()  # The collector may free in mid-count.
+        self._external = _ExternalStreams()
 
     def malloc(self, nbytes: int) -> Any:
         import cupy
@@ -70,23 +122,24 @@ class MemoryPool:
         stream = cupy.cuda.get_current_stream()
         handle = stream.ptr or _null_stream()
         rounded = -(-nbytes // _ALIGNMENT) * _ALIGNMENT
+        external_id = None
+        if isinstance(stream, cupy.cuda.ExternalStream) and handle > _PER_THREAD_STREAM:
+            external_id = self._external.catch_up(handle)
         try:
             try:
                 address = self._take(rounded, device, handle)
             except OutOfMemoryError:
                 gc.collect()  # Arrays in cycles may be holding the memory.
+                self._external.give_back_all()
                 address = self._take(rounded, device, handle)
         except OutOfMemoryError as error:
             exhausted = cupy.cuda.memory.OutOfMemoryError
             raise exhausted(nbytes, self.total_bytes(), self.get_limit()) from error
 
-        # Its owner may destroy an external stream at any time. Without a handle
-        # the block is held back until a wait for the device has covered it.
-        foreign = isinstance(stream, cupy.cuda.ExternalStream) and stream.ptr != 0
         owner = _Block()
         # The finalizer keeps the stream alive for the free. An attribute would not,
         # if the two were garbage in one cycle.
-        free = (address, rounded, device, None if foreign else handle, stream)
+        free = (address, rounded, device, handle, external_id, stream)
         weakref.finalize(owner, self._free, *free).atexit = False
         memory = cupy.cuda.UnownedMemory(address, nbytes, owner, device)
         return cupy.cuda.MemoryPointer(memory, 0)
@@ -109,12 +162,21 @@ class MemoryPool:
         return block.value or 0
 
     def _free(
-        self, address: int, nbytes: int, device: int, handle: int | None, _: object
+        self,
+        address: int,
+        nbytes: int,
+        device: int,
+        handle: int,
+        external_id: int | None,
+        _: object,
     ) -> None:
         with self._lock:
             self._live[device] -= nbytes
-        block, stream = ctypes.c_void_p(address), ctypes.c_void_p(handle)
-        check(bridge().cucachePythonFree(block, stream))
+        if external_id is None:
+            _give_back(address, handle)
+        elif address != 0:
+            block = _Unreturned(address, nbytes, device, external_id)
+            self._external.keep(handle, block)
 
     def _limit(self, device: int) -> int:
         if device not in self._limits and any(self._first_limit):
@@ -122,17 +184,18 @@ class MemoryPool:
         return self._limits.get(device, 0)
 
     def used_bytes(self) -> int:
-        return _usage.stats().in_use_bytes
+        kept = self._external.kept_bytes(_current_device())
+        return _usage.stats().in_use_bytes - kept
 
     def total_bytes(self) -> int:
         return _usage.stats().held_bytes
 
     def free_bytes(self) -> int:
-        now = _usage.stats()
-        return now.held_bytes - now.in_use_bytes
+        return self.total_bytes() - self.used_bytes()
 
     def free_all_blocks(self, stream: object = None) -> None:
         """Gives back the unused memory of every stream, not only that of `stream`."""
+        self._external.give_back_all()
         _usage.trim()
 
     def get_limit(self) -> int:

@@ -34,6 +34,7 @@ class Budget {
   std::size_t proven_capacity() const {
     return std::min(capacity(), refused_at_);
   }
+  bool was_refused() const { return refused_at_ != kUnlimited; }
   // initial_reservation, until it is trimmed.
   std::size_t reservation() const { return reservation_; }
   // The limit, or what was held when it was set below that.

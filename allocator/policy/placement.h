@@ -49,12 +49,14 @@ struct Crowding {
 // `size` is that of a request which is not yet live.
 inline Crowding CrowdingOf(const Policy& policy, const Accounts& accounts,
                            std::size_t size = 0) {
-  // A reservation is there to be cut.
-  if (policy.source != Source::kSegments || policy.overlaps ||
-      accounts.budget.reservation() != 0) {
+  // A reservation is there to be cut. And with prefer=overlap these bounds would
+  // lead to releases, so they apply only once there have had to be some.
+  const Budget& budget = accounts.budget;
+  if (policy.source != Source::kSegments || budget.reservation() != 0 ||
+      (policy.overlaps && !budget.was_refused())) {
     return {};
   }
-  const std::size_t capacity = accounts.budget.capacity();
+  const std::size_t capacity = budget.capacity();
   const std::size_t peak = accounts.PeakWith(size);
   const std::size_t headroom = Minus(capacity, peak);
   Crowding crowding{.most_left_over =

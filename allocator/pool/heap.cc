@@ -63,7 +63,7 @@ void Heap::Publish(StreamKey name, const Caller& caller) {
   return AfterDeferring(holdings_);
 }
 
-void* Heap::Take(const BlockRequest& request) {
+void* Heap::Take(const BlockRequest& request, std::optional<Breadth>* due) {
   // A graph must weigh its own memory against idle memory, which takes a
   // search.
   if (request.graphs != nullptr) return nullptr;
@@ -72,22 +72,14 @@ void* Heap::Take(const BlockRequest& request) {
   Publish(request.hit_name, request.caller);
   Lane& home = holdings_.HomeOf(request);
   Block* block = inventory().TakeNewest(home, request.size, request.alignment);
-  if (block == nullptr) {
-    block = TakeAtHand(home, request.size, request.alignment);
+  if (block != nullptr) return LendTo(request, block);
+  if (due != nullptr && (*due = holdings_.sweeps.Due(request.asker()))) {
+    return nullptr;
   }
+  block = TakeAtHand(home, request.size, request.alignment);
   if (block == nullptr && (block = ClaimStitched(holdings_, request))) {
     inventory().Admit(block, request.used);
   }
-  return block != nullptr ? LendTo(request, block) : nullptr;
-}
-
-void* Heap::TakeNewest(const BlockRequest& request) {
-  const Locked lock(lock_);
-  if (request.graphs != nullptr || holdings_.accounts().over_limit()) {
-    return nullptr;
-  }
-  Block* block = inventory().TakeNewest(holdings_.HomeOf(request), request.size,
-                                        request.alignment);
   return block != nullptr ? LendTo(request, block) : nullptr;
 }
 

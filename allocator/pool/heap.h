@@ -81,10 +81,9 @@ class Heap {
 
   // ---- For a stream that has been resolved. ----
 
-  // From memory at hand; null if there is none.
-  void* Take(const BlockRequest& request);
-  // As the hit, from the newest blocks of its own stream.
-  void* TakeNewest(const BlockRequest& request);
+  // From memory at hand; null if there is none. Given `due`, it stops where the
+  // miss would, if a sweep must come first, and says so there.
+  void* Take(const BlockRequest& request, std::optional<Breadth>* due);
   // Hands over a block that a refill has claimed.
   void* Lend(Block* block, const BlockRequest& request);
   // These three do nothing if `pointer` is not a live block, nor if they throw.

@@ -46,19 +46,16 @@ Pool::Pool(const SourceSettings& settings, const CuAllocatorOptions& options,
       handoff_(heap_, policy_, timelines.whole) {}
 
 void* Pool::Take(const BlockRequest& request) {
-  if (const std::optional<Breadth> due = heap_.With(
-          [&](Holdings& held) { return held.sweeps.Due(request.asker()); })) {
-    // The hit would not sweep for this, and a program that is being recorded,
-    // which has no hits, must place its blocks as it otherwise would.
-    if (void* pointer = heap_.TakeNewest(request)) return pointer;
-    // If another thread is at it, this one need not wait.
-    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
-      Collect(request, *due);
-    } else {
-      handoff_.CountCollision();
-    }
+  std::optional<Breadth> due;
+  void* pointer = heap_.Take(request, &due);
+  if (!due) return pointer;
+  // If another thread is at it, this one need not wait.
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+    Collect(request, *due);
+  } else {
+    handoff_.CountCollision();
   }
-  return heap_.Take(request);
+  return heap_.Take(request, nullptr);
 }
 
 void* Pool::Supply(const BlockRequest& request) {

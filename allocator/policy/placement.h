@@ -49,8 +49,8 @@ struct Crowding {
 // `size` is that of a request which is not yet live.
 inline Crowding CrowdingOf(const Policy& policy, const Accounts& accounts,
                            std::size_t size = 0) {
-  // A reservation is there to be cut. And with prefer=overlap these bounds would
-  // lead to releases, so they apply only once there have had to be some.
+  // A reservation is there to be cut. And with prefer=overlap these bounds
+  // would lead to releases, so they apply only once there have had to be some.
   const Budget& budget = accounts.budget;
   if (policy.source != Source::kSegments || budget.reservation() != 0 ||
       (policy.overlaps && !budget.was_refused())) {
@@ -58,15 +58,11 @@ inline Crowding CrowdingOf(const Policy& policy, const Accounts& accounts,
   }
   const std::size_t capacity = budget.capacity();
   const std::size_t peak = accounts.PeakWith(size);
-  const std::size_t headroom = Minus(capacity, peak);
-  Crowding crowding{.most_left_over =
-                        std::clamp(headroom / tuning::kStrandedShare,
-                                   tuning::kModestSegment, kMaxRequest)};
-  if (capacity != 0 && peak > Scale(capacity, tuning::kCrowded)) {
-    crowding.spread = std::max(Scale(headroom, tuning::kRoomySpread) / capacity,
-                               tuning::kLeastSpread);
-  }
-  return crowding;
+  const bool crowded = peak > Scale(capacity, tuning::kCrowded);
+  return {.spread = crowded ? tuning::kCrowdedSpread : kMaxRequest,
+          .most_left_over =
+              std::clamp(Minus(capacity, peak) / tuning::kStrandedShare,
+                         tuning::kModestSegment, kMaxRequest)};
 }
 
 // The closest fit. A large request avoids the end of what is mapped, unless

@@ -44,12 +44,9 @@ inline constexpr int kSearchDepth = 32;
 inline constexpr int kJoinCandidates = 32;
 // A block that cannot be cut may be this much larger than its request.
 inline constexpr double kMostSlack = 0.25;
-// See Crowding. Its spread applies once the peak is this much of the device. It
-// is then the second number times the part of the device that is left, but at
-// least the third.
-inline constexpr double kCrowded = 0.5;
-inline constexpr double kRoomySpread = 40;
-inline constexpr std::size_t kLeastSpread = 8;
+// See Crowding. Its spread applies once the peak is this much of the device.
+inline constexpr double kCrowded = 0.3;
+inline constexpr std::size_t kCrowdedSpread = 16;
 // What may be left over is this share of what the peak leaves of the device.
 inline constexpr std::size_t kStrandedShare = 4;
 

@@ -199,7 +199,7 @@ TEST_CASE("CanAllocate and the advice are true inside and beside a scope",
     rig.Free(rig.Take(2, 400 * MiB));
     {
       const GraphScope scope(*rig);
-      rig.Capture(captured, [&] {
+      const auto graph = rig.Capture(captured, [&] {
         ask([&] {
           CHECK(Fits(rig, 700 * MiB, stream) == (source == Source::kMapped));
           if (source == Source::kMapped) return;
@@ -207,6 +207,7 @@ TEST_CASE("CanAllocate and the advice are true inside and beside a scope",
           CHECK(Fits(rig, 400 * MiB, stream));
         });
       });
+      rig.sim->DestroyGraph(graph);
     }
     CHECK(Fits(rig, 700 * MiB, stream));
   }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/retry.h"
 #include "driver/cuda/annotations.h"
 #include "driver/cuda/calls.h"
 #include "driver/cuda/capture.h"
@@ -229,7 +230,7 @@ class CudaDriver final : public Driver {
                  ? cudaSuccess
                  : cudaEventQuery(event);
     });
-    DestroyEvent(device, event);
+    TryTwice([&] { return DestroyEvent(device, event); });
     return status;
   }
 

@@ -7,13 +7,13 @@
 namespace cucache::detail {
 namespace {
 
-void DependOnAllDevices(AllocatorState& state, Dependencies* work) {
+void DependOnAllDevices(AllocatorState& state, Prerequisites* work) {
   for (const auto& device : state.devices.InUse()) Depend(work, *device);
 }
 
 // The stream that took the block, if another frees it.
 void DependOnTaker(AllocatorState& state, const Pool& pool, StreamKey taker,
-                   StreamRef freer, Dependencies* work) {
+                   StreamRef freer, Prerequisites* work) {
   if (RoleOf(taker) == Role::kStream) {
     if (const auto timeline = state.streams.Find(taker)) {
       Depend(work, *timeline);
@@ -43,7 +43,7 @@ void KeepFor(AllocatorState& state, const Caller& caller, const Pool& pool,
 bool DependOnReader(AllocatorState& state, const Pool& pool,
                     const BlockUsers::Reader& reader,
                     Destination* destination) {
-  Dependencies* work = &destination->after;
+  Prerequisites* work = &destination->after;
   Timeline& timeline = *reader.timeline;
   if (reader.raw != nullptr) {
     // Another thread may be about to capture this stream.
@@ -70,8 +70,8 @@ std::vector<std::shared_ptr<Timeline>> DevicesOf(AllocatorState& state,
 }
 
 // Work on `device` needs no entry of its own once the whole device has one.
-void DropWorkOn(int device, Dependencies* work) {
-  std::erase_if(*work, [&](const Dependency& each) {
+void DropWorkOn(int device, Prerequisites* work) {
+  std::erase_if(*work, [&](const Prerequisite& each) {
     return each.timeline->device() == device;
   });
 }
@@ -83,7 +83,7 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
                             StreamKey name) {
   Destination destination{.graphs = block.users.graphs};
   Caller& caller = destination.caller;
-  Dependencies& others = destination.after;
+  Prerequisites& others = destination.after;
   try {
     caller = state.streams.Resolve(stream, pool.device(),
                                    state.captures.expected(), name);
@@ -161,7 +161,7 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
 
 Status WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
                     bool everything) {
-  Dependencies& after = destination->after;
+  Prerequisites& after = destination->after;
   if (Timeline* timeline = destination->caller.timeline) {
     Depend(&after, *timeline);
   }
@@ -182,7 +182,7 @@ Status WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
     }
   }
   if (first == Status::kSuccess && everything) {
-    std::erase_if(after, [&](const Dependency& work) {
+    std::erase_if(after, [&](const Prerequisite& work) {
       return wait(*work.timeline, work.stamp) == Status::kSuccess;
     });
   }

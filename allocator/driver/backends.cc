@@ -1,7 +1,6 @@
 // The process's two drivers. Neither is ever destroyed, since static
 // destructors may still free memory.
 #include <strings.h>
-#include <unistd.h>
 
 #include <cstdlib>
 
@@ -12,8 +11,6 @@
 #include "driver/toolkit.h"
 
 #if CUCACHE_HAVE_CUDA
-#include <cuda_runtime_api.h>
-
 #include "driver/cuda/cuda_driver.h"
 #endif
 
@@ -52,21 +49,6 @@ std::shared_ptr<Driver> CudaDriver() {
 }
 
 }  // namespace
-
-int detail::ToolkitMajor() {
-#if CUCACHE_HAVE_CUDA
-  return CUDART_VERSION / 1000;
-#else
-  return 0;
-#endif
-}
-
-// The kernel's driver, a container's device, and WSL's library.
-bool detail::MachineHasGpu() {
-  return access("/proc/driver/nvidia", F_OK) == 0 ||
-         access("/dev/nvidiactl", F_OK) == 0 ||
-         access("/usr/lib/wsl/lib/libcuda.so.1", F_OK) == 0;
-}
 
 std::shared_ptr<Driver> GetDriver(Backend backend) {
   if (backend == Backend::kDefault) backend = BackendFromEnvironment();

@@ -20,7 +20,7 @@ simulator_sources = files(
   'sim/virtual_memory.cc',
   'sim/work.cc',
 )
-cuda_sources = files('backends.cc')
+cuda_sources = files('backends.cc', 'toolkit.cc')
 if have_cuda
   cuda_sources += files(
     'cuda/annotations.cc',

@@ -198,14 +198,14 @@ std::shared_ptr<Timeline> StreamResolver::Keep(
 void StreamResolver::Prune() {
   // A dead Stream stays until its work has finished, since the Free of a block
   // that it took must be able to follow that.
-  Dependencies dead;
+  Prerequisites dead;
   {
     const Locked lock(lock_);
     for (const auto& [name, timeline] : kept_) {
       if (timeline->closed()) dead.push_back({timeline, timeline->now()});
     }
   }
-  for (const Dependency& work : dead) work.timeline->Poll(false);
+  for (const Prerequisite& work : dead) work.timeline->Poll(false);
   dead.clear();
 
   std::vector<std::shared_ptr<Timeline>> spent;  // Outlasts the lock.

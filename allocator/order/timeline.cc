@@ -19,20 +19,20 @@ Status SynchronizeOutsideCaptures(Driver& driver, int device) {
 
 }  // namespace
 
-bool AllFinished(const Dependencies& dependencies) {
-  return std::all_of(dependencies.begin(), dependencies.end(),
-                     [](const Dependency& work) { return work.finished(); });
+bool AllFinished(const Prerequisites& prerequisites) {
+  return std::all_of(prerequisites.begin(), prerequisites.end(),
+                     [](const Prerequisite& work) { return work.finished(); });
 }
 
-void Depend(Dependencies* dependencies, Timeline& timeline,
+void Depend(Prerequisites* prerequisites, Timeline& timeline,
             std::uint64_t stamp) {
-  for (Dependency& work : *dependencies) {
+  for (Prerequisite& work : *prerequisites) {
     if (work.timeline.get() == &timeline) {
       work.stamp = std::max(work.stamp, stamp);
       return;
     }
   }
-  dependencies->push_back({timeline.shared_from_this(), stamp});
+  prerequisites->push_back({timeline.shared_from_this(), stamp});
 }
 
 Status CheckDeviceNotCapturing(Driver& driver, int device) {
@@ -247,11 +247,11 @@ Status Timeline::Wait(std::uint64_t stamp) {
   return status;
 }
 
-Status Timeline::WaitTogether(const Dependencies& all,
+Status Timeline::WaitTogether(const Prerequisites& all,
                               const std::function<void()>& count) {
   Status first = Status::kSuccess;
   std::vector<std::pair<Timeline*, std::uint64_t>> covered;
-  for (const Dependency& work : all) {
+  for (const Prerequisite& work : all) {
     if (work.finished()) continue;
     Timeline& timeline = *work.timeline;
     covered.clear();

@@ -14,7 +14,7 @@
 
 namespace cucache::detail {
 
-struct Dependency;
+struct Prerequisite;
 
 // Memory is stamped with now() when it is freed, which costs no CUDA call. A
 // mark is an event that follows all work up to some stamp. Marks are made late,
@@ -76,7 +76,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   Status Wait(std::uint64_t stamp);
   // The same for all of this work, with one wait for all that needs its device
   // waited for. It calls `count` at each wait, and returns the first failure.
-  static Status WaitTogether(const std::vector<Dependency>& all,
+  static Status WaitTogether(const std::vector<Prerequisite>& all,
                              const std::function<void()>& count);
   // Runs `wait`, and if that gives true, takes it that the device was waited
   // for.
@@ -153,21 +153,21 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 };
 
 // Work that must finish, or be followed, before some memory is used again.
-struct Dependency {
+struct Prerequisite {
   std::shared_ptr<Timeline> timeline;
   std::uint64_t stamp;
 
   bool finished() const { return timeline->Finished(stamp); }
 };
-using Dependencies = std::vector<Dependency>;
+using Prerequisites = std::vector<Prerequisite>;
 
-bool AllFinished(const Dependencies& dependencies);
+bool AllFinished(const Prerequisites& prerequisites);
 // Adds the work of `timeline` up to `stamp`, or all that it has been given so
 // far. Each timeline is listed once.
-void Depend(Dependencies* dependencies, Timeline& timeline,
+void Depend(Prerequisites* prerequisites, Timeline& timeline,
             std::uint64_t stamp);
-inline void Depend(Dependencies* dependencies, Timeline& timeline) {
-  Depend(dependencies, timeline, timeline.now());
+inline void Depend(Prerequisites* prerequisites, Timeline& timeline) {
+  Depend(prerequisites, timeline, timeline.now());
 }
 
 // kSuccess if a call on `stream` is known to harm no capture now, and

@@ -86,11 +86,14 @@ void ArenaPool::Reserve() {
 
 bool ArenaPool::Collect(const BlockRequest& request, Breadth breadth) {
   // In one large region, a busy stream that adopts makes everything look busy.
-  // That is the lesser harm only to a program that does not repeat itself.
+  // That is the lesser harm only to a program that does not repeat itself,
+  // and most of whose memory is not in flight.
   const bool wary = heap_.With([&](Holdings& held) {
     MergeCaches(held, breadth, request.asker());
+    const bool irregular = held.views.AreDear(held.inventory.calls()) &&
+                           peak_in_flight_ < held.accounts().peak;
     return held.accounts().budget.reservation() != 0 ||
-           (policy_.maps() && !held.views.AreDear(held.inventory.calls()));
+           (policy_.maps() && !irregular);
   });
   return handoff_.Collect(request, breadth,
                           wary ? Adoption::kIfCalm : Adoption::kAlways);

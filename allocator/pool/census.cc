@@ -33,7 +33,7 @@ std::vector<const Block*> ListUnused(Holdings& held, bool gate_shut,
   std::vector<const Block*> unused;
   for (const Pending& entry : held.pending) {
     if (std::all_of(entry.after.begin(), entry.after.end(),
-                    [&](const Dependency& work) {
+                    [&](const Prerequisite& work) {
                       return reachable(work.timeline.get(), work.stamp);
                     })) {
       unused.push_back(entry.block);

@@ -37,11 +37,11 @@ void GraphPools::Park(const std::list<Pending>& blocks, const Graphs& graphs,
   parked_.splice(parked_.end(), more);
 }
 
-Dependencies GraphPools::WorkBefore(const GraphMemory& graph) const {
-  Dependencies all;
+Prerequisites GraphPools::WorkBefore(const GraphMemory& graph) const {
+  Prerequisites all;
   for (const Parked& parked : parked_) {
     if (!parked.SharedWithin(graph)) continue;
-    for (const Dependency& work : parked.pending.after) {
+    for (const Prerequisite& work : parked.pending.after) {
       Depend(&all, *work.timeline, work.stamp);
     }
   }

@@ -29,7 +29,7 @@ class GraphPools {
             bool shareable);
 
   // The work that keeps shareable blocks from the next capture of `graph`.
-  Dependencies WorkBefore(const GraphMemory& graph) const;
+  Prerequisites WorkBefore(const GraphMemory& graph) const;
   // A scope of `graph` opens, and closes.
   void Open(Arena& arena, const std::shared_ptr<GraphMemory>& graph);
   void Close(const GraphMemory& graph);

@@ -9,17 +9,17 @@ namespace cucache::detail {
 namespace {
 
 // Returns whether all of it has finished.
-bool Ask(const Dependencies& dependencies) {
-  for (const Dependency& work : dependencies) work.timeline->Poll(true);
-  return AllFinished(dependencies);
+bool Ask(const Prerequisites& prerequisites) {
+  for (const Prerequisite& work : prerequisites) work.timeline->Poll(true);
+  return AllFinished(prerequisites);
 }
 
-bool Follows(Holdings& held, const Caller& caller, const Dependency& work) {
+bool Follows(Holdings& held, const Caller& caller, const Prerequisite& work) {
   return held.LaneOf(caller).Follows(*work.timeline, work.stamp);
 }
 
 void RememberFence(Holdings& held, const Caller& caller,
-                   const Dependency& work) {
+                   const Prerequisite& work) {
   // A record of old fences only saves new ones, so it need not be complete.
   constexpr std::size_t kRemembered = 256;
   auto& fenced = held.LaneOf(caller).fenced;
@@ -36,9 +36,9 @@ bool Handoff::TakeTurn(StreamKey asker) {
   return turns_.ShareOneArena(now);
 }
 
-void Handoff::ResumeRawMarks(const Dependencies& wanted) {
+void Handoff::ResumeRawMarks(const Prerequisites& wanted) {
   constexpr std::int64_t kMost = INT64_MAX / tuning::kRawMarksGrowth;
-  for (const Dependency& work : wanted) {
+  for (const Prerequisite& work : wanted) {
     if (work.timeline->role() != Role::kRaw) continue;
     if (raw_marks_left_ <= 0) {
       raw_marks_ = std::min(raw_marks_, kMost) * tuning::kRawMarksGrowth;
@@ -63,7 +63,7 @@ bool Handoff::Collect(const BlockRequest& request, Breadth breadth,
   if (adopts &&
       (adoption == Adoption::kIfCalm || breadth != Breadth::kEverything)) {
     adopts = std::all_of(found.others.begin(), found.others.end(),
-                         [&](const Dependency& work) {
+                         [&](const Prerequisite& work) {
                            return heap_.With(Follows, caller, work);
                          }) &&
              (IsDefault(asker) || Ask(found.own));
@@ -76,12 +76,12 @@ bool Handoff::Collect(const BlockRequest& request, Breadth breadth,
   return true;
 }
 
-Status Handoff::WaitUncounted(Dependencies all) {
-  std::erase_if(all, [](const Dependency& work) { return work.finished(); });
+Status Handoff::WaitUncounted(Prerequisites all) {
+  std::erase_if(all, [](const Prerequisite& work) { return work.finished(); });
   return Timeline::WaitTogether(all, [&] { ++waits_; });
 }
 
-Status Handoff::Wait(const Dependencies& all) {
+Status Handoff::Wait(const Prerequisites& all) {
   if (AllFinished(all)) return Status::kSuccess;
   CountStall();
   return WaitUncounted(all);
@@ -90,7 +90,7 @@ Status Handoff::Wait(const Dependencies& all) {
 Status Handoff::WaitForHeldBack() {
   // Threads that wait at once may each subtract the same bytes, so the count
   // does not tell whether any are left.
-  Dependencies deferred;
+  Prerequisites deferred;
   const auto [here, elsewhere] = heap_.With([&](Holdings& held) {
     ReturnHeldBack(held);
     deferred = FindDeferred(held);
@@ -114,7 +114,7 @@ Status Handoff::WaitForHeldBack() {
   return status;
 }
 
-Status Handoff::Fence(const Caller& caller, Dependency work) {
+Status Handoff::Fence(const Caller& caller, Prerequisite work) {
   if (heap_.With(Follows, caller, work)) return Status::kSuccess;
   // Which default stream a thread uses is unknown. Both follow the legacy
   // stream, which has nothing to wait for if the mark is its own.
@@ -136,7 +136,7 @@ Block* Handoff::Borrow(const BlockRequest& request, const Want& want) {
   heap_.With(ClaimBusy, request, want, &claims);
   if (claims.empty()) return nullptr;
   const std::uint64_t fences = fences_;
-  for (const Dependency& work : claims.front().after) {
+  for (const Prerequisite& work : claims.front().after) {
     const Status status = request.idle || request.unfenced
                               ? Wait({work})
                               : Fence(request.caller, work);
@@ -169,9 +169,9 @@ void Handoff::MarkAll() {
   if (keeps_to_stream_) return;
   WaitForHeldBack();
   heap_.With(MergeEveryCache);
-  Dependencies unmarked =
+  Prerequisites unmarked =
       heap_.With(FindOutstanding, Breadth::kEverything, kIdleKey).others;
-  std::erase_if(unmarked, [](const Dependency& work) {
+  std::erase_if(unmarked, [](const Prerequisite& work) {
     return work.timeline->MarkLate(work.stamp) != Status::kNotSupported;
   });
   Wait(unmarked);

@@ -38,7 +38,7 @@ class Handoff {
   // The same for all that has been freed, cached and held-back blocks too.
   Status SettleAll();
   // Returns the first failure.
-  Status Wait(const Dependencies& all);
+  Status Wait(const Prerequisites& all);
 
   // Marks every stream that has memory here, and waits for the work that no
   // mark can cover, while both are still allowed.
@@ -75,9 +75,9 @@ class Handoff {
   // Whether the asker is to have the whole arena, if it is free to take.
   bool TakeTurn(StreamKey asker);
   // If any of this is a raw stream's, their frees are to be marked again.
-  void ResumeRawMarks(const Dependencies& wanted);
-  Status Fence(const Caller& caller, Dependency work);
-  Status WaitUncounted(Dependencies all);
+  void ResumeRawMarks(const Prerequisites& wanted);
+  Status Fence(const Caller& caller, Prerequisite work);
+  Status WaitUncounted(Prerequisites all);
   void CountStall() { stalls_.Count(last_stall_ = heap_.calls()); }
 
   Heap& heap_;

@@ -301,9 +301,9 @@ Status Pool::Reset(Memory memory) {
 void Pool::BeforeScopeOpens(const std::shared_ptr<GraphMemory>& graph) {
   const std::lock_guard lock(mutex_);
   handoff_.MarkAll();
-  const Dependencies before = heap_.With(
+  const Prerequisites before = heap_.With(
       [&](Holdings& held) { return held.graphs.WorkBefore(*graph); });
-  for (const Dependency& work : before) work.timeline->Poll(true);
+  for (const Prerequisite& work : before) work.timeline->Poll(true);
   handoff_.Wait(before);
   heap_.With([&](Holdings& held) { held.graphs.Open(held.arena(), graph); });
 }

@@ -14,7 +14,7 @@ struct Route {
   bool parked = false;
 };
 
-bool IsOnly(const Dependencies& work, const std::shared_ptr<Timeline>& one) {
+bool IsOnly(const Prerequisites& work, const std::shared_ptr<Timeline>& one) {
   return work.size() == 1 && work[0].timeline == one;
 }
 
@@ -23,13 +23,13 @@ bool IsOnly(const Dependencies& work, const std::shared_ptr<Timeline>& one) {
 Route RouteHome(Holdings& held, StreamKey taker, const Destination& to) {
   const Caller& freer = to.caller;
   Route route{.waiting = {.after = to.after, .home = taker}};
-  Dependencies& after = route.waiting.after;
+  Prerequisites& after = route.waiting.after;
   if (freer.key != taker || taker == kIdleKey) {
     Depend(&after, *held.timelines.whole);
     route.waiting.home = 0;
   } else if (freer.role() != Role::kThread &&
              freer.device == held.timelines.whole->device()) {
-    std::erase_if(after, [&](const Dependency& work) {
+    std::erase_if(after, [&](const Prerequisite& work) {
       return work.timeline.get() == freer.timeline;
     });
   }

@@ -18,7 +18,7 @@ void Releaser::UnmapSpentViews(std::size_t most, bool wait) {
   wait |= spent_views_.size() > tuning::kViews;
   for (; most > 0 && !spent_views_.empty(); --most) {
     const View& view = spent_views_.front();
-    for (const Dependency& work : view.after) {
+    for (const Prerequisite& work : view.after) {
       if (!work.finished()) work.timeline->Poll(true);
     }
     if (wait) handoff_.Wait(view.after);
@@ -41,11 +41,11 @@ Status Releaser::Release(const Surplus& surplus) {
 
 Status Releaser::Release(Claims* claims) {
   if (claims->empty()) return Status::kSuccess;
-  Dependencies all;
+  Prerequisites all;
   heap_.With([&](Holdings& held) {
     for (const Pending& claim : *claims) {
       held.views.Retire(claim.block->range());
-      for (const Dependency& work : claim.after) {
+      for (const Prerequisite& work : claim.after) {
         Depend(&all, *work.timeline, work.stamp);
       }
     }

@@ -29,7 +29,7 @@ inline bool AllReleased(const Graphs& graphs) {
 }
 
 // If all of `graphs` have been released, adds their launches to `work`.
-inline bool DependOnReleased(Dependencies* work, const Graphs& graphs) {
+inline bool DependOnReleased(Prerequisites* work, const Graphs& graphs) {
   if (!AllReleased(graphs)) return false;
   for (const auto& graph : graphs) {
     for (const auto& device : graph->devices) Depend(work, *device);
@@ -111,7 +111,7 @@ struct LiveBlock {
 // block goes to the cache of `caller`.
 struct Destination {
   Caller caller{};
-  Dependencies after{};  // If there are any, the caller's work is among them.
+  Prerequisites after{};  // If there are any, the caller's work is among them.
   Graphs graphs{};
   // Who may have it back before those graphs are released.
   enum class Reuse { kNone, kThisBranch, kLaterGraphs } reuse = Reuse::kNone;
@@ -132,7 +132,7 @@ enum class Freed {
 // A block that is no one's until some work has finished.
 struct Pending {
   Block* block = nullptr;
-  Dependencies after{};
+  Prerequisites after{};
   StreamKey home = 0;     // If not 0, the one stream that may have it then.
   bool deferred = false;  // Only Free, or a pool in need, waits for it.
 };

@@ -25,8 +25,8 @@ bool IsBusy(const Lane& lane) {
   return lane.spans->bytes() != 0 && !lane.timeline->Finished(lane.latest);
 }
 
-void DependOnUnfinished(Dependencies* all, const Dependencies& more) {
-  for (const Dependency& work : more) {
+void DependOnUnfinished(Prerequisites* all, const Prerequisites& more) {
+  for (const Prerequisite& work : more) {
     if (!work.finished()) Depend(all, *work.timeline, work.stamp);
   }
 }
@@ -137,8 +137,8 @@ Outstanding FindOutstanding(Holdings& held, Breadth breadth, StreamKey asker) {
   return found;
 }
 
-Dependencies FindDeferred(Holdings& held) {
-  Dependencies found;
+Prerequisites FindDeferred(Holdings& held) {
+  Prerequisites found;
   for (const Pending& entry : held.pending) {
     if (entry.deferred) DependOnUnfinished(&found, entry.after);
   }
@@ -153,7 +153,7 @@ std::size_t InFlight(Holdings& held, const Lane& home) {
   std::size_t bytes = 0;
   for (const Pending& entry : held.pending) {
     if (std::any_of(entry.after.begin(), entry.after.end(),
-                    [&](const Dependency& work) {
+                    [&](const Prerequisite& work) {
                       return counts(*work.timeline, work.stamp);
                     })) {
       bytes += entry.block->size;

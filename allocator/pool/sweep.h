@@ -17,13 +17,13 @@ void MergeAbandonedCaches(Holdings& held, Breadth breadth, StreamKey asker);
 // The work that stands between a stream and the pool's other free memory. What
 // deferred frees hold back is left out.
 struct Outstanding {
-  Dependencies others;
-  Dependencies own;      // What uses the stream's own free memory.
+  Prerequisites others;
+  Prerequisites own;     // What uses the stream's own free memory.
   bool nothing = false;  // There is no such memory, nor any other lane.
 };
 Outstanding FindOutstanding(Holdings& held, Breadth breadth, StreamKey asker);
 // What deferred frees are waiting for, if it is more than their own device.
-Dependencies FindDeferred(Holdings& held);
+Prerequisites FindDeferred(Holdings& held);
 // The free bytes that busy streams keep from each other.
 std::size_t InFlight(Holdings& held, const Lane& home);
 

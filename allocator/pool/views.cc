@@ -140,8 +140,8 @@ void Views::AddUsers(const StitchedBlock& block, Timeline* freer,
     return DependOnReleased(&view.after, {graph});
   });
   std::erase_if(view.after,
-                [](const Dependency& work) { return work.finished(); });
-  for (const Dependency& work : destination.after) {
+                [](const Prerequisite& work) { return work.finished(); });
+  for (const Prerequisite& work : destination.after) {
     Depend(&view.after, *work.timeline, work.stamp);
   }
   if (freer != nullptr) Depend(&view.after, *freer);

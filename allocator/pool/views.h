@@ -17,7 +17,7 @@ struct View {
   Range addresses;          // A reservation of its own.
   std::vector<Range> runs;  // The arena's memory behind them, in order.
   // Who has used these addresses. It may be unmapped only after them.
-  Dependencies after{};
+  Prerequisites after{};
   Graphs graphs{};
   std::size_t live = 0;
   std::uint64_t last_used = 0;

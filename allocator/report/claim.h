@@ -58,9 +58,9 @@ class FileClaim {
 
  private:
   static std::int64_t Now() {
-    return std::chrono::nanoseconds(
-               std::chrono::system_clock::now().time_since_epoch())
-        .count();
+    const std::chrono::nanoseconds now =
+        std::chrono::system_clock::now().time_since_epoch();
+    return now.count();
   }
 
   // `cucache run` says when its job started, in nanoseconds.

@@ -99,6 +99,8 @@ snapshot() {
 
 # minimal_options PREFIX: sets `minimal` to what builds only the library, at -O0.
 minimal_options() {
+  # Clang does that in half GCC's time.
+  if command -v clang++ >/dev/null; then export CXX=clang++; fi
   minimal=(--buildtype=plain "-D$1toolkit=$toolkit")
   [[ -n $toolkit ]] || minimal+=("-D$1cuda=disabled")
   for part in matrix command tests benchmarks; do minimal+=("-D$1$part=disabled"); done

@@ -105,7 +105,8 @@ class FilesTest(unittest.TestCase):
             "limit": 1024 * MIB,
             "in_use_bytes": 6 * MIB,
             "peak_in_use_bytes": 6 * MIB + 256,
-            "cached_bytes": 256,
+            "cached_bytes": 0,
+            "pending_bytes": 256,  # A deferred free holds it back.
             "held_bytes": 7 * MIB + 512,
             "malloc_calls": 4,
             "free_calls": 1,

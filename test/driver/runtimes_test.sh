@@ -38,7 +38,7 @@ compile() {
     g++ -std=c++20 -Wall -Werror -DCUCACHE_HAVE_CUDA=1 -I"$source/allocator"{,/include} \
       -isystem"$newest"/cuda_{runtime,nvcc}/include -c -xc++ - -o "$1"
 }
-compile client.o "$source"/allocator/driver/{cuda/*,driver}.cc "$source/test/driver/runtimes_client.cc"
+compile client.o "$source"/allocator/driver/{cuda/*,driver,toolkit}.cc "$source/test/driver/runtimes_client.cc"
 compile wrapper.o "$source"/allocator/adapters/{intercept_*,wrap}.cc
 if nm -u client.o wrapper.o | sed -n 's/^ *U \(__real_\)\?//p' | grep -xFf later; then false; fi
 

@@ -25,29 +25,35 @@ TEST_CASE("Small live blocks do not pin a large freed range", "[memory]") {
 
 TEST_CASE("A segment is exchanged only for a smaller one", "[memory]") {
   ON_SOURCES(Source::kSegments);
+  const StreamRef order = cudaStreamLegacy;  // Other calls exchange nothing.
   SECTION("where the alignment would need more room") {
     options.limit = 130 * kMiB;
     Rig rig(options);
-    rig->Free(rig->Malloc(options.limit));
+    rig->Free(rig->Malloc(options.limit, order), order);
     CHECK_NOTHROW(
-        rig->Allocate({kBytes, 1, 128 * kMiB, MemoryKind::kDevice, -1, {}}));
+        rig->Allocate({kBytes, 1, 128 * kMiB, MemoryKind::kDevice, -1, order}));
   }
   SECTION("where a step of growth would be as large") {
     Rig rig(options, {.capacity = 4 * kGiB, .junk_bytes = 0});
-    rig->Free(rig->Malloc(4 * kGiB - 64 * kMiB));
+    const auto churn = [&](std::size_t bytes) {
+      rig->Free(rig->Malloc(bytes, order), order);
+    };
+    churn(4 * kGiB - 64 * kMiB);
     rig->Trim();
-    rig->Malloc(2 * kGiB);
-    rig->Free(rig->Malloc(72 * kMiB));
+    rig->Malloc(2 * kGiB, order);
+    churn(72 * kMiB);
     rig.sim.ResetCounts();
-    for (int i = 0; i < 10; ++i) {
-      rig->Free(rig->Malloc((i % 2 == 0 ? 72 : 70) * kMiB));
-    }
+    for (int i = 0; i < 10; ++i) churn((i % 2 == 0 ? 72 : 70) * kMiB);
     CHECK(rig.sim.DriverCalls() == 0);
   }
 }
 
 TEST_CASE("Varying shapes stop reaching the driver", "[memory]") {
   ON_SPLITTING_SOURCES;
+  // With no stream, outgrown segments stay until the next Free.
+  const bool named = GENERATE(true, false);
+  CAPTURE(named);
+  const StreamRef order = named ? StreamRef(cudaStreamLegacy) : StreamRef();
   Rig rig(options, {.junk_bytes = 0});
   std::mt19937 random(1);
   const auto loop = [&] {
@@ -57,16 +63,17 @@ TEST_CASE("Varying shapes stop reaching the driver", "[memory]") {
       for (const int columns : {40, 512, 1536, 1536, 6000, 512}) {
         std::size_t pitch = 0;
         blocks.push_back(
-            rig->MallocPitch(columns * sizeof(float), rows, &pitch));
+            rig->MallocPitch(columns * sizeof(float), rows, &pitch, order));
       }
-      for (void* block : blocks) rig->Free(block);
+      for (void* block : blocks) rig->Free(block, order);
     }
   };
   loop();
   rig.sim.ResetCounts();
   loop();
   CHECK(rig.sim.DriverCalls() <= 10);
-  CHECK(rig.sim.PeakHeldBytes() <= rig->GetStats().peak_in_use_bytes * 3 / 2);
+  const std::size_t peak = rig->GetStats().peak_in_use_bytes;
+  CHECK(rig.sim.PeakHeldBytes() <= (named ? peak * 3 / 2 : peak * 2));
 }
 
 TEST_CASE("Growth shrinks to what another process leaves", "[memory]") {

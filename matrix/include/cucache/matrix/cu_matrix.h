@@ -13,11 +13,13 @@ namespace cucache {
 template <class Real>
 class CuSubMatrix;
 
+inline namespace CUCACHE_RELEASE {
+
 // The operations of a row-major matrix of float or double, whoever owns its
 // memory. Wherever beta is 0, the old contents are not read. Except in the two
 // products an operand may overlap *this: it is read as it was before the call.
 template <class Real>
-class CUCACHE_API CuMatrixBase {
+class CUCACHE_C_API CuMatrixBase {
  public:
   CuMatrixBase& operator=(const CuMatrixBase&) = delete;
 
@@ -168,6 +170,8 @@ class CUCACHE_API CuMatrixBase {
     return location_.Plus((r * Stride() + c) * sizeof(Real));
   }
 };
+
+}  // namespace CUCACHE_RELEASE
 
 // A view, which owns nothing and has its parent's placement. As in Kaldi, a
 // view of a const matrix can be written to.

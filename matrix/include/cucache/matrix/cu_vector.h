@@ -9,8 +9,10 @@
 
 namespace cucache {
 
+inline namespace CUCACHE_RELEASE {
 template <class Real>
-class CUCACHE_API CuMatrixBase;
+class CUCACHE_C_API CuMatrixBase;
+}
 template <class Real>
 class CuSubVector;
 

@@ -71,7 +71,7 @@ grep -q '^FAILED .*bad-corrupt' "$work/out/summary.txt"
 
 # A stand-in whose cudaFree waits plays a GPU that differs from the simulator.
 cp "$pack"/standin/libcudart.* "$pack/cuda"
-CUCACHE_STANDIN_FREE_WAITS=1 expect_status 0 --only contract-cuda
+CUCACHE_SIM_DEVICES=2 CUCACHE_STANDIN_FREE_WAITS=1 expect_status 0 --only contract-cuda
 grep -q '^SIMULATED' "$work/out/summary.txt"
 grep -q '^ *free_waits: GPU 1; simulator 0$' "$work/out/summary.txt"
 if grep -v '^free_' "$work/results/differences.txt"; then false; fi

@@ -14,7 +14,7 @@ namespace {
 
 int ParseAndRun(int argc, char** argv) {
   CLI::App app("Tools of cucache, a caching allocator for CUDA.", "cucache");
-  app.set_version_flag("--version", "cucache " CUCACHE_RELEASE);
+  app.set_version_flag("--version", "cucache " CUCACHE_VERSION_TEXT);
   app.footer(
       "Exit status: 0 for success, 1 if the work does not fit, 2 for bad "
       "input or usage.");

@@ -25,7 +25,7 @@ cucache_exe = executable(
   'cucache',
   cli_sources,
   include_directories: root_inc,
-  cpp_args: '-DCUCACHE_RELEASE="@0@"'.format(meson.project_version()),
+  cpp_args: '-DCUCACHE_VERSION_TEXT="@0@"'.format(meson.project_version()),
   dependencies: [trace_dep, cli11_dep],
   # Its time goes in the libraries, and CLI11 is very slow to optimise.
   override_options: ['optimization=0'],

@@ -51,8 +51,7 @@ if have_cuda
 endif
 
 # Each batch is compiled once, as one unit, for every library and test that has
-# it. Only the last knows of CUDA, so a compiler cache shares the others between
-# builds with and without it.
+# it. Only the last knows of CUDA, so the others stay when a build turns it off.
 batches = {
   'base': base_sources,
   'simulator': simulator_sources,

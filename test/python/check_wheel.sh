@@ -24,7 +24,9 @@ done
 grep -q '<svg' page.html
 # It must find its preload library, and pass the program's status on.
 "$venv/bin/cucache" run -- sh -c 'grep -q libcucache-preload /proc/$$/maps' 2>log || { cat log; exit 1; }
-# The preload library must in turn find the allocator.
+# The preload library must in turn find the allocator, for a program that has a runtime.
+runtimes=("$venv"/lib/*/site-packages/nvidia/cu*/lib/libcudart.so.*)
 "$venv/bin/cucache" run --backend sim --report stdout -- "$venv/bin/python" -c \
-  'import ctypes as c; c.CDLL(None).cudaMalloc(c.byref(c.c_void_p()), c.c_size_t(1))' | grep '1 user call'
+  'import ctypes as c, sys; c.CDLL(sys.argv[1]); c.CDLL(None).cudaMalloc(c.byref(c.c_void_p()), c.c_size_t(1))' \
+  "${runtimes[0]}" | grep '1 user call'
 "$venv/bin/python" -c 'import cucache; assert cucache.stats().held_bytes == 0'

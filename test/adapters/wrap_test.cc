@@ -1,4 +1,5 @@
 // This program is linked with the wrapper, and runs over the stand-in.
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
@@ -280,13 +281,13 @@ int CallDriver(const char* name, Arguments... arguments) {
   void* function = nullptr;
   REQUIRE(
       !cudaGetDriverEntryPointByVersion(name, &function, 12000, 0, nullptr));
-  return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+  return reinterpret_cast<CUresult (*)(Arguments...)>(function)(arguments...);
 }
 
 TEST_CASE_METHOD(Wrapped, "A cached cudaMalloc gives the thread a context") {
   SetFreeMode(GENERATE(FreeMode::kWait, FreeMode::kDeferred, FreeMode::kAsync));
   void* block = nullptr;
-  void* context = nullptr;
+  CUcontext context = nullptr;
   REQUIRE(!cudaMalloc(&block, kBytes));
   CHECK(!cudaFree(block));
   REQUIRE(!CallDriver("cuCtxSetCurrent", context));

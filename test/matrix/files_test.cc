@@ -164,10 +164,10 @@ TEST_CASE(
   const std::string link = file.path + ".link";
   fs::create_symlink(file.path, link);
   WriteKaldiObject(Parse("[ 0 ]"), link, false);
-  fs::permissions(file.path, fs::perms(0640));
+  fs::permissions(file.path, static_cast<fs::perms>(0640));
   WriteKaldiObject(Parse("[ 1 2 ]"), link, false);
   CHECK(fs::is_symlink(link));
-  CHECK(fs::status(file.path).permissions() == fs::perms(0640));
+  CHECK(fs::status(file.path).permissions() == static_cast<fs::perms>(0640));
   fs::remove(link);
 
   rlimit before{};

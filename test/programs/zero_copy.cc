@@ -11,7 +11,7 @@ void WriteThrough(const char* what, void* host) {
   void* mapped = nullptr;
   CUDA(cudaHostGetDevicePointer(&mapped, host, 0));
   Fill(mapped, 7, kSize);
-  const int byte = static_cast<char*>(host)[kSize - 1];
+  const int byte = static_cast<unsigned char*>(host)[kSize - 1];
   std::printf("%s: %d\n", what, byte);
   REQUIRE(byte == 7);
 }

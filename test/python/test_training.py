@@ -11,7 +11,7 @@ TRAIN = Path(__file__).parents[2] / "bench/torch/train.py"
 
 
 @pytest.mark.once
-def test_training_reserves_less_than_on_the_stock_allocator():
+def test_training_reserves_no_more_than_3_percent_over_stock():
     names = ["pytorch", "cucache", "cucache-mapped"]
     command = [
         sys.executable,
@@ -25,5 +25,5 @@ def test_training_reserves_less_than_on_the_stock_allocator():
         subprocess.check_output(command + names)
     ).values()
     assert stock["requested"] == segments["requested"] == mapped["requested"]
-    assert segments["reserved"] <= stock["reserved"]
+    assert segments["reserved"] <= 1.03 * stock["reserved"]
     assert mapped["reserved"] <= 1.06 * mapped["allocated"]

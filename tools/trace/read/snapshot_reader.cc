@@ -246,8 +246,8 @@ class SnapshotReader {
     Call call = PyTorchCall(device, block.stream);
     call.id = block.address;
     call.bytes = block.bytes;
-    call.tag = block.in_private_pool ? std::string_view("private pool")
-                                     : std::string_view(origin.tag);
+    call.tag = origin.tag;
+    if (block.in_private_pool) call.tag = "private pool";
     call.stack = origin.stack;
     return call;
   }

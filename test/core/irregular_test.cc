@@ -87,6 +87,8 @@ void Soak(CuAllocatorOptions options, std::size_t live, std::size_t warm,
   for (std::size_t i = warm; i < blocks; ++i) load.Step(*rig, named);
   const auto after = measure();
   CAPTURE(way, before, after);
+  // There, as many views again are retired before the device is waited for.
+  if (options.keep_to_stream) slack = 2;
   for (std::size_t i = 0; i < before.size(); ++i) {
     CHECK(static_cast<double>(after[i]) <=
           slack * static_cast<double>(before[i]));

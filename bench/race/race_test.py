@@ -81,7 +81,8 @@ class RaceTest(unittest.TestCase):
             held_ratio = figures["traces"][NAME][name]["held_ratio"]
             self.assertGreaterEqual(held_ratio, 1)
             self.assertEqual(means[name]["Held/live"], f"{held_ratio:.3f}")
-            self.assertEqual(figures["pairs"]["4096"][name]["cuda_calls_per_op"], 0)
+            # On a Stream, a cached Malloc asks about captures, and Free asks nothing.
+            self.assertEqual(figures["pairs"]["4096"][name]["cuda_calls_per_op"], 0.5)
 
         self.assertIn(r'| \<b\>a\|\*b\* \& "c" |', done.stdout)
         self.assertNotIn(NAME, done.stdout)

@@ -3,7 +3,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cstdio>
 #include <cstring>
 #include <functional>
@@ -18,6 +17,7 @@
 #include "cucache/cub.h"
 #include "cucache/simulator.h"
 #include "cucache/tag.h"
+#include "test/support/fork_during.h"
 
 namespace {
 
@@ -53,27 +53,9 @@ void InChild(const char* what, const std::function<void()>& body) {
   Expect(waitpid(child, &status, 0) == child && status == 0, what);
 }
 
-// A sanitizer's malloc has locks that are not held across a fork, so there the
-// other thread stands between two rounds of its work.
-constexpr bool kMallocSurvivesFork = !CUCACHE_ADDRESS_SANITIZER;
-
 void ForkDuring(const std::function<void()>& work, const char* what,
                 const std::function<void()>& in_child) {
-  std::atomic<bool> stop{false};
-  std::promise<void> begun;
-  std::thread other([&] {
-    work();
-    begun.set_value();
-    while (kMallocSurvivesFork && !stop) work();
-  });
-  begun.get_future().wait();
-  if (!kMallocSurvivesFork) other.join();
-  for (int i = 0; i < 60; ++i) {
-    usleep(200);
-    InChild(what, in_child);
-  }
-  stop = true;
-  if (other.joinable()) other.join();
+  ::ForkDuring(work, [&] { InChild(what, in_child); });
 }
 
 void ChildDestroysWhatOthersUse() {

@@ -37,7 +37,7 @@ test(
 buffers_after_fork = executable(
   'buffers-after-fork',
   'after_fork.cc',
-  cpp_args: '-DCUCACHE_ADDRESS_SANITIZER=@0@'.format(get_option('b_sanitize').contains('address')),
+  include_directories: root_inc,
   dependencies: cucache_dep,
   override_options: test_options,
 )

@@ -3,7 +3,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cstdio>
 #include <optional>
 #include <string>
@@ -11,6 +10,7 @@
 
 #include "cucache/allocator.h"
 #include "test/hazards/library.h"
+#include "test/support/fork_during.h"
 #include "tools/standin/standin.h"
 
 namespace {
@@ -110,14 +110,11 @@ void ChildFreesButCannotAllocate() {
   std::optional<cucache::CuMemoryAllocator> own(std::in_place);
   own->Malloc(kBytes);
   void* block = cucache::Malloc(kBytes);
-  std::atomic<bool> stop{false};
-  std::thread other([&] {
-    while (!stop) {
-      cucache::Free(cucache::Malloc(2 * kBytes, *stream), *stream);
-      cucache::Trim();
-    }
-  });
-  for (int i = 0; i < 20; ++i) {
+  const auto churn = [&] {
+    cucache::Free(cucache::Malloc(2 * kBytes, *stream), *stream);
+    cucache::Trim();
+  };
+  ForkDuring(churn, [&] {
     cucache::Free(cucache::Malloc(kBytes));  // The cache could serve the child.
     InChild([&] {
       Expect(MallocBlamesTheFork({}), "Malloc fails clearly");
@@ -129,9 +126,7 @@ void ChildFreesButCannotAllocate() {
       own.reset();
       Expect(standin::RefusedCalls() == 0, "the child never calls CUDA");
     });
-  }
-  stop = true;
-  other.join();
+  });
   cucache::Free(block);
   cucache::DefaultAllocator().SelfCheck();
 }

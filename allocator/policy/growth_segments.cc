@@ -79,7 +79,11 @@ Growth SegmentStep(const Policy& policy, const Accounts& accounts,
   const std::size_t spare =
       Minus(accounts.left(), size) / tuning::kRemainingShare;
   if (zone == kSmallZone) {
-    const std::size_t share = accounts.by_zone[zone] / tuning::kSmallStepShare;
+    // A step goes to one stream, and while that is busy no other can have it.
+    const std::size_t share =
+        shortage.in_flight != 0
+            ? 0
+            : accounts.by_zone[zone] / tuning::kSmallStepShare;
     return {RoundUp(std::max(std::min(share, spare), size), kPage), zone};
   }
 

@@ -1,6 +1,7 @@
 // Streams that want the same memory.
 #include <array>
 #include <barrier>
+#include <deque>
 #include <random>
 #include <thread>
 
@@ -78,6 +79,21 @@ TEST_CASE("Warm threads on their own streams leave each other alone",
   CHECK(stalls * 1000 < operations);
   // Twice what the threads could have live at once.
   CHECK(end.peak_held_bytes <= 2 * kLargest * kBlocks * threads);
+}
+
+TEST_CASE(
+    "A busy stream's small blocks take no more for there being many others",
+    "[stalls]") {
+  ON_SPLITTING_SOURCES;
+  constexpr std::size_t kStreams = 200;
+  constexpr std::size_t kPage = 2 * kMiB;
+  Rig rig(options, {.junk_bytes = 0});
+  std::deque<User> users;
+  while (users.size() < kStreams) users.emplace_back(*rig, Form::kStream);
+  for (int round = 0; round < 4; ++round) {
+    for (const User& user : users) user.Churn(*rig, kPage / 4);
+  }
+  CHECK(rig.sim.PeakHeldBytes() <= kStreams * kPage);
 }
 
 TEST_CASE("Stalls raise the allowance, within bounds and not for good",

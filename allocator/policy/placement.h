@@ -1,5 +1,6 @@
-// Placement: which free memory serves a request. A block is always cut from the
-// low end of the span that is chosen here, at its real size.
+// Placement: which free memory serves a request. A block is cut at its real
+// size from one end of the span that is chosen here, which is nearly always the
+// low.
 #pragma once
 
 #include <algorithm>
@@ -78,6 +79,20 @@ template <int kDepth>
   Block* span = spans.Fit<kDepth>(FreeSpans::kLarge, size, alignment, largest);
   if (span != nullptr) return span;
   return spans.Fit<kDepth>(FreeSpans::kOpen, size, alignment, largest);
+}
+
+// Where a block lies in an idle span. A neighbour that is held back will soon
+// be free, so the block keeps away from it, as if that free had waited. Where
+// it fails: a span between two such neighbours is divided from one of them.
+inline std::size_t OffsetInIdle(const Block& span, std::size_t size,
+                                std::size_t alignment) {
+  const auto is = [](const Block* block, Block::State state) {
+    return block != nullptr && block->state == state;
+  };
+  return is(span.left, Block::kHeldBack) && !is(span.right, Block::kHeldBack) &&
+                 !is(span.right, Block::kHole)
+             ? RoundDown(span.end() - size, alignment) - span.address
+             : span.Offset(size, alignment);
 }
 
 // What a refill will accept for a request.

@@ -47,6 +47,12 @@ namespace cucache::detail {
   });
 }
 
+[[gnu::noinline, gnu::flatten]] Block* Inventory::CutIdle(
+    Lane& lane, Block* span, std::size_t size, std::size_t alignment) {
+  return arena_.Cut(*lane.spans, span, OffsetInIdle(*span, size, alignment),
+                    size);
+}
+
 Block* Inventory::FindWhole(const Lane& lane, std::size_t size,
                             std::size_t alignment) const {
   return lane.cache.FindNear(size, LargestWhole(accounts_, size), alignment,

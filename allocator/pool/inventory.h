@@ -92,9 +92,7 @@ class Inventory {
 
   // Claims a request's part of a span that suits it.
   Block* Claim(Lane& lane, Block* span, const Want& want) {
-    return arena_.Cut(*lane.spans, span,
-                      span->Offset(want.size, want.alignment),
-                      want.BytesOf(*span));
+    return Cut(lane, span, want.BytesOf(*span), want.alignment);
   }
 
   // ---- Accounts. ----
@@ -156,9 +154,17 @@ class Inventory {
     return block;
   }
 
+  [[gnu::always_inline]] Block* Cut(Lane& lane, Block* span, std::size_t size,
+                                    std::size_t alignment) {
+    if (lane.key == kIdleKey) return CutIdle(lane, span, size, alignment);
+    return arena_.Cut(*lane.spans, span, span->Offset(size, alignment), size);
+  }
+  Block* CutIdle(Lane& lane, Block* span, std::size_t size,
+                 std::size_t alignment);
+
   [[gnu::always_inline]] Block* CutQuickly(Lane& lane, std::size_t size,
                                            std::size_t alignment) {
-    FreeSpans& spans = *lane.spans;
+    const FreeSpans& spans = *lane.spans;
     const Zone zone = ZoneOf(size);
     const std::size_t largest = crowding_.LargestSegment(size);
     Block* span =
@@ -166,7 +172,7 @@ class Inventory {
     if (span == nullptr || crowding_.TooLargeToCut(*span, size, alignment)) {
       return nullptr;
     }
-    Block* block = arena_.Cut(spans, span, span->Offset(size, alignment), size);
+    Block* block = Cut(lane, span, size, alignment);
     block->owner = lane.key;
     return Admit(block, BinOf(size), BinOf(size));
   }

@@ -52,10 +52,12 @@ TEST_CASE("a tiny block that has come and gone leaves the whole cap") {
   options.prefer = GENERATE(Prefer::kMemory, Prefer::kOverlap);
   options.initial_reservation = MiB;
   Rig rig(options, Plain(GiB));
-  rig->Free(rig->Allocate({1000, 1, 0, kind, -1, {}}));
+  const StreamRef order =
+      GENERATE(StreamRef::ThreadDefault(), StreamRef::Deferred());
+  rig->Free(rig->Allocate({1000, 1, 0, kind, -1, order}), order);
   const std::size_t size = kind == MemoryKind::kPinned ? MiB : 8 * MiB;
   for (std::size_t total = 0; total < 64 * MiB; total += size) {
-    rig->Allocate({size, 1, 0, kind, -1, {}});
+    rig->Allocate({size, 1, 0, kind, -1, order});
   }
   CHECK(rig->GetStats(0, kind).in_use_bytes == 64 * MiB);
 }

@@ -7,6 +7,7 @@
 
 #include "adapters/error_codes.h"
 #include "adapters/order.h"
+#include "api/destination.h"
 
 namespace {
 
@@ -36,12 +37,8 @@ void TakeFrameworkDefaults() {
 
 // A free is ordered on its stream only if no other can be given the block, and
 // every other that uses it is known. Otherwise it is ordered after them all.
-void FreeOn(void* pointer, cucacheStream_t stream, bool readers_known) {
-  if (pointer == nullptr) return;
-  const bool ordered =
-      readers_known && cucache::DefaultAllocator().options().keep_to_stream;
-  cucache::FreeNoThrow(pointer, ordered ? cucache::StreamRef(stream)
-                                        : cucache::StreamRef::Deferred());
+bool KeepsToStream() {
+  return cucache::DefaultAllocator().options().keep_to_stream;
 }
 
 // A default stream's handle says nothing of its device, so both are passed on.
@@ -71,7 +68,13 @@ void* cucacheTorchAlloc(size_t bytes, int device, cucacheStream_t stream) {
 }
 
 void cucacheTorchFree(void* pointer, size_t, int, cucacheStream_t stream) {
-  FreeOn(pointer, stream, torch_records_streams);
+  if (pointer == nullptr) return;
+  if (torch_records_streams && KeepsToStream()) {
+    // A tensor may outlive the ExternalStream on which it was allocated.
+    cucache::detail::FreeOnTaker(cucache::DefaultAllocator(), pointer, stream);
+  } else {
+    cucache::FreeNoThrow(pointer, cucache::StreamRef::Deferred());
+  }
 }
 
 void cucacheTorchRecordStream(void* pointer, cucacheStream_t stream) {
@@ -88,7 +91,10 @@ void* cucacheCupyMallocAsync(size_t bytes, int device, cucacheStream_t stream) {
 }
 
 void cucacheCupyFreeAsync(void* pointer, cucacheStream_t stream) {
-  FreeOn(pointer, stream, true);
+  if (pointer == nullptr) return;
+  cucache::FreeNoThrow(pointer, KeepsToStream()
+                                    ? cucache::StreamRef(stream)
+                                    : cucache::StreamRef::Deferred());
 }
 
 void* cucacheCupyMalloc(void*, size_t bytes, int device) {

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "api/observers.h"
 #include "api/scopes.h"
@@ -37,6 +38,9 @@ class Captures {
            FindKeeping(caller, device, graphs);
   }
 
+  // Whether a call has found that stream capturing, since the program last had
+  // no graph.
+  bool SawCaptureOn(StreamHandle stream);
   // Whether some memory has no owners left but graphs.
   bool AnyLeftToGraphs();
 
@@ -77,6 +81,7 @@ class Captures {
 
   std::mutex mutex_;                       // Guards the rest.
   std::map<std::uint64_t, Graph> graphs_;  // By the id of their capture.
+  std::set<StreamHandle> capturers_;
   std::weak_ptr<GraphMemory> last_unscoped_;
 };
 

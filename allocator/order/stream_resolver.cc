@@ -38,7 +38,10 @@ Caller StreamResolver::Resolve(StreamRef stream, int device, bool ask,
     if (state->timeline->driver() != devices_.driver()) {
       throw InvalidArgument("the Stream was made for another backend");
     }
-    Keep(state->key, state->timeline);
+    if (state->kept_by != serial_) {
+      Keep(state->key, state->timeline);
+      state->kept_by = serial_;
+    }
     Registry::NoteUse(*state->timeline);
     state->timeline->MarkIfWanted();
     caller = {state->key, state->timeline.get(), state->handle, state->device};
@@ -97,6 +100,16 @@ Caller StreamResolver::ResolveRaw(StreamHandle handle, int device,
   }
   // Its key is its name, which outlasts a timeline that is pruned.
   return {name,          timeline.get(),     handle, timeline->device(),
+          CaptureInfo{}, std::move(timeline)};
+}
+
+Caller StreamResolver::Recall(StreamKey name, int device) {
+  std::shared_ptr<Timeline> timeline = Find(name);
+  if (timeline == nullptr) {
+    timeline =
+        Keep(name, Timeline::Make(devices_.driver(), device, Role::kRaw));
+  }
+  return {name,          timeline.get(),     nullptr, timeline->device(),
           CaptureInfo{}, std::move(timeline)};
 }
 

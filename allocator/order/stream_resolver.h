@@ -26,6 +26,8 @@ struct StreamState {
   const StreamHandle handle;  // NOLINT(misc-misplaced-const)
   const bool owns_handle;
   const ForkStamp made;
+  // A resolver that keeps `timeline`, as it will for as long as this lives.
+  mutable std::atomic<StreamKey> kept_by{0};
 };
 
 // The stream behind one call.
@@ -84,6 +86,9 @@ class StreamResolver {
   Caller Resolve(StreamRef stream, int device, bool ask, StreamKey name = 0);
   // The same for a created stream's handle, with no promise relied on.
   Caller ResolveRaw(StreamHandle handle, int device, StreamKey name = 0);
+  // A raw stream of `device` by the name that an earlier call found for it. The
+  // result has no handle, and CUDA is not asked.
+  Caller Recall(StreamKey name, int device);
   // A null handle is the thread's default stream on `device`.
   CaptureInfo CaptureOf(int device, StreamHandle handle);
 
@@ -109,6 +114,7 @@ class StreamResolver {
 
   Devices& devices_;
   const bool long_lived_;
+  const StreamKey serial_ = NewKey(Role::kStream);  // Never another resolver's.
   Lock lock_;
   // A long-lived handle is a Stream that the resolver has borrowed.
   std::unordered_map<StreamHandle, std::shared_ptr<Timeline>> handles_

@@ -46,13 +46,14 @@ void TakeBack(AllocatorState& state, void* pointer, StreamRef stream,
   LiveBlock block;
   Pool& pool = state.pools.Locate(pointer, "free", &block);
   Destination destination = FindDestination(state, pool, block, stream, name);
-  std::optional<Recorder::Entry> entry;
-  if (Recorder* recorder = state.observers.recorder()) {
-    destination.observer =
-        &entry.emplace(*recorder, "free",
-                       Recorder::Origin(pool.device(), pool.kind(),
-                                        destination.caller, stream));
-  }
+  Recorder* recorder = state.observers.recorder();
+  auto entry = recorder == nullptr
+                   ? std::nullopt
+                   : std::make_optional<Recorder::Entry>(
+                         *recorder, "free",
+                         Recorder::Origin(pool.device(), pool.kind(),
+                                          destination.caller, stream));
+  if (entry) destination.observer = &*entry;
 
   // The device cannot be waited for, nor memory released, during a capture.
   const bool capturing = destination.caller.capture.capturing;

@@ -191,14 +191,16 @@ std::pair<Caller, int> ResolveRequest(AllocatorState& state,
     wanted.graphs = &users.graphs;
   }
 
-  std::optional<Recorder::Entry> entry;
-  if (Recorder* recorder = state.observers.RecorderFor(pool)) {
-    wanted.observer = &entry.emplace(
-        *recorder,
-        Recorder::Origin(device, request.kind, caller,
-                         state.Effective(request.stream)),
-        Shape{request.bytes, request.rows}, request.alignment, wanted.tag);
-  }
+  Recorder* recorder = state.observers.RecorderFor(pool);
+  auto entry = recorder == nullptr
+                   ? std::nullopt
+                   : std::make_optional<Recorder::Entry>(
+                         *recorder,
+                         Recorder::Origin(device, request.kind, caller,
+                                          state.Effective(request.stream)),
+                         Shape{request.bytes, request.rows}, request.alignment,
+                         wanted.tag);
+  if (entry) wanted.observer = &*entry;
   void* pointer = Obtain(state, pool, wanted, entry);
   try {
     // The first growth may have made the device's context.

@@ -1,6 +1,7 @@
 #include "order/registry.h"
 
 #include <algorithm>
+#include <atomic>
 #include <unordered_set>
 
 #include "base/fork.h"
@@ -13,6 +14,7 @@ struct Registered {
   std::unordered_set<Timeline*> all;
   // The latest first.
   std::array<Timeline*, Registry::kRecentStreams> recent{};
+  std::atomic<const Timeline*> latest{nullptr};  // Spares its calls the mutex.
 };
 
 // Null too if it is being destroyed.
@@ -38,11 +40,14 @@ void Registry::Remove(Timeline& timeline) {
   known.all.erase(&timeline);
   std::fill(std::remove(known.recent.begin(), known.recent.end(), &timeline),
             known.recent.end(), nullptr);
+  known.latest = known.recent.front();
 }
 
 void Registry::NoteUse(Timeline& stream) {
   Registered& known = OfThisProcess<Registered>();
+  if (known.latest == &stream) return;
   const std::lock_guard lock(known.mutex);
+  known.latest = &stream;
   auto* const first = known.recent.begin();
   auto* const slot = std::find(first, known.recent.end() - 1, &stream);
   *slot = &stream;

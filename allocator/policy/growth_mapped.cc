@@ -29,15 +29,11 @@ std::size_t AmpleStep(const Accounts& accounts, const Shortage& shortage) {
     return std::min(held, tuning::kDoubleBelow - held);
   }
   const tuning::Mapped& tuned = MappedTuning(accounts);
-  const std::size_t most =
-      std::max(Scale(accounts.PeakWith(shortage.size), tuned.step_within) +
-                   shortage.in_flight,
-               HeldBeforeViews(accounts, shortage));
   // A pool that is buying is not climbing, but filling in gaps.
   const std::size_t climb =
       shortage.views_are_dear ? 0 : Minus(held, accounts.before_climb);
   return std::min(std::max(held / tuned.step_share, climb / tuned.climb_share),
-                  Minus(most, held));
+                  Minus(HeldBeforeViews(accounts, shortage), held));
 }
 
 // A chunk that has one live byte can be neither returned nor stitched whole, so

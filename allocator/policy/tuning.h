@@ -87,8 +87,9 @@ struct Mapped {
   std::size_t step_share;
   std::size_t climb_share;
   double dip;
-  double step_within;  // A step keeps to this multiple of the peak.
-  double grow_within;  // Up to this multiple, growth is preferred to a view.
+  // Up to this multiple of the peak, growth is preferred to a view. A step
+  // keeps to it too.
+  double grow_within;
   // A chunk that has one live byte can be neither returned nor stitched whole.
   // So it is at most this share of what is held, or of its step; 0 is no bound.
   std::size_t chunk_share;
@@ -99,8 +100,7 @@ inline constexpr Mapped kUsual{
     .step_share = 100,
     .climb_share = 20,
     .dip = 0.75,
-    .step_within = 1.04,
-    .grow_within = 1.02,
+    .grow_within = 1.04,
     .chunk_share = 0,
     .chunk_step_share = 0,
 };
@@ -110,8 +110,7 @@ inline constexpr Mapped kTight{
     .step_share = 200,
     .climb_share = 50,
     .dip = 0.9,
-    .step_within = 1.02,
-    .grow_within = 1.01,
+    .grow_within = 1.02,
     .chunk_share = 33,
     .chunk_step_share = 8,
 };

@@ -22,6 +22,7 @@ RUNS = {
     "mapped, other loads": "source=mapped pytorch generated --blocks=30000",
     "direct": "source=direct recorded",
     "overlap": "prefer=overlap keep_to_stream=1 pytorch",
+    "mapped, jittered": "source=mapped --passes=10 --jitter recorded",
     "streamless": "--way=streamless recorded",
 }
 # A factor, and then an amount for the figures that are close to zero.

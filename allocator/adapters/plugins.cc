@@ -7,7 +7,6 @@
 
 #include "adapters/error_codes.h"
 #include "adapters/order.h"
-#include "api/destination.h"
 
 namespace {
 
@@ -37,8 +36,12 @@ void TakeFrameworkDefaults() {
 
 // A free is ordered on its stream only if no other can be given the block, and
 // every other that uses it is known. Otherwise it is ordered after them all.
-bool KeepsToStream() {
-  return cucache::DefaultAllocator().options().keep_to_stream;
+void FreeOn(void* pointer, cucacheStream_t stream, bool readers_known) {
+  if (pointer == nullptr) return;
+  const bool ordered =
+      readers_known && cucache::DefaultAllocator().options().keep_to_stream;
+  cucache::FreeNoThrow(pointer, ordered ? cucache::StreamRef(stream)
+                                        : cucache::StreamRef::Deferred());
 }
 
 // A default stream's handle says nothing of its device, so both are passed on.
@@ -68,13 +71,7 @@ void* cucacheTorchAlloc(size_t bytes, int device, cucacheStream_t stream) {
 }
 
 void cucacheTorchFree(void* pointer, size_t, int, cucacheStream_t stream) {
-  if (pointer == nullptr) return;
-  if (torch_records_streams && KeepsToStream()) {
-    // A tensor may outlive the ExternalStream on which it was allocated.
-    cucache::detail::FreeOnTaker(cucache::DefaultAllocator(), pointer, stream);
-  } else {
-    cucache::FreeNoThrow(pointer, cucache::StreamRef::Deferred());
-  }
+  FreeOn(pointer, stream, torch_records_streams);
 }
 
 void cucacheTorchRecordStream(void* pointer, cucacheStream_t stream) {
@@ -91,10 +88,7 @@ void* cucacheCupyMallocAsync(size_t bytes, int device, cucacheStream_t stream) {
 }
 
 void cucacheCupyFreeAsync(void* pointer, cucacheStream_t stream) {
-  if (pointer == nullptr) return;
-  cucache::FreeNoThrow(pointer, KeepsToStream()
-                                    ? cucache::StreamRef(stream)
-                                    : cucache::StreamRef::Deferred());
+  FreeOn(pointer, stream, true);
 }
 
 void* cucacheCupyMalloc(void*, size_t bytes, int device) {

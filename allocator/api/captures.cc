@@ -39,8 +39,6 @@ bool Captures::Own(const CaptureInfo& capture, int device, StreamHandle stream,
                    std::vector<Scope> scopes, Graphs* graphs) {
   if (capture.id == 0) return true;  // There will be no graph.
   const std::lock_guard lock(mutex_);
-  if (graphs_.empty()) capturers_.clear();
-  capturers_.insert(stream);
   Graph& graph = graphs_[capture.id];
   any_ = true;
   if (!graph.told) {
@@ -84,12 +82,6 @@ Status Captures::Attach(Graph& graph, int device, StreamHandle stream) {
       devices_.driver()->AttachToCapture(device, stream, {nullptr, tell});
   if (status == Status::kSuccess) graph.gone = std::move(gone);
   return status;
-}
-
-bool Captures::SawCaptureOn(StreamHandle stream) {
-  if (!any_) return false;
-  const std::lock_guard lock(mutex_);
-  return capturers_.contains(stream);
 }
 
 bool Captures::AnyLeftToGraphs() {

@@ -8,7 +8,6 @@
 #include <atomic>
 #include <map>
 #include <mutex>
-#include <set>
 
 #include "api/observers.h"
 #include "api/scopes.h"
@@ -38,9 +37,6 @@ class Captures {
            FindKeeping(caller, device, graphs);
   }
 
-  // Whether a call has found that stream capturing, since the program last had
-  // no graph.
-  bool SawCaptureOn(StreamHandle stream);
   // Whether some memory has no owners left but graphs.
   bool AnyLeftToGraphs();
 
@@ -81,7 +77,6 @@ class Captures {
 
   std::mutex mutex_;                       // Guards the rest.
   std::map<std::uint64_t, Graph> graphs_;  // By the id of their capture.
-  std::set<StreamHandle> capturers_;
   std::weak_ptr<GraphMemory> last_unscoped_;
 };
 

@@ -29,17 +29,6 @@ void DependOnTaker(AllocatorState& state, const Pool& pool, StreamKey taker,
   }
 }
 
-// The stream that frees the block.
-Caller ResolveFreer(AllocatorState& state, const Pool& pool,
-                    const LiveBlock& block, StreamRef stream, StreamKey name) {
-  if (name == kTakersName && RoleOf(block.taker) == Role::kRaw &&
-      !state.captures.SawCaptureOn(stream.handle())) {
-    return state.streams.Recall(block.taker, pool.device());
-  }
-  return state.streams.Resolve(stream, pool.device(), state.captures.expected(),
-                               name != kTakersName ? name : 0);
-}
-
 // Adds the graphs that keep a block which the caller frees or records.
 void KeepFor(AllocatorState& state, const Caller& caller, const Pool& pool,
              Graphs* graphs) {
@@ -96,7 +85,8 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
   Caller& caller = destination.caller;
   Prerequisites& others = destination.after;
   try {
-    caller = ResolveFreer(state, pool, block, stream, name);
+    caller = state.streams.Resolve(stream, pool.device(),
+                                   state.captures.expected(), name);
     // The thread's default stream may be another device's than the block's.
     if (IsDefault(caller.key) &&
         (IsDefaultHandle(stream) || pool.kind() != MemoryKind::kDevice)) {
@@ -146,8 +136,7 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
       (!state.options.keep_to_stream || caller.device == pool.device());
   const bool host = pool.kind() != MemoryKind::kDevice;
   const bool raw = caller.role() == Role::kRaw;
-  if (raw &&
-      (caller.handle == nullptr || (own && !host && !pool.WantsRawMarks()))) {
+  if (raw && own && !host && !pool.WantsRawMarks()) {
     caller.timeline->LeaveUnmarked();
   } else if (raw) {
     caller.timeline->MarkRaw(caller.handle);

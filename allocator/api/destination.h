@@ -6,11 +6,6 @@
 
 namespace cucache::detail {
 
-// As a `name`: the handle is the one that took the block, and may be dead by
-// now. It is then used only if it has been seen to capture. This needs
-// keep_to_stream, under which no free marks its stream.
-inline constexpr StreamKey kTakersName = MakeKey(Role::kHandle, 0);
-
 // Never throws for its stream's sake: work that cannot be identified is taken
 // to be anywhere. Sets the caller's `capturing` if any of the users is. `name`
 // is as for StreamResolver::Resolve.
@@ -23,10 +18,6 @@ Destination FindDestination(AllocatorState& state, Pool& pool,
 // in the destination. Returns why a device could not be, if one could not.
 Status WaitForUsers(AllocatorState& state, Pool& pool, Destination* destination,
                     bool everything);
-
-// FreeNoThrow, by kTakersName.
-void FreeOnTaker(CuMemoryAllocator& allocator, void* pointer,
-                 StreamHandle handle) noexcept;
 
 // The users that RecordStream adds.
 BlockUsers UsersOn(AllocatorState& state, const Pool& pool, StreamRef stream,

@@ -184,16 +184,6 @@ bool TakeBackIdle(AllocatorState& state, void* pointer) {
 }
 
 }  // namespace
-
-void FreeOnTaker(CuMemoryAllocator& allocator, void* pointer,
-                 StreamHandle handle) noexcept try {
-  AllocatorState& state = AllocatorState::Of(allocator);
-  if (pointer == nullptr || state.forked || Hit(state, pointer, handle)) return;
-  FreeSlowly(state, pointer, state.Effective(handle), kTakersName);
-} catch (const std::exception& error) {
-  Warn(error.what());
-}
-
 }  // namespace detail
 
 using detail::FreeAsking;

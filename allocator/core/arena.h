@@ -68,6 +68,7 @@ class Arena {
       Block* before = span;
       spans.Remove(before);
       span = SplitOntoSpare(before, offset);
+      span->state = Block::kClaimed;  // The shelf of `before` depends on it.
       spans.Add(before);
       if (span->size > size) spans.Add(SplitOntoSpare(span, size));
     } else if (const std::size_t whole = span->size; whole > size) {

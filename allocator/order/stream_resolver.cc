@@ -103,16 +103,6 @@ Caller StreamResolver::ResolveRaw(StreamHandle handle, int device,
           CaptureInfo{}, std::move(timeline)};
 }
 
-Caller StreamResolver::Recall(StreamKey name, int device) {
-  std::shared_ptr<Timeline> timeline = Find(name);
-  if (timeline == nullptr) {
-    timeline =
-        Keep(name, Timeline::Make(devices_.driver(), device, Role::kRaw));
-  }
-  return {name,          timeline.get(),     nullptr, timeline->device(),
-          CaptureInfo{}, std::move(timeline)};
-}
-
 Caller StreamResolver::ResolveLongLived(StreamHandle handle, int device,
                                         bool ask) {
   std::shared_ptr<Timeline> timeline;

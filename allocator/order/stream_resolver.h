@@ -86,9 +86,6 @@ class StreamResolver {
   Caller Resolve(StreamRef stream, int device, bool ask, StreamKey name = 0);
   // The same for a created stream's handle, with no promise relied on.
   Caller ResolveRaw(StreamHandle handle, int device, StreamKey name = 0);
-  // A raw stream of `device` by the name that an earlier call found for it. The
-  // result has no handle, and CUDA is not asked.
-  Caller Recall(StreamKey name, int device);
   // A null handle is the thread's default stream on `device`.
   CaptureInfo CaptureOf(int device, StreamHandle handle);
 

@@ -331,46 +331,18 @@ TEST_CASE("Hazard 35: PyTorch's hooks work on device 1") {
   CHECK_FALSE(pool.sim->HasContext(0));
 }
 
-TEST_CASE("A plug-in's tensor may outlive its stream") {
-  const Fresh pool({.keep_to_stream = true});
-  cucacheTorchRecordStream(nullptr, nullptr);
-  // So many that the records of the first are pruned.
-  std::vector<std::pair<void*, StreamHandle>> tensors(100);
-  for (auto& [block, stream] : tensors) {
-    stream = pool.NewStream();
-    block = cucacheTorchAlloc(kBytes, 0, stream);
-    pool.Write(block, stream);
-  }
-  for (const auto& [block, stream] : tensors) {
-    REQUIRE(pool.sim->DestroyStream(0, stream) == Status::kSuccess);
-    const std::uint64_t calls = pool.sim->TotalCalls();
-    cucacheTorchFree(block, kBytes, 0, stream);
-    CHECK(pool.sim->TotalCalls() == calls);
-  }
-  StreamHandle stream = pool.NewStream();
-  void* first = cucacheTorchAlloc(kBytes, 0, stream);
-  pool.Write(first, stream);
-  cucacheTorchFree(first, kBytes, 0, stream);
-  CHECK(cucacheTorchAlloc(kBytes, 0, stream) == first);
-  cucacheTorchFree(first, kBytes, 0, stream);
-  cucacheTorchReset();
-  CHECK(pool.sim->HeldBytes() == 0);
-}
-
 TEST_CASE("A plug-in's tensor that dies in a capture is left to the graph") {
   const Fresh pool({.keep_to_stream = true});
   cucacheTorchRecordStream(nullptr, nullptr);
   StreamHandle stream = pool.NewStream();
   void* input = cucacheTorchAlloc(kBytes, 0, stream);
   REQUIRE(pool.sim->BeginCapture(0, stream) == Status::kSuccess);
-  void* output = cucacheTorchAlloc(kBytes, 0, stream);
   cucacheTorchFree(input, kBytes, 0, stream);
   Simulator::GraphHandle graph = 0;
   REQUIRE(pool.sim->EndCapture(0, stream, &graph) == Status::kSuccess);
   void* later = cucacheTorchAlloc(kBytes, 0, stream);
   CHECK(later != input);
-  for (void* block : {output, later})
-    cucacheTorchFree(block, kBytes, 0, stream);
+  cucacheTorchFree(later, kBytes, 0, stream);
   REQUIRE(pool.sim->DestroyGraph(graph) == Status::kSuccess);
 }
 

@@ -1,6 +1,5 @@
 // A child made by fork must never wait for a lock that another thread held.
 // Each scenario forks again and again while other threads are at work.
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -43,14 +42,7 @@ bool BlamesTheFork(const std::function<void()>& call) {
 }
 
 void InChild(const char* what, const std::function<void()>& body) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);  // Ends a deadlock.
-    body();
-    _exit(0);
-  }
-  int status = -1;
-  Expect(waitpid(child, &status, 0) == child && status == 0, what);
+  Expect(CompletesInChild(body), what);
 }
 
 void ForkDuring(const std::function<void()>& work, const char* what,

@@ -1,6 +1,5 @@
 // The start and end of a process, each scenario in a process of its own.
 #include <cuda_runtime_api.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -85,15 +84,7 @@ void LibrariesShareOneAllocator() {
 
 template <typename Body>
 void InChild(Body body) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);  // Ends a deadlock.
-    body();
-    _exit(0);
-  }
-  int status = -1;
-  Expect(waitpid(child, &status, 0) == child && status == 0,
-         "the child exits with 0");
+  Expect(CompletesInChild(body), "the child exits with 0");
 }
 
 bool MallocBlamesTheFork(cucache::StreamRef stream) {

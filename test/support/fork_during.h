@@ -1,6 +1,7 @@
-// Forks while another thread is at work.
+// Runs part of a test in a forked child, perhaps while another thread works.
 #pragma once
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -19,6 +20,18 @@ inline constexpr bool kMallocSurvivesFork = false;
 #else
 inline constexpr bool kMallocSurvivesFork = true;
 #endif
+
+// Whether the child got to the end of `body`.
+inline bool CompletesInChild(const std::function<void()>& body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);  // Ends a deadlock.
+    body();
+    _exit(0);
+  }
+  int status = -1;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
 
 // Calls `fork_once` many times while another thread repeats `work`, or, where
 // malloc would not survive that, after it has done one round.

@@ -3,6 +3,8 @@
 import subprocess
 from pathlib import Path
 
+import pytest
+
 GROUP = """
 import ctypes, os, torch, torch.distributed as dist
 from tensors import MIB, empty
@@ -39,10 +41,35 @@ dist.destroy_process_group()
 assert not registered()
 """
 
+LATE = """
+import cucache, torch, torch.distributed as dist
 
-def test_a_group_registers_exactly_the_segments(python_on_allocator, tmp_path):
-    mock, source = tmp_path / "mock-nccl.so", Path(__file__).with_name("mock_nccl.c")
-    subprocess.run(["cc", source, "-shared", "-fPIC", "-o", mock], check=True)
+dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+try:
+    cucache.torch.install()
+except cucache.Error as error:
+    print(error)
+print("on", torch.cuda.get_allocator_backend())
+dist.destroy_process_group()
+"""
+
+
+@pytest.fixture
+def mock(tmp_path):
+    library, source = tmp_path / "mock-nccl.so", Path(__file__).with_name("mock_nccl.c")
+    subprocess.run(["cc", source, "-shared", "-fPIC", "-o", library], check=True)
+    return library
+
+
+def test_a_group_registers_exactly_the_segments(python_on_allocator, mock):
     python_on_allocator(
         GROUP, preload=mock, TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK="1"
     )
+
+
+@pytest.mark.once
+def test_install_follows_a_group_unless_that_registers_segments(python, mock):
+    assert "on cucache" in python(LATE, preload=mock)
+    output = python(LATE, preload=mock, TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK="1")
+    assert "before init_process_group" in output
+    assert "on native" in output

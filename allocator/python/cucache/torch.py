@@ -145,6 +145,25 @@ def _check_unused() -> None:
             "PyTorch's own allocator is recording its history. "
             "Call cucache.torch.install() before _record_memory_history()."
         )
+    if _nccl_follows_segments():
+        raise Error(
+            "NCCL is to register the segments of PyTorch's own allocator. "
+            "Call cucache.torch.install() before init_process_group()."
+        )
+
+
+def _nccl_follows_segments() -> bool:
+    """A group attaches to the allocator once. It would register cucache's segments,
+    and never hear that they had gone."""
+    import torch.distributed as dist
+
+    hook = os.environ.get("TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK", "")
+    return (
+        hook.lower() in ("1", "y", "yes", "t", "true")
+        and dist.is_available()
+        and dist.is_initialized()
+        and "nccl" in dist.get_backend_config()
+    )
 
 
 def _defaults_from_torch() -> dict[str, Option]:

@@ -132,6 +132,10 @@ inline constexpr std::size_t kRequestChunks = 16;
 // So many are kept for reuse, and all are searched when no span fits. As many
 // again may wait to be unmapped before their work is waited for.
 inline constexpr std::size_t kViews = 64;
+// One that has not been used for this many calls goes when the next is made.
+// Later views have more chunks, so a full set of them would be a creep in
+// mappings. Where it fails: a program whose period is longer makes them again.
+inline constexpr std::uint64_t kViewLife = 2'000'000;
 // Spans under this share of a request are not looked at for its view.
 inline constexpr std::size_t kViewPieceShare = 1024;
 // A view costs about a millisecond. They are dear once there has been more than

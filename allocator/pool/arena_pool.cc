@@ -271,7 +271,8 @@ Block* ArenaPool::Stitch(const BlockRequest& request, Stitching stitching) {
   return heap_.With([&](Holdings& held) {
     held.views.Add(&fresh, held.inventory.calls());
     return held.views.Claim(held.arena(), held.UsableBy(request), request.size,
-                            request.alignment, stitching);
+                            request.alignment, stitching,
+                            held.inventory.calls());
   });
 }
 

@@ -81,7 +81,8 @@ inline Block* ClaimStitched(Holdings& held, const BlockRequest& request) {
     return nullptr;
   }
   return held.views.Claim(held.arena(), held.UsableBy(request), request.size,
-                          request.alignment, Stitching::kIfWorthIt);
+                          request.alignment, Stitching::kIfWorthIt,
+                          held.inventory.calls());
 }
 
 }  // namespace cucache::detail

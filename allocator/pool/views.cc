@@ -40,10 +40,11 @@ void Views::Assess(const Accounts& accounts, const UsableMemory& usable,
 void Views::Add(std::list<View>* fresh, std::uint64_t now) {
   made_.Count(now);
   views_.splice(views_.end(), *fresh);
-  views_.back().last_used = ++clock_;
+  views_.back().last_used = now;
   View* oldest = &views_.back();
   std::size_t count = 0;
   for (View& view : views_) {
+    view.retired |= view.live == 0 && now - view.last_used > tuning::kViewLife;
     if (view.retired) continue;
     ++count;
     if (view.live == 0 && view.last_used < oldest->last_used) oldest = &view;
@@ -92,7 +93,8 @@ ViewPlan Views::Plan(const UsableMemory& usable, std::size_t size,
 }
 
 Block* Views::Claim(Arena& arena, const UsableMemory& usable, std::size_t size,
-                    std::size_t alignment, Stitching stitching) {
+                    std::size_t alignment, Stitching stitching,
+                    std::uint64_t now) {
   if (views_.empty() || alignment > tuning::kPage || usable.bytes() < size) {
     return nullptr;
   }
@@ -115,7 +117,7 @@ Block* Views::Claim(Arena& arena, const UsableMemory& usable, std::size_t size,
     block.view = &view;
     block.self = blocks_.begin();
     ++view.live;
-    view.last_used = ++clock_;
+    view.last_used = now;
 
     std::size_t skip = *offset;
     for (auto run = view.runs.begin(); size > 0; ++run) {

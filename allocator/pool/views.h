@@ -20,8 +20,8 @@ struct View {
   Prerequisites after{};
   Graphs graphs{};
   std::size_t live = 0;
-  std::uint64_t last_used = 0;
-  bool retired = false;  // It serves no new block.
+  std::uint64_t last_used = 0;  // In the pool's count of calls.
+  bool retired = false;         // It serves no new block.
 };
 
 // In the pointer table, but not in the arena.
@@ -45,13 +45,13 @@ class Views {
               Shortage* shortage);
   ViewPlan Plan(const UsableMemory& usable, std::size_t size,
                 std::size_t alignment, Stitching stitching);
-  // Takes over the one view in `fresh`. The least recently used is retired, if
-  // there are then too many.
+  // Takes over the one view in `fresh`. Those that have long been unused are
+  // retired, and so is the least recently used if there are still too many.
   void Add(std::list<View>* fresh, std::uint64_t now);
 
   // A claimed block in the oldest view that has room for it, or null.
   Block* Claim(Arena& arena, const UsableMemory& usable, std::size_t size,
-               std::size_t alignment, Stitching stitching);
+               std::size_t alignment, Stitching stitching, std::uint64_t now);
   // Notes who has used a stitched block that is about to be freed.
   static void AddUsers(const StitchedBlock& block, Timeline* freer,
                        const Destination& destination);
@@ -81,7 +81,6 @@ class Views {
   std::list<View> views_;  // Oldest first.
   std::list<StitchedBlock> blocks_;
   std::list<StitchedBlock> spares_;  // Whose vectors have room already.
-  std::uint64_t clock_ = 0;
   Rate made_{tuning::kViewInterval, tuning::kViewBurst, tuning::kViewMemory};
 };
 

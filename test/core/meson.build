@@ -32,6 +32,10 @@ test(
   suite: 'core',
   timeout: 300,
 )
+# Ten million blocks would take a sanitizer too long.
+if get_option('b_sanitize') == 'none'
+  test('core-soak', core_test, args: '[soak]', suite: 'footprint', timeout: 600)
+endif
 
 host_memory_test = executable(
   'host-memory-test',

@@ -47,6 +47,7 @@ void TakeBack(AllocatorState& state, void* pointer, StreamRef stream,
   Pool& pool = state.pools.Locate(pointer, "free", &block);
   Destination destination = FindDestination(state, pool, block, stream, name);
   Recorder* recorder = state.observers.recorder();
+  // Made in one step, as GCC would first clear an empty optional.
   auto entry = recorder == nullptr
                    ? std::nullopt
                    : std::make_optional<Recorder::Entry>(

@@ -192,6 +192,7 @@ std::pair<Caller, int> ResolveRequest(AllocatorState& state,
   }
 
   Recorder* recorder = state.observers.RecorderFor(pool);
+  // Made in one step, as GCC would first clear an empty optional.
   auto entry = recorder == nullptr
                    ? std::nullopt
                    : std::make_optional<Recorder::Entry>(
